@@ -17,7 +17,9 @@ from liftbench.tasks.rows import Row
 _IMAGE_NAME = r"^\w[\w./:@-]*$"
 _DATABASE_FOLDER = "/workspace"
 _TABLES = ".tables.sql"
-# A server on trial shares only the working folder, so the socket is there.
+# A server on trial shares only the working folder, so the socket is there. The last two settings
+# make a query repeatable: rows that tie are ordered by their addresses in a temporary table in
+# memory, and a plan changes when statistics are gathered in the background.
 _SETTINGS = f"""\
 [client-server]
 socket={_DATABASE_FOLDER}/mysql.sock
@@ -35,6 +37,8 @@ collation-server=utf8mb4_general_ci
 innodb-log-file-size=8M
 innodb-flush-log-at-trx-commit=0
 innodb-flush-method=nosync
+tmp-memory-table-size=0
+innodb-stats-auto-recalc=0
 """
 _START = f"""mariadbd </dev/null >/var/log/mariadb.log 2>&1 &
 until mariadb -e '' 2>/dev/null; do
