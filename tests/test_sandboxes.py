@@ -167,6 +167,21 @@ def test_overwrite_beats_links_and_folders(box):
     assert box.sh("cat check.py tests/t plain; ls real").text == "123"
 
 
+def test_inputs_arrive_whole_and_are_the_agents_own(box):
+    inputs = {"bytes": b"-\n1%s'$(x)\\0" + bytes(range(256)), "empty": b"", "long": b"'" * 50_000}
+    box.wait(files.place_inputs(box.inner, inputs))
+    for name, content in inputs.items():
+        outcome = box.sh(f'f="$TMPDIR/{name}"; test -O "$f" -a -x "$f" && cat "$f"')
+        assert (outcome.ok, outcome.stdout) == (True, content)
+
+
+def test_inputs_are_never_written_through_a_link(box):
+    box.sh('echo old >kept; ln -s "$PWD/kept" "$TMPDIR/a"; ln -s "$PWD/made" "$TMPDIR/b"')
+    box.sh('mkdir "$TMPDIR/c"; mkfifo "$TMPDIR/d"')
+    box.wait(files.place_inputs(box.inner, {name: name.encode() for name in "abcd"}))
+    assert box.sh('cat kept; ls; cd "$TMPDIR"; cat a b c d').text == "old\nkept\nabcd"
+
+
 def test_pipe_in_a_files_place_does_not_hang(box):
     box.sh("mkfifo trap")
     assert not box.wait(files.read_file(box.inner, "trap")).ok

@@ -113,7 +113,7 @@ async def _solve(job: Job) -> None:
     arm, sandbox, gate = job.arm, job.sandbox, job.gate
     assert arm.custom and sandbox and gate
     given = {"prompt.txt": job.prompt.encode(), "mcp.json": _mcp_config(gate)}
-    await files.overwrite(sandbox, given, sandbox.tmpdir)
+    await files.place_inputs(sandbox, given)
     values = {
         "prompt_file": f"{sandbox.tmpdir}/prompt.txt",
         "mcp_config": f"{sandbox.tmpdir}/mcp.json",

@@ -134,6 +134,9 @@ class Sandbox(Protocol):
     async def run(self, command: Command) -> Outcome:
         """Run in `workdir`. Cancelling ends it. A broken sandbox is TrialError("sandbox_error")."""
 
+    async def create(self, name: str, content: bytes) -> bool:
+        """Make a file in `tmpdir` without a command. False if it is there, or it takes one."""
+
     async def footprint(self) -> Footprint | None:
         """The memory of its commands, without its companions."""
 

@@ -73,6 +73,6 @@ class Script(Grader):
             hidden = {name: localized(data) for name, data in self.hidden_files.items()}
             await files.overwrite(sandbox, hidden)
             inputs = {"solution.txt": work.reply, "ground_truth.txt": self.target}
-            await files.overwrite(sandbox, {n: text.encode() for n, text in inputs.items()}, tmp)
+            await files.place_inputs(sandbox, {n: text.encode() for n, text in inputs.items()})
             argv = ["sh", "-c", _SHELL, "sh", localized(self.script.encode()).decode()]
             return await sandbox.run(Command(argv, timeout=grading.timeout or DEFAULT_SECONDS))

@@ -1,9 +1,11 @@
-"""Moves files in and out by commands run inside, so that no link can lead to the host."""
+"""Moves files in and out of a sandbox, in ways by which no link can lead to the host."""
 
 import io
+import os
 import tarfile
 from collections.abc import Container, Mapping
-from pathlib import PurePosixPath
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 from liftbench.core.errors import TrialError
 from liftbench.core.sandbox import Command, Outcome, Sandbox
@@ -62,6 +64,22 @@ async def overwrite(sandbox: Sandbox, contents: Mapping[str, bytes], folder: str
     argv = ["sh", "-c", script, "sh", folder, *parents, *contents]
     outcome = await sandbox.run(Command(argv, archive(contents, contents), _SECONDS))
     require(outcome, "copying the grader's files")
+
+
+async def place_inputs(sandbox: Sandbox, contents: Mapping[str, bytes]) -> None:
+    """In `tmpdir`. Most need no command, which in Docker costs a third of a container's start."""
+    left = {name: data for name, data in contents.items() if not await sandbox.create(name, data)}
+    await overwrite(sandbox, left, sandbox.tmpdir)
+
+
+def create_on_host(path: Path, content: bytes) -> bool:
+    """`Sandbox.create` for a folder of the host. An exclusive open follows no link."""
+    with suppress(OSError):
+        with path.open("xb") as file:
+            file.write(content)
+            os.fchmod(file.fileno(), 0o755)
+        return True
+    return False
 
 
 def archive(contents: Mapping[str, bytes], executable: Container[str]) -> bytes:

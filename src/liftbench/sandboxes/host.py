@@ -12,6 +12,7 @@ from liftbench.core.workspace import Workspace
 from liftbench.sandboxes import Settings
 from liftbench.sandboxes.bubblewrap import without_network
 from liftbench.sandboxes.disk import needing_room
+from liftbench.sandboxes.files import create_on_host
 from liftbench.sandboxes.machine import MachineBackend, with_prefix
 from liftbench.sandboxes.memory import Running, footprint_of
 from liftbench.sandboxes.process import finish, started
@@ -55,6 +56,9 @@ class HostSandbox:
         async with needing_room(self.host_workdir), start as process:
             with self._running.holding(process):
                 return await finish(process, command, self._settings.limits)
+
+    async def create(self, name: str, content: bytes) -> bool:
+        return create_on_host(Path(self.tmpdir, name), content)
 
     async def footprint(self) -> Footprint:
         return await footprint_of(self._running)

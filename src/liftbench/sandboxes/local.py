@@ -18,6 +18,7 @@ from liftbench.core.sandbox import Command, Equipment, Kit, Outcome, Process, Pr
 from liftbench.core.workspace import Recipe, Workspace
 from liftbench.sandboxes import Settings, bubblewrap
 from liftbench.sandboxes.disk import needing_room
+from liftbench.sandboxes.files import create_on_host
 from liftbench.sandboxes.machine import MachineBackend, with_prefix
 from liftbench.sandboxes.memory import Running, footprint_of
 from liftbench.sandboxes.ports import relay_argv, relaying
@@ -85,6 +86,9 @@ class LocalSandbox:
             if outcome.limit is None and b"exit-code" not in status.read():
                 raise TrialError("sandbox_error", outcome.text.strip() or "bubblewrap was killed")
         return outcome
+
+    async def create(self, name: str, content: bytes) -> bool:
+        return create_on_host(self.folder / "tmp" / name, content)
 
     async def footprint(self) -> Footprint:
         return await footprint_of(self._running)

@@ -154,6 +154,11 @@ class Commands:
             limit = "output"
         return Outcome(exit_code, bytes(output.stdout), bytes(output.stderr), limit)
 
+    async def create(self, path: str, content: bytes, owner: tuple[int, int]) -> bool:
+        """The keeper is root, so only while nothing runs that could put a link in the way."""
+        async with self._clearing:
+            return not self._running and await self._keeper.create(path, content, owner)
+
     async def _require_room(self, times_full: int, *folders: str) -> None:
         """What other sandboxes saw counts too, as one that filled the disk is soon gone."""
         if await self._keeper.is_full("/", *folders):
@@ -234,6 +239,9 @@ class LastingCommands(Commands):
             sight = self._note(await self._keeper.look(0))
             limit = "memory" if sight.memory_kills > kills_before else None
         return Outcome(exit_code, bytes(output.stdout), bytes(output.stderr), limit)
+
+    async def create(self, path: str, content: bytes, owner: tuple[int, int]) -> bool:
+        return False  # Something may always be running.
 
     async def _await_exit(self, execution: _Execution, timeout: float | None) -> Limit | None:
         """Memory and processes are the kernel's to limit: another command may be using them."""

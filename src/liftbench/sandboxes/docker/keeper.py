@@ -7,7 +7,7 @@ takes builtins alone, so it works in a bare image and when no process can be sta
 import asyncio
 import re
 from dataclasses import dataclass
-from shlex import join
+from shlex import join, quote
 
 from liftbench.sandboxes.disk import LEAST_FREE_BYTES
 from liftbench.sandboxes.docker.container import Container
@@ -16,6 +16,7 @@ from liftbench.sandboxes.docker.engine import EngineError
 ARGV = ("/bin/sh", "-s")
 _END = b"\n--liftbench--\n"
 _ANSWER_SECONDS = 300
+_MAX_FILE_BYTES = 2**14  # Some shells read their input a byte at a time.
 _OWN_PROCESSES = 2  # The init and the shell.
 # The first file is cgroup v2's, the second v1's.
 _LOOK = """
@@ -67,6 +68,18 @@ class Keeper:
             if free * block < LEAST_FREE_BYTES < total * block:
                 return True
         return False
+
+    async def create(self, path: str, content: bytes, owner: tuple[int, int]) -> bool:
+        if len(content) > _MAX_FILE_BYTES:
+            return False
+        spelled = re.sub(rb"[^\w ]", lambda byte: b"\\%03o" % ord(byte[0]), content).decode()
+        path, (uid, gid) = quote(path), owner
+        steps = (
+            f"[ ! -e {path} ] && [ ! -L {path} ]",
+            f"printf '{spelled}' >{path}",
+            f"chmod 755 {path} && chown {uid}:{gid} {path}",
+        )
+        return await self.ask(" && ".join((*steps, "echo made"))) == "made"
 
     async def look(self, pid: int) -> Sight:
         return await self._look_after(":", pid)

@@ -65,6 +65,9 @@ class DockerSandbox:
                 await stack.enter_async_context(self._relay(command, self.name))
             return await self.commands.run(command)
 
+    async def create(self, name: str, content: bytes) -> bool:
+        return await self.commands.create(f"{self.tmpdir}/{name}", content, self.owner)
+
     async def footprint(self) -> Footprint | None:
         return await footprint_of(self.engine, self.name)
 
