@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -17,6 +17,7 @@ from liftbench.core.errors import LiftbenchError, UsageError, suggest
 from liftbench.core.journal import Event, add_costs
 from liftbench.core.task import Work
 from liftbench.core.trial import Run, Trial
+from liftbench.store.flusher import Flusher
 
 FORMAT = 1
 _SCHEMA = f"""
@@ -79,6 +80,8 @@ class Ungraded:
 
 
 class Store(ExitStack):
+    _commits_flush: bool | None = None
+
     def __init__(self, home: Path) -> None:
         super().__init__()
         self.path = home / "store.sqlite"
@@ -91,6 +94,7 @@ class Store(ExitStack):
             self._locks.mkdir(exist_ok=True)
             self._db = sqlite3.connect(self.path, timeout=60)
             self.callback(self._db.close)
+            self._flusher = self.enter_context(closing(Flusher(self.path)))
             # SQLite does not wait its turn to change the journal mode.
             with FileLock(self._locks / "schema"):
                 self._prepare()
@@ -116,7 +120,9 @@ class Store(ExitStack):
     @contextmanager
     def _transaction(self, *, flush: bool = True) -> Iterator[sqlite3.Connection]:
         with self._reporting(), self._db:
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+            if flush != self._commits_flush:
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+                self._commits_flush = flush
             yield self._db
 
     @contextmanager
@@ -176,7 +182,8 @@ class Store(ExitStack):
         """A try without a `position` is to be retried: it is paid for but does not count."""
         spent = add_costs(trial.cost_usd, trial.judge_cost_usd)
         record, events = _TRIAL.dump_json(trial).decode(), json.dumps(trajectory)
-        with self._transaction(flush=trial.seconds >= _WORTH_A_FLUSH_SECONDS) as db:
+        with self._transaction(flush=False) as db:
+            self._flusher.check()
             row = db.execute(
                 "INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
                 (run_id, fingerprint, trial.status, spent, record, events, ungraded),
@@ -191,6 +198,8 @@ class Store(ExitStack):
                 db.execute(
                     "REPLACE INTO results VALUES (?, ?, ?)", (run_id, position, row.lastrowid)
                 )
+        if trial.seconds >= _WORTH_A_FLUSH_SECONDS:
+            self._flusher.request()
 
     def add_artifacts(self, artifacts: Mapping[str, bytes]) -> None:
         for name, data in artifacts.items():
