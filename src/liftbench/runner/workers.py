@@ -20,6 +20,12 @@ from liftbench.runner.trial import TrialTry
 from liftbench.store import LiveLog, Store
 
 MAX_ERRORS_IN_A_ROW = 25
+_SECONDS_BETWEEN_STARTS = 0.005  # About what a trial takes of the event loop.
+
+
+def _staggered(starts: int) -> list[float]:
+    """Delays of a second at most. Trials that start together queue for the loop at every step."""
+    return [place * min(_SECONDS_BETWEEN_STARTS, 1 / starts) for place in range(starts)]
 
 
 class Workers:
@@ -47,7 +53,10 @@ class Workers:
             # The spare ones make the next sandboxes ready, and grade, while the others work.
             self._bench.turn = partial(self._turn, asyncio.Semaphore(size))
             size += size // 2
-        self._tasks = [asyncio.create_task(self._work(queue, supply)) for _ in slots[:size]]
+        self._tasks = [
+            asyncio.create_task(self._work(queue, supply, delay))
+            for delay in _staggered(min(size, len(slots)))
+        ]
         if self._bench.models:
             self._bench.models.watch(self._abort)
         while not all(task.done() for task in self._tasks):
@@ -81,7 +90,8 @@ class Workers:
                     self.stopped = self.stopped or error
                 raise
 
-    async def _work(self, queue: Iterator[Slot], supply: Supply) -> None:
+    async def _work(self, queue: Iterator[Slot], supply: Supply, delay: float) -> None:
+        await asyncio.sleep(delay)
         try:
             while not (self.stopped or self._stopping.is_over) and (slot := next(queue, None)):
                 async with (self._bench.cluster or supply).using(slot.task):
