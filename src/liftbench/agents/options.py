@@ -31,7 +31,7 @@ Distractors = Annotated[dict[str, str], BeforeValidator(_named_by_themselves)]
 
 
 class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class ExampleCall(_Strict):

@@ -77,7 +77,6 @@ gate_options = together(
 
 
 def take_gates(flags: dict[str, Any]) -> "Gates":
-    from liftbench.cli.records import open_record
     from liftbench.reports.gates import WORSE, Gates
 
     earlier = flags.pop("baseline_results")
@@ -93,4 +92,6 @@ def take_gates(flags: dict[str, Any]) -> "Gates":
         return gates
     if not (has_threshold or on_noise):
         given["regression_threshold"] = 0.0
+    from liftbench.cli.records import open_record
+
     return Gates(open_record(earlier).run, **given)

@@ -1,5 +1,6 @@
 """A run as the terminal shows it: the plan, live progress, the result."""
 
+import gc
 import signal
 import sys
 from dataclasses import replace
@@ -46,6 +47,9 @@ class _Terminal(Progress):
         show(map(terminal.warning, plan.warnings), on)
         if self._dry_run or (self._ask and plan.spends and not _confirm()):
             return False
+        # What is loaded by now stays to the end. Left out, it makes frequent collections cheap.
+        gc.freeze()
+        gc.set_threshold(2000)
         self.begin(plan.to_run)
         return True
 

@@ -9,7 +9,6 @@ from typing import Any
 from liftbench.config import document, filters, repositories
 from liftbench.config.benchmark_file import custom_tasks, warn_unused
 from liftbench.config.document import Written, key_of
-from liftbench.config.own_tasks import load_own_tasks
 from liftbench.config.schema import BenchmarkFile, ExperimentFile
 from liftbench.config.validation import validate
 from liftbench.core.errors import UsageError, suggest
@@ -113,6 +112,8 @@ def load_benchmark(file: ExperimentFile, environ: Mapping[str, str], warnings: l
     if path.is_dir():
         if file.dataset or file.stratify_field:
             raise name.error("a folder of tasks takes neither `dataset` nor `stratify_field`")
+        from liftbench.config.own_tasks import load_own_tasks
+
         return Loaded(load_own_tasks(path, file.sandbox, file.task_ids, warnings))
     if path.suffix.lower() not in (".yaml", ".yml"):
         hint = suggest(name, BENCHMARKS.names())

@@ -60,7 +60,7 @@ Filter = Literal["difficulty", "category", "tags"]
 class Options(BaseModel):
     """Subclass it for a benchmark's `benchmark_options`, and give each field a `description`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     def adjust(self, benchmark: "Benchmark") -> "Benchmark":
         """Override it where an option picks the subset, the reader or the need for a judge."""

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import regex
-
 MISSING: Any = object()
 _REGEX_SECONDS = 2
 _SHOWN_CHARACTERS = 120
@@ -102,6 +100,8 @@ def _accepts(matcher: Matcher, value: Any) -> bool:
 
 
 def _searches(pattern: str, text: str) -> bool:
+    import regex
+
     try:
         return regex.search(pattern, text, timeout=_REGEX_SECONDS) is not None
     except TimeoutError:
