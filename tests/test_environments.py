@@ -108,16 +108,19 @@ def test_both_database_benchmarks_run_on_a_real_server(project, docker, data):
     project.write("ic_spider_dbs.sql.gz", (data / "intercode/ic_spider_dbs.sql.gz").read_bytes())
     answer = f"{real['gold']} LIMIT 4;"
     emptied = "mysql poker_player -e 'DELETE FROM Poker_Player; SELECT COUNT(*) + 40 FROM people'"
-    tied = "SELECT rpad(seq, 200) n FROM seq_1_to_3000 GROUP BY n ORDER BY count(*) LIMIT 1;"
-    winners = f"echo winners: $(yes '{tied}' | head -30 | mysql -N mysql | sort -u | wc -l)."
+    tied = "SELECT rpad(seq, 200) n FROM seq_1_to_9000 GROUP BY n ORDER BY count(*) LIMIT 1"
+    winners = f"seq 8 | xargs -P8 -I@ mysql -N mysql -e '{tied}' | sort -u | wc -l"
+    letters = "CREATE TABLE t (x VARCHAR(255)); INSERT INTO t VALUES ('b'), ('a'), ('b'), ('c')"
+    joined = f'mysql -N mysql -e "{letters}; SELECT GROUP_CONCAT(DISTINCT x ORDER BY x) FROM t"'
     project.model.script = shell(
-        f"{emptied}; {winners}", lambda results: f"{results[0]}\n```sql\n{answer}\n```"
+        f"{emptied}; echo winners: $({winners}) $({joined})",
+        lambda results: f"{results[0]}\n```sql\n{answer}\n```",
     )
     project.experiment(benchmark="intercode-sql", dataset="ic_spider_dev.json", **keys)
     result = project.run()
     assert (result.trial["score"], result.trial["extracted"]) == (0.8, answer)
     assert "47" in result.trial["reply"]
-    assert "winners: 1." in result.trial["reply"]
+    assert "winners: 1 a,b,c" in result.trial["reply"]
     assert "Unknown column 'nothing'" in result.json["metadata"]["set_aside"]["intercode_sql_1"]
 
     rows = rows_of(data / "agentbench/dbbench-dev.jsonl")

@@ -19,7 +19,8 @@ _DATABASE_FOLDER = "/workspace"
 _TABLES = ".tables.sql"
 # A server on trial shares only the working folder, so the socket is there. The last two settings
 # make a query repeatable: rows that tie are ordered by their addresses in a temporary table in
-# memory, and a plan changes when statistics are gathered in the background.
+# memory, and a plan changes when statistics are gathered in the background. A smaller limit on
+# such tables would keep them on disk too, but makes GROUP_CONCAT(DISTINCT) lose rows.
 _SETTINGS = f"""\
 [client-server]
 socket={_DATABASE_FOLDER}/mysql.sock
@@ -37,7 +38,7 @@ collation-server=utf8mb4_general_ci
 innodb-log-file-size=8M
 innodb-flush-log-at-trx-commit=0
 innodb-flush-method=nosync
-tmp-memory-table-size=0
+loose-big-tables=1
 innodb-stats-auto-recalc=0
 """
 _START = f"""mariadbd </dev/null >/var/log/mariadb.log 2>&1 &
