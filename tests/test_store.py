@@ -6,6 +6,7 @@ import queue
 import signal
 import sqlite3
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,7 +14,8 @@ import pytest
 from support.model import ScriptedModel, call, fault, steps
 from support.project import A_DOLLAR_A_CALL, sloppy, wait_until
 
-from liftbench import LiftbenchError, Run, Trial
+import liftbench
+from liftbench import Run, Trial
 from liftbench.store import RunKey, Store
 
 
@@ -195,36 +197,38 @@ def test_newer_or_damaged_store_is_refused_and_left_alone(project):
     assert path.read_text().startswith("not a database")
 
 
-def adding_long_trials(store):
-    store.begin(Run("r", 0, ("a",), 1, 0.05, 9), RunKey("", ""), "r", {})
-    return lambda n: store.add("r", n, Trial(f"t{n}", "a", 1, "passed", seconds=1), "", [], None)
+def slowly(request):
+    time.sleep(0.3)
+    return "42"
 
 
 def test_trials_that_end_during_a_flush_do_not_wait_and_share_the_next(tmp_path, monkeypatch):
     flushed, disk_is_done = queue.Queue(), threading.Event()
+    long = Trial("t", "a", 1, "passed", seconds=1)
     monkeypatch.setattr(os, "fsync", lambda file: (flushed.put(file.name), disk_is_done.wait(60)))
     with Store(tmp_path) as store:
-        add = adding_long_trials(store)
-        add(0)
+        store.begin(Run("r", 0, ("a",), 1, 0.05, 4), RunKey("", ""), "r", {})
+        store.add("r", 0, long, "", [], None)
         assert Path(flushed.get(timeout=60)).name == "store.sqlite-wal"
         for position in (1, 2, 3):
-            add(position)
+            store.add("r", position, long, "", [], None)
         assert (store.count_results("r"), flushed.qsize()) == (4, 0)
         disk_is_done.set()
     assert flushed.qsize() == 1
 
 
-def test_failed_flush_is_reported_and_the_trial_can_still_be_stored(tmp_path, monkeypatch):
+def test_failed_flush_stops_the_run_and_loses_no_trial(project, model, load, monkeypatch):
     def fail(file):
         raise OSError(errno.EIO, "bad disk")
 
     monkeypatch.setattr(os, "fsync", fail)
-    with Store(tmp_path) as store:
-        add = adding_long_trials(store)
-        with pytest.raises(LiftbenchError, match="bad disk"):
-            wait_until(lambda: add(0))
-        add(1)
-        assert store.count_results("r") == 2
+    model.script = slowly
+    project.benchmark(60)
+    project.experiment(max_concurrent=4)
+    run = liftbench.run(load())
+    assert (run.stopped, run.stopped_detail[-8:]) == ("store_error", "bad disk")
+    assert [trial.status for trial in run.trials] == ["passed"] * len(model.requests)
+    assert len(run.trials) < 60
 
 
 def test_store_without_a_log_takes_long_trials(project, model):
@@ -233,7 +237,7 @@ def test_store_without_a_log_takes_long_trials(project, model):
     database = sqlite3.connect(project.state / "store.sqlite")
     database.execute("PRAGMA journal_mode = DELETE")
     database.close()
-    model.script = lambda request: (threading.Event().wait(0.3), "42")[1]
+    model.script = slowly
     project.benchmark(3)
     project.experiment(max_concurrent=1)
     assert project.run().json["arms"]["baseline"]["passed"] == 3

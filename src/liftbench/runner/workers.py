@@ -131,6 +131,8 @@ class Workers:
         never_began = stopped_at_once and not trial.turns and not attempt.work
         if not never_began:
             self._write(partial(self._save, slot, attempt, trial, final=final))
+        if fault := self._store.flush_fault:  # It still takes those that are under way.
+            self.stopped = self.stopped or TrialError("store_error", fault)
         ledger = self._bench.ledger
         spent = None if ledger.unmetered else ledger.spent
         self._observer.ended(trial if final and not never_began else None, spent)

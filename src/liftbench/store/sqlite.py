@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -94,10 +94,11 @@ class Store(ExitStack):
             self._locks.mkdir(exist_ok=True)
             self._db = sqlite3.connect(self.path, timeout=60)
             self.callback(self._db.close)
-            self._flusher = self.enter_context(closing(Flusher(self.path)))
             # SQLite does not wait its turn to change the journal mode.
             with FileLock(self._locks / "schema"):
                 self._prepare()
+            log = Path(f"{self.path.resolve()}-wal")  # A store restored from a dump has none.
+            self._flusher = self.enter_context(Flusher(log)) if log.exists() else None
 
     def _prepare(self) -> None:
         (found,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -182,8 +183,8 @@ class Store(ExitStack):
         """A try without a `position` is to be retried: it is paid for but does not count."""
         spent = add_costs(trial.cost_usd, trial.judge_cost_usd)
         record, events = _TRIAL.dump_json(trial).decode(), json.dumps(trajectory)
-        with self._transaction(flush=False) as db:
-            self._flusher.check()
+        is_worth_a_flush = trial.seconds >= _WORTH_A_FLUSH_SECONDS
+        with self._transaction(flush=is_worth_a_flush and not self._flusher) as db:
             row = db.execute(
                 "INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
                 (run_id, fingerprint, trial.status, spent, record, events, ungraded),
@@ -198,8 +199,14 @@ class Store(ExitStack):
                 db.execute(
                     "REPLACE INTO results VALUES (?, ?, ?)", (run_id, position, row.lastrowid)
                 )
-        if trial.seconds >= _WORTH_A_FLUSH_SECONDS:
+        if is_worth_a_flush and self._flusher:
             self._flusher.request()
+
+    @property
+    def flush_fault(self) -> str | None:
+        """Set once trials that were committed may not have reached the disk."""
+        fault = self._flusher.fault if self._flusher else None
+        return f"cannot flush the store {self.path}: {fault}" if fault else None
 
     def add_artifacts(self, artifacts: Mapping[str, bytes]) -> None:
         for name, data in artifacts.items():
