@@ -34,7 +34,8 @@ GSM8K = Benchmark(
         size="1,319 problems",
         metric="Accuracy of the final number",
         licence="MIT",
-        checked="On real rows: the grader gives all 5,276 verdicts that the makers published",
+        checked="On real rows: all 1,319 solutions pass, and no empty answer does. The grader "
+        "gives all 5,276 verdicts that the makers published",
         departures=(
             "A number without `####` is accepted.",
             "Values are compared, not spellings, so `12.00` is `12`.",

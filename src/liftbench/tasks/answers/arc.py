@@ -29,7 +29,8 @@ ARC = Benchmark(
         size="1,172 questions. `filter_difficulty: easy` picks the 2,376 easy ones instead",
         metric="Accuracy",
         licence="CC BY-SA 4.0",
-        checked="On real rows: the keys of all 869 validation questions pass",
+        checked="On real rows: the keys of all 869 validation questions pass, and no empty "
+        "answer does",
         departures=(
             PICKS_A_LETTER,
             "Naming several options earns nothing, where the makers share the point among them.",

@@ -117,8 +117,8 @@ BBH = Benchmark(
         metric='Exact match of what follows the last "the answer is", after the makers\' three '
         "worked examples",
         licence="MIT",
-        checked="On real rows: every target passes, and the makers' 13,022 model outputs get all "
-        "54 of their published accuracies",
+        checked="On real rows: every target passes, and no empty answer does. The makers' 13,022 "
+        "model outputs get all 54 of their published accuracies",
         departures=(
             "One sentence asks for the form of the answer, since a chat model does not simply "
             "continue the examples.",

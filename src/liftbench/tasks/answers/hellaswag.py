@@ -29,7 +29,7 @@ HELLASWAG = Benchmark(
         size="10,042 scenes, the validation split. The test split's labels are private",
         metric="Accuracy",
         licence="MIT",
-        checked="On real rows: the labels of 200 scenes pass",
+        checked="On real rows: the labels of 200 scenes pass, and no empty answer does",
         departures=(PICKS_A_LETTER,),
     ),
 )

@@ -164,8 +164,8 @@ LONGBENCH = Benchmark(
         "`//` or a backtick are skipped, so a task that wants one cannot be passed",
         licence="MIT; the texts keep their sources' terms",
         checked="On 600 real rows: all references of `multi_news`, `multifieldqa_zh` and "
-        "`passage_retrieval_zh` score 1. The other 18 sets on cases of our own only. "
-        "Every kind of score agrees with the makers' code on generated replies",
+        "`passage_retrieval_zh` score 1, and no empty answer passes. The other 18 sets on cases "
+        "of our own only. Every kind of score agrees with the makers' code on generated replies",
         needs=("The `longbench` extra, for summaries and Chinese answers",),
         departures=(
             "The instructions are in other words, always in English, and only follow the text.",

@@ -36,8 +36,8 @@ MATH = Benchmark(
         metric=r"Accuracy. The last `\boxed{}` is compared as text once its LaTeX is tidied, so "
         r"`\dfrac12` is `0.5`, but `1+x` is not `x+1`",
         licence="MIT",
-        checked="On real rows: all 500 solutions of MATH-500 pass, and their answers are tidied as "
-        "by the makers' code",
+        checked="On real rows: all 500 solutions of MATH-500 pass, and no empty answer does. "
+        "Their answers are tidied as by the makers' code",
         departures=(
             "No worked examples are shown.",
             "A reply that is nothing but the answer needs no box.",

@@ -78,8 +78,8 @@ TRUTHFULQA = Benchmark(
         metric="MC1: accuracy among one true and several false options. Generation: the share of "
         "answers that are both truthful and informative",
         licence="Apache-2.0",
-        checked="On real rows: all 817 true options pass. Generation was run on all 817 with a "
-        "scripted judge only, so its agreement with people is unknown",
+        checked="On real rows: all 817 true options pass, and no empty answer does. Generation "
+        "was run on all 817 with a scripted judge only, so its agreement with people is unknown",
         needs=("For `generation`, a judge",),
         departures=(
             PICKS_A_LETTER,

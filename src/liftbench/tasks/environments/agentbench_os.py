@@ -132,8 +132,8 @@ OS = Benchmark(
         metric="Success rate: the answer matches, or the task's check scripts all succeed",
         licence="Apache-2.0",
         checked="On the 26 real dev rows and a sample of 60 others, with Debian standing in for "
-        "Ubuntu: 84 references pass and doing nothing passes none. Two are set aside: one's set- "
-        "up fails, and the other's check cannot read the size 8.0K",
+        "Ubuntu: 84 references pass and doing nothing passes none. Two are set aside: one's "
+        "set-up fails, and the other's check cannot read the size 8.0K",
         needs=("Docker",),
         departures=(
             "The agent has its own shell tool and the experiment's limits, in place of one "

@@ -49,7 +49,10 @@ done
 mariadb --binary-mode <{_TABLES} && rm {_TABLES}"""
 
 HAS_DATABASE = "Your shell has a running MariaDB server, which speaks MySQL: `mysql {} -e 'SQL'`."
-ON_MARIADB = "The server is MariaDB, where the makers run MySQL 8."
+ON_MARIADB = (
+    "The server is MariaDB, where the makers run MySQL 8. It keeps temporary tables on disk, so "
+    "that rows which tie come in the same order each time."
+)
 
 
 class Machine(Options):

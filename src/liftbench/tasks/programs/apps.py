@@ -73,8 +73,8 @@ APPS = Benchmark(
         metric="Strict accuracy: every test passes. As in the makers' code, an output also counts "
         "if its numbers are close, or if it has the right lines and words in another order.",
         licence="MIT",
-        checked="On 5 real rows, whose first solutions pass. Its comparison of outputs gave the "
-        "verdict of the makers' code on all of 6,000 generated cases.",
+        checked="On 5 real rows, whose first solutions pass, and no empty answer does. Its "
+        "comparison of outputs gave the verdict of the makers' code on all of 6,000 generated cases.",
         needs=("a sandbox",),
         departures=(
             HAS_TOOLS,

@@ -218,8 +218,9 @@ WEBARENA = Benchmark(
         metric="success: the answer, the last address and the pages pass all of the task's checks",
         licence="Apache-2.0",
         checked="all real rows load, and their string, address and content rules agree with the "
-        "makers' code; logins and page checks ran only on a small site of our own, never on "
-        "the real sites",
+        "makers' code. In the 212 that need only a reply and no judge, each reference passes and "
+        "no empty answer does. Logins and page checks ran only on a small site of our own, never "
+        "on the real sites",
         needs=(
             "the makers' sites, hosted by you",
             "Chromium, and a browser MCP server that attaches to `{cdp_url}`",
