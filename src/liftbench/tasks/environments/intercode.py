@@ -210,10 +210,9 @@ SQL = Benchmark(
         metric="The makers' reward: intersection over union with the reference's rows, times "
         "Kendall's tau for their order. A pass is 1",
         licence="MIT; Spider is CC BY-SA 4.0",
-        checked="On real rows: 1,028 reference queries run on the server, and the other 6 have "
-        "syntax errors. In whole trials of a sample of 25, each reference passes and no "
-        "empty answer does. The reward agrees with the makers' code on 499 of 500 random "
-        "cases; the other differs by 0.01 in rounding",
+        checked="On all real rows: 1,028 references pass and no empty answer does. The other 6 "
+        "have syntax errors, and are set aside. The reward agrees with the makers' code on 499 of "
+        "500 random cases; the other differs by 0.01 in rounding",
         needs=("Docker",),
         departures=(
             _NO_FEEDBACK,
@@ -235,7 +234,7 @@ PYTHON = Benchmark(
         size="974",
         metric="The makers' reward: the share of tests that pass. A pass is 1",
         licence="MIT; MBPP is CC BY 4.0",
-        checked="On a sample of 250 real rows: each reference passes and no empty answer does",
+        checked="On all real rows: each reference passes and no empty answer does",
         needs=("a sandbox",),
         departures=(
             _NO_FEEDBACK,
