@@ -8,7 +8,7 @@ from contextlib import closing
 from hashlib import sha256
 
 import pytest
-from support import kinds, surface
+from support import hashed_names, kinds, surface
 from support.kinds import FORMAT1
 from support.model import call
 
@@ -114,6 +114,13 @@ def test_fingerprints_of_each_kind_of_experiment(project, load, monkeypatch):
             )
     assert found == json.loads((FORMAT1 / "fingerprints.json").read_bytes()), (
         "Users would pay for these trials again. Give a new field a default, and rename none."
+    )
+
+
+def test_every_class_and_field_keeps_its_name_in_fingerprints():
+    pinned = set((FORMAT1 / "hashed_names.txt").read_text().splitlines())
+    assert not sorted(pinned - set(hashed_names.facts())), (
+        "Users would pay for these trials again. A renamed class needs `hashed_as = OLD_NAME`."
     )
 
 

@@ -28,7 +28,7 @@ def _plain(value: Any) -> Any:
             for each in fields(value)
             if each.default is MISSING or getattr(value, each.name) != each.default
         }
-        return [type(value).__name__, given]
+        return [vars(type(value)).get("hashed_as", type(value).__name__), given]
     return _bytes_digest(value) if isinstance(value, bytes) else str(value)
 
 
