@@ -72,16 +72,17 @@ async def serve_model():
 
 
 async def serve_gateway(url, streams):
-    from liftbench.core.experiment import Experiment, Model
-    from liftbench.core.gate import Terms
+    from liftbench.core.arm import Model
+    from liftbench.core.experiment import Design, Execution, Experiment
+    from liftbench.core.gateway import GatewayPolicy
     from liftbench.core.journal import Journal
     from liftbench.gateway.server import Gateway
     from liftbench.models.ledger import Ledger
     from liftbench.models.pool import ModelPool
 
     environ = {"ANTHROPIC_API_KEY": "dummy-provider-key"}
-    experiment = Experiment("", "", "", (), (), Path(), environ=environ)
-    terms = Terms((Model("anthropic", MODEL, url),), max_calls=10**6)
+    experiment = Experiment(Path(), Design("", "", "", (), ()), Execution(environ=environ))
+    terms = GatewayPolicy((Model("anthropic", MODEL, url),), max_calls=10**6)
     journals = [Journal() for _ in range(int(streams))]
     async with ModelPool(experiment, Ledger()) as pool, Gateway(pool, environ) as gateway:
         await gateway.start()

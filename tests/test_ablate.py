@@ -1,7 +1,5 @@
 """liftbench ablate"""
 
-from dataclasses import replace
-
 import pytest
 from support.model import Say
 from support.project import A_DOLLAR_A_CALL, sloppy
@@ -9,7 +7,7 @@ from support.project import A_DOLLAR_A_CALL, sloppy
 from liftbench.analysis.ablation import Part, worths
 from liftbench.core.errors import UsageError
 from liftbench.core.trial import Run, Trial
-from liftbench.runner.ablation import choose_arm, parts_of
+from liftbench.features.ablation.arms import choose_arm, parts_of
 
 TOOLS = ("add", "pid", "fail", "odd[1]", "idle")
 SERVER = sloppy(*(f"tool={name}" for name in TOOLS), shared=True)
@@ -68,7 +66,7 @@ def test_mistakes_cost_nothing(project, model, load):
     with pytest.raises(UsageError, match="add --arm"):
         choose_arm(load(), None)
     with pytest.raises(UsageError, match="a suite runs no tool"):
-        choose_arm(replace(load(), suite={"cases": {}}), "b")
+        choose_arm(load().with_design(suite={"cases": {}}), "b")
     assert "did you mean 'add'" in ablate(project, "--arm", "b", "--tool", "addd", code=2).stderr
     assert "at most 6 trials" in ablate(project, "--arm", "b", "--dry-run").stderr
     assert not model.requests

@@ -12,8 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from support.project import REPOSITORY
 
-from liftbench.tasks import BENCHMARKS
-from liftbench.tasks.answers import NAMES
+from liftbench.benchmarks import BENCHMARKS
 
 PNG = "data:image/png;base64,iVBORw0KGgo="
 BOTH = {"noop": {"agent": "noop"}, "reference": {"agent": "reference"}}
@@ -349,7 +348,19 @@ def test_the_catalogue_is_current(project):
     page = project.cli("benchmarks", "--markdown").stdout
     current = (REPOSITORY / "docs/catalogue.md").read_text()
     assert page == current, "run: liftbench benchmarks --markdown > docs/catalogue.md"
-    assert all(BENCHMARKS[name].name == name and BENCHMARKS[name].card for name in NAMES)
+    names = (
+        "math",
+        "bigbench-hard",
+        "truthfulqa",
+        "hellaswag",
+        "arc",
+        "gaia",
+        "mmmu",
+        "longbench",
+        "repoqa",
+        "adversarial",
+    )
+    assert all(BENCHMARKS[name].name == name and BENCHMARKS[name].card for name in names)
     shown = project.cli("benchmarks", "GAIA").stdout
     assert all(word in shown for word in ("Licence", "Needs", "HF_TOKEN", "Checked", "Departures"))
     assert "did you mean 'gaia'" in project.cli("benchmarks", "gaya", code=2).stderr

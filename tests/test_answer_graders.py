@@ -9,15 +9,15 @@ from itertools import pairwise
 
 import pytest
 
-from liftbench.core.task import Work
+from liftbench.benchmarks.bbh import Conclusion
+from liftbench.benchmarks.gaia import FinalAnswer
+from liftbench.benchmarks.longbench import Overlap
+from liftbench.benchmarks.maths import Boxed
+from liftbench.benchmarks.mmmu import NamedOption, ShortAnswer
+from liftbench.benchmarks.repoqa import Needle, function_in
+from liftbench.core.grading import Work
 from liftbench.graders.answer_file import InReplyOrFile
 from liftbench.graders.choices import Choice
-from liftbench.graders.official.bbh import Conclusion
-from liftbench.graders.official.gaia import FinalAnswer
-from liftbench.graders.official.longbench import Overlap
-from liftbench.graders.official.maths import Boxed
-from liftbench.graders.official.mmmu import NamedOption, ShortAnswer
-from liftbench.graders.official.repoqa import Needle, function_in
 from liftbench.replies.choices import chosen_letter
 
 

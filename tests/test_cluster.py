@@ -13,10 +13,10 @@ from support.cluster import DaskCluster, stored
 from support.model import call
 from support.project import A_DOLLAR_A_CALL, free_port, wait_until
 
+from liftbench.features.cluster import file_transfer
+from liftbench.features.cluster.placement import Placement
+from liftbench.features.cluster.worker_setup import WorkerSetup
 from liftbench.runner.bench import Bench
-from liftbench.runner.cluster import parcels
-from liftbench.runner.cluster.briefing import Briefing
-from liftbench.runner.cluster.seats import Seats
 
 KEY = "sk-model-key-0123456789"
 SERVER = {"command": "python", "args": ["sloppy_server.py"], "shared": True}
@@ -115,7 +115,7 @@ def test_a_cluster_gives_a_local_runs_results(project, model, bubblewrap, tmp_pa
 
 def test_trials_go_where_their_image_is():
     async def place(wanted):
-        seats, placed = Seats(), []
+        seats, placed = Placement(), []
         seats.add("a", 2, [])
         seats.add("b", 2, ["old"])
 
@@ -156,11 +156,11 @@ def test_a_worker_gets_the_files_and_keys_that_it_needs_and_no_others(
     project.experiment(
         {"command": "python", "args": args}, infrastructure={"mode": "dask", "dask": dask}
     )
-    briefing = Briefing(Bench(load(), print))
+    briefing = WorkerSetup(Bench(load(), print))
     parcel, root = briefing.experiment(is_first=False), tmp_path / "worker"
-    parcels.extract(briefing.files, root)
-    parcels.extract(parcels.archive(parcel.needs), root)
-    told = parcels.unpack(parcel.packed, root)
+    file_transfer.extract(briefing.files, root)
+    file_transfer.extract(file_transfer.archive(parcel.needs), root)
+    told = file_transfer.unpack(parcel.packed, root)
 
     server = told.arms[0].servers[0]
     assert server.folder.is_relative_to(root / "setup")

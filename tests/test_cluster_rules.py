@@ -10,11 +10,11 @@ import pytest
 from liftbench.core.errors import PreflightError, UsageError
 from liftbench.core.journal import Clock
 from liftbench.core.trial import Trial
+from liftbench.features.cluster import clouds
+from liftbench.features.cluster.placement import Placement
+from liftbench.features.cluster.remote import Cluster
 from liftbench.models.ledger import Ledger
 from liftbench.runner.bench import Bench
-from liftbench.runner.cluster import clouds
-from liftbench.runner.cluster.remote import Cluster
-from liftbench.runner.cluster.seats import Seats
 
 pytestmark = pytest.mark.anyio
 
@@ -26,7 +26,7 @@ async def test_waiting_for_the_client_is_not_the_agents_time():
 
 
 async def test_a_rare_image_does_not_wait_until_the_end():
-    seats, served = Seats(), []
+    seats, served = Placement(), []
     seats.add("worker", 1, ["usual"])
     queue = iter(["usual", "rare", *["usual"] * 40])
 

@@ -141,7 +141,7 @@ def test_variables_and_dot_env(project, load, monkeypatch):
     project.experiment({"command": "x", "args": args}, attempts="${N}")
     experiment = load()
     assert experiment.arms[0].servers[0].args == ("file", "process", "a b", "", "${KEPT}", "$KEPT")
-    assert experiment.attempts == 2
+    assert experiment.design.attempts == 2
     assert "not a NAME=value line" in experiment.warnings[0]
 
 
@@ -159,7 +159,7 @@ def test_extends_merges_deeply_and_paths_follow_their_file(project, load):
     )
     experiment = load()
     (server,) = experiment.arms[1].servers
-    assert (experiment.attempts, experiment.arms[0].name) == (3, "plain")
+    assert (experiment.design.attempts, experiment.arms[0].name) == (3, "plain")
     assert (server.args, server.env) == (("c", "{workdir}"), {"A": "1", "B": "2"})
     assert server.cwd == project.folder / "shared"
 
@@ -170,7 +170,7 @@ def test_extends_a_url(project, load):
     with HTTPServer(("127.0.0.1", 0), handler) as site:
         threading.Thread(target=site.handle_request).start()
         project.experiment(extends=f"http://127.0.0.1:{site.server_port}/base.yaml")
-        assert load().attempts == 4
+        assert load().design.attempts == 4
 
 
 def test_anchors_and_merge_keys(project, load):
@@ -193,7 +193,7 @@ def test_mcpbrs_keys_work_or_are_named(project, load):
     assert (server.name, server.startup_timeout, server.tool_timeout) == ("Task Queries", 10, 30)
     assert {arm.prompt for arm in experiment.arms} == {"Fix it: {problem_statement}\n"}
     assert [warning.split("'")[2] for warning in experiment.warnings] == ["sandbox"]
-    assert experiment.disable_logs
+    assert experiment.outputs.disable_logs
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from aiohttp.test_utils import TestServer as Listener
 from pydantic_ai.messages import ModelResponse
 
 from liftbench.agents.messages import early_end
-from liftbench.core.experiment import Server
+from liftbench.core.arm import Server
 from liftbench.core.journal import Journal
-from liftbench.gateway.tap import Tap
+from liftbench.gateway.mcp_proxy import McpProxy
 from liftbench.sandboxes.docker.credentials import registry_of
 from liftbench.sandboxes.process import started
 from liftbench.servers.connection import Connection
@@ -61,7 +61,7 @@ async def test_an_empty_cursor_and_the_errors_of_resources(revision, tools):
     try:
         assert (connection.protocol, [tool.name for tool in connection.tools]) == (revision, tools)
         app = web.Application()
-        app.router.add_post("/", Tap(connection, Journal()).handle)
+        app.router.add_post("/", McpProxy(connection, Journal()).handle)
         async with Client(Listener(app)) as agent:
             for method, code in [("resources/read", -32002), ("resources/subscribe", -32601)]:
                 asked = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"uri": "a:b"}}

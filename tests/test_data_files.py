@@ -11,7 +11,7 @@ from arro3.core import Array, DataType, Table
 from arro3.io import write_parquet
 
 from liftbench.core.errors import UsageError
-from liftbench.core.task import Work
+from liftbench.core.grading import Work
 
 
 @pytest.fixture

@@ -25,9 +25,9 @@ from test_sandboxes import Opener
 
 from liftbench.core.errors import TrialError
 from liftbench.core.experiment import DockerSettings, Limits
-from liftbench.core.sandbox import Command, Equipment, Kit, Program
+from liftbench.core.sandbox import AgentInstall, Command, Program, SharedFolder
 from liftbench.core.task import Workspace
-from liftbench.sandboxes.docker import kits
+from liftbench.sandboxes.docker import shared_folders
 
 # One at a time: builds side by side would starve the other tests of a small machine.
 pytestmark = pytest.mark.xdist_group("docker")
@@ -281,14 +281,14 @@ def test_sandbox_outlives_its_commands_but_not_its_container(opener):
 def test_kit_after_a_copy_cut_short_and_by_two_runs_at_once(opener, tmp_path):
     (tmp_path / "kit").mkdir()
     (tmp_path / "kit" / "file").write_bytes(bytes(2**24))
-    kit = Kit(f"test@{uuid.uuid4()}", tmp_path / "kit")
-    volume = kits.mount(kit)["Source"]
+    kit = SharedFolder(f"test@{uuid.uuid4()}", tmp_path / "kit")
+    volume = shared_folders.mount(kit)["Source"]
     client("run", "--rm", "--net=none", "-v", f"{volume}:/k", BARE, "mkdir", "/k/liftbench-half")
     backend = opener.backend
 
     async def both():
         copy = (kit, backend.engine, backend.images, opener.settings)
-        await asyncio.gather(kits.provide(*copy), kits.provide(*copy))
+        await asyncio.gather(shared_folders.provide(*copy), shared_folders.provide(*copy))
 
     opener.loop.run(both())
     box = opener(kits=(kit,))
@@ -371,7 +371,7 @@ def test_cancelling_twice_leaves_nothing(tmp_path, seconds, monkeypatch):
 
     async def trial(backend):
         async with (
-            backend.open(Workspace(), Equipment()) as box,
+            backend.open(Workspace(), AgentInstall()) as box,
             box.companion(Program(["sleep", "600"], {})),
         ):
             await box.run(Command(["sleep", "600"], reach=[free_port()]))

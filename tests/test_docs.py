@@ -11,13 +11,13 @@ import pytest
 from click.testing import CliRunner
 from support.project import REPOSITORY
 
+from liftbench.benchmarks import BENCHMARKS
 from liftbench.cli import liftbench as commands
 from liftbench.cli import sections
 from liftbench.config.document import read_file
 from liftbench.config.schema import ExperimentFile
 from liftbench.config.validation import validate
 from liftbench.core.causes import CAUSES
-from liftbench.tasks import BENCHMARKS
 
 DOCS, SOURCE = REPOSITORY / "docs", REPOSITORY / "src/liftbench"
 README = REPOSITORY / "README.md"

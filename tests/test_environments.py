@@ -11,8 +11,8 @@ from support.docker import BASE
 from support.model import call, steps
 from support.project import free_port
 
-from liftbench.graders.environments import rewards
-from liftbench.graders.environments.agentbench import same_values, stated
+from liftbench.benchmarks.agentbench.graders import same_values, stated
+from liftbench.benchmarks.intercode import rewards
 
 AS_IT_IS = {"image": BASE, "install": False}
 WITH_FIXED = {"model": {}, "reference": {"agent": "reference"}, "noop": {"agent": "noop"}}

@@ -162,7 +162,7 @@ def test_a_run_in_every_format_and_from_another_machine(project, model, command,
 def test_each_arm_names_its_own_server_and_headers_stay_out(project, load):
     remote = {"url": "https://me:pw1@mcp.test/?key=pw2", "headers": {"X-Team": "pw3"}}
     project.experiment(remote, base_url="http://127.0.0.1:1/v1?api_key=pw4")
-    assert "pw" not in json.dumps(load().settings)
+    assert "pw" not in json.dumps(load().outputs.settings)
 
     arms = {name: {"mcp_servers": {"s": sloppy(name)}} for name in ("old", "new")}
     project.experiment(arms=arms)

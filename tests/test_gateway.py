@@ -15,9 +15,10 @@ from aiohttp import web
 from support.model import HANG_UP, Raw, Say, call, chat, fault, responses
 from support.project import free_port
 
+from liftbench.core.arm import Model, Price
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Experiment, Model, Price
-from liftbench.core.gate import Pass, Terms
+from liftbench.core.experiment import Design, Execution, Experiment
+from liftbench.core.gateway import GatewayAccess, GatewayPolicy
 from liftbench.core.journal import Journal
 from liftbench.gateway import framing
 from liftbench.gateway.server import Gateway
@@ -50,7 +51,7 @@ class Answer:
 @dataclass
 class Agent:
     http: aiohttp.ClientSession
-    gate: Pass
+    gate: GatewayAccess
     journal: Journal
     path: str
     name: str
@@ -96,7 +97,9 @@ class Bench(AsyncExitStack):
         self.environ = dict(KEYS)
 
     async def start(self):
-        experiment = Experiment("", "", "", (), (), Path(), prices=PRICES, environ=self.environ)
+        experiment = Experiment(
+            Path(), Design("", "", "", (), ()), Execution(prices=PRICES, environ=self.environ)
+        )
         pool = await self.enter_async_context(ModelPool(experiment, self.ledger))
         self.gateway = await self.enter_async_context(Gateway(pool, self.environ))
         self.http = await self.enter_async_context(aiohttp.ClientSession())
@@ -110,7 +113,7 @@ class Bench(AsyncExitStack):
     async def trial(self, path=MESSAGES, *names, provider=None, url=None, taps=None, **terms):
         provider, names = provider or PROVIDERS[path], names or ["m"]
         models = tuple(Model(provider, name, url or self.model.url) for name in names)
-        journal, terms = Journal(), Terms(models, **{"max_calls": 50, **terms})
+        journal, terms = Journal(), GatewayPolicy(models, **{"max_calls": 50, **terms})
         async with self.gateway.admit(terms, journal, taps or {}) as gate:
             yield Agent(self.http, gate, journal, path, names[0])
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.model import Say, call, fault, steps
 
-from liftbench.core.task import Work
+from liftbench.core.grading import Work
 from liftbench.graders.answers import Number
 from liftbench.replies.numbers import final_number
 

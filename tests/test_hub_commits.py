@@ -2,7 +2,7 @@
 
 import re
 
-from liftbench.tasks import BENCHMARKS
+from liftbench.benchmarks import BENCHMARKS
 from liftbench.tasks.hub_commits import COMMITS
 
 

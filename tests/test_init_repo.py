@@ -13,7 +13,7 @@ from liftbench.config import document, repo_starter
 from liftbench.config.project import load_project
 from liftbench.core.errors import UsageError
 from liftbench.core.experiment import DockerSettings
-from liftbench.core.sandbox import Equipment
+from liftbench.core.sandbox import AgentInstall
 from liftbench.core.workspace import Checkout, Recipe, Workspace
 from liftbench.graders.runners import command_for, run_tests
 from liftbench.sandboxes import SANDBOXES, Settings
@@ -174,7 +174,7 @@ def test_the_environment_runs_the_workspace_offline(tmp_path, bubblewrap, name):
         docker = DockerSettings(BASE, BASE)
         backend = SANDBOXES[name](Settings(scratch, tmp_path, docker=docker, environ=environ))
         workspace = Workspace(recipe=recipe, workdir="/workspace")
-        async with aclosing(backend), backend.open(workspace, Equipment()) as sandbox:
+        async with aclosing(backend), backend.open(workspace, AgentInstall()) as sandbox:
             await write_file(sandbox, "src/sums.py", b"FOUR = 2 + 2")
             return await run_tests(sandbox, command_for(found.runner, PYTHON, PYTHON), None, 300)
 

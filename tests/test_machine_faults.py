@@ -11,7 +11,7 @@ from test_sandboxes import Opener
 
 from liftbench.core.errors import TrialError
 from liftbench.sandboxes.disk import DiskWatch
-from liftbench.sandboxes.docker.keeper import Keeper
+from liftbench.sandboxes.docker.supervisor import Supervisor
 
 FAILED_WRITE = "echo a >/dev/full || cat /etc/passwd >/dev/full"
 
@@ -46,7 +46,7 @@ def test_a_kill_below_the_containers_own_limit_is_an_error(tmp_path, files, is_o
     for name, content in files.items():
         (tmp_path / name).write_text(content)
 
-    class OnTheseFiles(Keeper):
+    class OnTheseFiles(Supervisor):
         async def ask(self, script):
             script = script.replace("/sys/fs/cgroup", str(tmp_path))
             return subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout

@@ -13,7 +13,7 @@ from support.model import call, steps
 from support.project import BIN, REPOSITORY, sloppy
 
 import liftbench
-from liftbench.core.experiment import Price
+from liftbench.core.arm import Price
 
 MEND = "echo 'def double(x): return x + x' >shop.py"
 TEST = """\
@@ -211,8 +211,15 @@ def test_overlays_and_defaults_of_the_user_and_the_project(project, planned, mon
     assert arm.options["args"] == ["--from=a", "--plugin-dir", "/opt/x"]
     assert [arm.options[key] for key in ("version", "pre", "post")] == ["2.1.2", ["a"], ["b"]]
     assert (arm.env, arm.allowed_hosts) == ({"X": "${Y}"}, ("u.example", "x.example"))
-    assert (experiment.attempts, experiment.max_concurrent, experiment.budget) == (4, 3, 5)
-    assert (experiment.limits.timeout_seconds, experiment.limits.memory_mb) == (3600, 1024)
+    assert (
+        experiment.design.attempts,
+        experiment.execution.max_concurrent,
+        experiment.execution.budget,
+    ) == (4, 3, 5)
+    assert (experiment.design.limits.timeout_seconds, experiment.design.limits.memory_mb) == (
+        3600,
+        1024,
+    )
 
 
 def test_bedrock_in_both_generations(planned):
@@ -247,7 +254,7 @@ def test_a_login_is_used_only_where_the_user_names_it(project, planned, monkeypa
     experiment = planned(CLAUDE, CODEX)
     claude, codex = experiment.arms
     assert (claude.options["login"], codex.model.api_key_env) == ("subscription", "MINE")
-    assert {"dummy-login-token", "dummy-provider-key"} <= experiment.secrets
+    assert {"dummy-login-token", "dummy-provider-key"} <= experiment.execution.secrets
     assert not any("no effect" in each for each in experiment.warnings)
 
 

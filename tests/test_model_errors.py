@@ -14,7 +14,7 @@ import liftbench
 from liftbench.core.task import HostServer
 from liftbench.models import health
 from liftbench.models.faults import meaning_of, meaning_of_cli_error
-from liftbench.runner.blame import has_stalled
+from liftbench.runner.fault_attribution import has_stalled
 
 LISTING_SERVER = """
 import json, sys
@@ -182,7 +182,7 @@ def test_a_rejected_tool_of_one_task_does_not_stop_the_others(project, model, lo
     project.experiment(max_concurrent=1)
     first, *others = (experiment := load()).tasks
     own = HostServer("apis", "apis", (("PYTHONPATH", str(project.folder)),))
-    run = liftbench.run(replace(experiment, tasks=(replace(first, server=own), *others)))
+    run = liftbench.run(experiment.with_design(tasks=(replace(first, server=own), *others)))
     (error,) = (trial for trial in run.trials if trial.status != "passed")
     assert (len(run.trials), error.reason) == (12, "provider_error")
     assert "the task's own tool find" in error.detail

@@ -50,7 +50,7 @@ def test_earlier_outputs_are_kept_from_servers(project, load, command):
     project.experiment()
     project.cli("run", "-o", "old.json", "--output-dir", "runs")
     project.write("data.json", {"format": "theirs"})
-    private = {os.path.relpath(path, project.folder) for path in load().private_files}
+    private = {os.path.relpath(path, project.folder) for path in load().execution.private_files}
     assert private >= {"old.json", "runs/results.json", "runs/logs"}
     assert "data.json" not in private
 
@@ -107,7 +107,7 @@ def test_a_failure_of_the_last_flush_is_reported(project, load, monkeypatch):
 
 @pytest.mark.parametrize("flags", [(), ("--resume",), ("--reuse", "--until-decided")])
 def test_a_dry_run_counts_its_trials_without_building_them(project, command, monkeypatch, flags):
-    monkeypatch.delattr(plan.Slot, "__init__")
+    monkeypatch.delattr(plan.PlannedTrial, "__init__")
     project.benchmark(2450)
     project.experiment(arms={"a": {"agent": "noop"}, "b": {"agent": "reference"}}, attempts=1000)
     assert "4,900,000" in command("run", "--dry-run", *flags).stdout

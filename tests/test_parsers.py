@@ -17,6 +17,11 @@ from xml.sax.saxutils import quoteattr
 
 import pytest
 
+from liftbench.benchmarks.maths import last_box, tidy
+from liftbench.benchmarks.polyglot.grader import Exercise, listing
+from liftbench.benchmarks.task_folders.compose import Compose
+from liftbench.benchmarks.task_folders.compose_schema import ServiceSection
+from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError
 from liftbench.config import document, layers
 from liftbench.config.env_file import EnvFile
 from liftbench.config.starter import from_mcp_json
@@ -25,17 +30,12 @@ from liftbench.core.errors import TrialError, UsageError
 from liftbench.core.stack import Service
 from liftbench.core.text import fill
 from liftbench.gateway.framing import AwsEvents, ServerSentEvents
-from liftbench.graders.official.maths import last_box, tidy
-from liftbench.graders.programs.exercise import Exercise, listing
 from liftbench.graders.runners import RUNNERS
 from liftbench.graders.runners.shell import simple_commands
 from liftbench.replies.choices import chosen_letter
 from liftbench.replies.numbers import final_number, parse_number
 from liftbench.sandboxes.docker import heredocs
 from liftbench.sandboxes.docker.dockerignore import ignored_in
-from liftbench.tasks.folders.compose import Compose
-from liftbench.tasks.folders.compose_schema import ServiceSection
-from liftbench.tasks.folders.reading import TaskFolder, UnusableError
 from liftbench.tasks.rows import read_records, to_rows
 
 ORIGIN = document.Origin("f", Path())
@@ -264,7 +264,7 @@ def test_a_value_is_never_read_as_a_placeholder():
         parts = chance.choices(["@", "{other}", "{", " } ", "$x", "\\"], k=6)
         expected = "".join(value if part == "@" else part for part in parts)
         assert fill("".join(parts).replace("@", "{a}"), {"a": value}) == expected
-        template = document.Written.at("".join(parts).replace("@", "${a}"), ORIGIN)
+        template = document.YamlScalar.at("".join(parts).replace("@", "${a}"), ORIGIN)
         assert layers.expand(template, {"a": value}) == expected
 
 

@@ -12,7 +12,7 @@ from support.swe import git, rows
 
 from liftbench.core import patch as patches
 from liftbench.core.experiment import DockerSettings
-from liftbench.core.sandbox import Command, Equipment
+from liftbench.core.sandbox import AgentInstall, Command
 from liftbench.core.workspace import Workspace
 from liftbench.graders.patches.protection import Protection
 from liftbench.runner.leaks import has_leaked
@@ -70,7 +70,7 @@ def sandboxes(request, tmp_path):
             settings = Settings(scratch, tmp_path, docker=DockerSettings(BASE), environ=environ)
             backend = SANDBOXES[name](settings)
             try:
-                await test(lambda: backend.open(Workspace(FILES), Equipment()))
+                await test(lambda: backend.open(Workspace(FILES), AgentInstall()))
             finally:
                 await backend.aclose()
 

@@ -107,8 +107,8 @@ def test_init_moves_the_values_to_a_private_file(project, load, command):
     a, b, c = (arm.servers[0] for arm in experiment.arms[1:])
     assert (a.env, list(a.args)) == (first, servers["a"]["args"])
     assert (b.env, c.headers) == (servers["b"]["env"], servers["c"]["headers"])
-    assert experiment.environ["DB_TOKEN"] == "another"
-    assert "OPENAI_API_KEY" not in experiment.environ
+    assert experiment.execution.environ["DB_TOKEN"] == "another"
+    assert "OPENAI_API_KEY" not in experiment.execution.environ
 
     command("init", "-o", "other/liftbench.yaml")
     assert stat.S_IMODE((project.folder / "other/.env").stat().st_mode) == 0o600

@@ -13,14 +13,14 @@ from support.project import SUPPORT, sloppy
 
 from liftbench.core.profile import IMAGE_CHARACTERS
 from liftbench.core.trial import ToolCall
-from liftbench.gateway.dialects import Said
+from liftbench.features.profile import profiler
+from liftbench.features.profile.profiler import Profiler, call_times
+from liftbench.gateway.dialects import ReplyContent
 from liftbench.gateway.dialects.messages import Messages
 from liftbench.gateway.dialects.responses import Responses
 from liftbench.gateway.weights import weigh
 from liftbench.models import weights
 from liftbench.reports.profile.figures import latency
-from liftbench.runner import profiler
-from liftbench.runner.profiler import Profiler, call_times
 
 # Each holds its memory in a child, which only a look at the whole tree finds.
 SERVER = """
@@ -142,14 +142,18 @@ def test_only_what_the_model_reads_is_weighed():
         {"role": "assistant", "content": [{"type": "tool_use", "name": "s", "input": {"q": 1}}]},
         {"role": "user", "content": [{"type": "tool_result", "content": found}]},
     ]
-    claude = weigh({"system": "12", "tools": tools, "messages": messages}, Messages(), Said())
+    claude = weigh(
+        {"system": "12", "tools": tools, "messages": messages}, Messages(), ReplyContent()
+    )
     items = [
         {"type": "reasoning", "encrypted_content": "x" * 9999},
         {"type": "tool_search_output", "tools": tools[:1]},
         {"type": "custom_tool_call", "name": "s", "input": "1234567"},
         {"type": "custom_tool_call_output", "output": [{"type": "input_image"}]},
     ]
-    codex = weigh({"instructions": "1234567", "tools": tools, "input": items}, Responses(), Said())
+    codex = weigh(
+        {"instructions": "1234567", "tools": tools, "input": items}, Responses(), ReplyContent()
+    )
     one_tool = len('{"name":"found","defer_loading":true}')
     for each in (claude, codex):
         sizes = (each.definitions, each.arguments, each.results, each.other)

@@ -7,7 +7,7 @@ import pytest
 from support.clouds import Ec2
 from support.project import wait_until
 
-from liftbench.runner.cluster.clouds.cloud import requirements
+from liftbench.features.cluster.clouds.cloud import requirements
 
 pytestmark = pytest.mark.sealed
 

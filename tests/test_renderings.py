@@ -2,7 +2,6 @@
 
 import json
 import sys
-from dataclasses import replace
 
 import pytest
 import toon_format
@@ -199,7 +198,7 @@ def test_a_rendering_is_part_of_a_trials_identity_only_when_set(project, load):
     def key(render=None):
         project.experiment({"command": "server", "render": render}, base_url="http://localhost/v1")
         experiment = load()
-        return identity.arm_key(replace(experiment, environ={}), experiment.arms[0], None, {})
+        return identity.arm_key(experiment.with_execution(environ={}), experiment.arms[0], None, {})
 
     assert key() == key("as_sent") == "b7e4331e.2621d2cac4a02c3e3cdf"  # As it was without `render`.
     project.write("mine.sh", "cat")

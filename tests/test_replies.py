@@ -6,11 +6,12 @@ from fractions import Fraction
 from hypothesis import given
 from hypothesis import strategies as st
 
-from liftbench.core.task import Task, Work
+from liftbench.benchmarks.gaia import FinalAnswer
+from liftbench.core.grading import Work
+from liftbench.core.task import Task
 from liftbench.graders.answers import Contains, Exact, Number, Pattern
 from liftbench.graders.graded_reply import as_graded
-from liftbench.graders.official.gaia import FinalAnswer
-from liftbench.graders.program import answer, definition
+from liftbench.graders.programs.functions import answer, definition
 from liftbench.replies.choices import chosen_letter
 from liftbench.replies.code_blocks import code_blocks
 from liftbench.replies.numbers import final_number

@@ -13,7 +13,7 @@ from support.forges import Repo
 from support.swe import by_arm, shell_arms
 from test_sandboxes import Opener
 
-from liftbench.core.task import SuitePart
+from liftbench.core.grading import SuitePart
 from liftbench.core.workspace import Workspace
 from liftbench.graders.patches import grader as patches
 from liftbench.graders.patches.hidden_tests import HiddenTests, _OtherTests

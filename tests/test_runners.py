@@ -14,7 +14,7 @@ from filelock import FileLock
 from support.project import BIN, CACHE, download_settings, require
 
 from liftbench.core.errors import UsageError
-from liftbench.core.sandbox import Equipment
+from liftbench.core.sandbox import AgentInstall
 from liftbench.core.workspace import Workspace
 from liftbench.graders.runners import command_for, diagnose, recognise, run_tests, running
 from liftbench.sandboxes import SANDBOXES, Settings
@@ -50,7 +50,7 @@ def run(tmp_path):
         async def go():
             with Scratch() as scratch:
                 backend = SANDBOXES[sandbox](Settings(scratch, tmp_path))
-                async with backend.open(Workspace(), Equipment()) as opened:
+                async with backend.open(Workspace(), AgentInstall()) as opened:
                     for name, content in files.items():
                         path = opened.host_workdir / name
                         path.parent.mkdir(parents=True, exist_ok=True)

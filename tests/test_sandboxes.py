@@ -14,7 +14,7 @@ from support.project import free_port, processes_with
 
 from liftbench.core.errors import TrialError
 from liftbench.core.experiment import DockerSettings, Limits
-from liftbench.core.sandbox import Command, Equipment, Kit, Program
+from liftbench.core.sandbox import AgentInstall, Command, Program, SharedFolder
 from liftbench.core.task import Workspace
 from liftbench.sandboxes import SANDBOXES, Settings, files
 from liftbench.sandboxes.scratch import Scratch
@@ -26,9 +26,9 @@ SLEEPER = "python3 -c 'import time; time.sleep(600)'"
 class Opened:
     """A sandbox that plain test functions can drive."""
 
-    def __init__(self, loop, backend, workspace, equipment):
+    def __init__(self, loop, backend, workspace, agent_install):
         self.wait = loop.run
-        self.context = backend.open(workspace, equipment)
+        self.context = backend.open(workspace, agent_install)
         self.inner = self.wait(self.context.__aenter__())
 
     def start(self, script, **options):
@@ -59,8 +59,10 @@ class Opener(ExitStack):
         self.backend = SANDBOXES[name](self.settings)
         self.callback(lambda: self.loop.run(self.backend.aclose()))
 
-    def __call__(self, workspace=None, **equipment):
-        opened = Opened(self.loop, self.backend, workspace or Workspace(), Equipment(**equipment))
+    def __call__(self, workspace=None, **agent_install):
+        opened = Opened(
+            self.loop, self.backend, workspace or Workspace(), AgentInstall(**agent_install)
+        )
         self.callback(opened.close)
         return opened
 
@@ -88,7 +90,7 @@ def kit(tmp_path):
     (tmp_path / "kit" / "tool").write_text("#!/bin/sh\necho from the kit")
     (tmp_path / "kit" / "tool").chmod(0o700)
     (tmp_path / "kit" / "bin" / "tool").symlink_to("../tool")
-    return Kit("contract-1", tmp_path / "kit")
+    return SharedFolder("contract-1", tmp_path / "kit")
 
 
 isolating = pytest.mark.parametrize("open_sandbox", ["local", "docker"], indirect=True)

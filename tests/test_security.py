@@ -151,7 +151,7 @@ def test_a_forges_password_is_not_kept_with_its_clone(project, load, tmp_path):
     forge = f"file://me:dummy-forge-value@localhost{project.folder}/forge"
     project.write("liftbench.yaml", {"dataset": "rows.jsonl", "git_url": forge, "agent": "noop"})
     experiment = load()
-    assert "dummy-forge-value" in experiment.secrets
+    assert "dummy-forge-value" in experiment.execution.secrets
     settings = Settings(Scratch(), project.state, environ=project.env)
     checkout = experiment.tasks[0].workspace.recipe.checkout
     asyncio.run(history.export(checkout, tmp_path / "work", settings))
@@ -170,7 +170,9 @@ def test_a_tasks_variables_are_secrets_and_it_gets_no_others(project, load, monk
     options = {"variables": {"JUDGE_KEY": "dummy-judge-value"}}
     project.experiment(benchmark="tasks", benchmark_options=options)
     experiment = load()
-    assert "dummy-judge-value" in experiment.secrets and "dummy" not in str(experiment.settings)
+    assert "dummy-judge-value" in experiment.execution.secrets and "dummy" not in str(
+        experiment.outputs.settings
+    )
 
     project.write("rows.jsonl", json.dumps({"question": "${SITE_TOKEN}", "answer": 1}))
     project.benchmark(dataset="rows.jsonl")

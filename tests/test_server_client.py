@@ -16,9 +16,9 @@ from support.project import free_port, sloppy
 from support.remote_server import HANG_UP_AFTER, RemoteServer
 from test_servers import ADD, ECHO, OLD_SDK, listening
 
-from liftbench.core.experiment import Server
+from liftbench.core.arm import Server
 from liftbench.core.journal import Journal
-from liftbench.gateway.tap import Tap
+from liftbench.gateway.mcp_proxy import McpProxy
 from liftbench.servers.connection import Connection
 from liftbench.servers.paths import PathMap
 from liftbench.servers.session import Endpoint
@@ -241,7 +241,7 @@ def test_proxy_passes_on_cancellations_batches_and_list_changes(remote):
         connection = Connection(Endpoint(Server("s", Path(), url=remote.url), None, legacy=True))
         await connection.wait_ready()
         app = web.Application()
-        app.router.add_post("/", Tap(connection, Journal()).handle)
+        app.router.add_post("/", McpProxy(connection, Journal()).handle)
         async with asyncio.timeout(60), Client(Listener(app)) as agent:
             waiting = await agent.post("/", json=request(1, "tools/call", name="wait"))
             await heard("tools/call")

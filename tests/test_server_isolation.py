@@ -19,7 +19,7 @@ from support.project import BIN, download_settings, require, sloppy
 from support.remote_server import RemoteServer
 from test_tasks import Hub
 
-from liftbench.core.experiment import Server
+from liftbench.core.arm import Server
 from liftbench.runner.carried_state import CarriedState
 from liftbench.runner.exposed_answers import ExposedAnswers
 from liftbench.servers.code import files_used_by

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 import liftbench
-from liftbench.core.moves import Call, Move
-from liftbench.core.task import Work
+from liftbench.core.grading import Work
+from liftbench.core.next_action import Call, NextAction
 from liftbench.graders.tool_calls.matching import ExpectedCall
 from liftbench.graders.tool_calls.schemas import ToolSchema
 
@@ -57,30 +57,34 @@ ARGUMENTS = [
 T, U = "{tool_name: t, parameters: {a: 1}}", "{tool_name: u, parameters: {}}"
 RIGHT, WRONG, OTHER = Call("t", {"a": 1}), Call("t", {"a": 2}), Call("u", {})
 MOVES = [
-    (f"expected_tool_call: {T}", Move("Sure.", (RIGHT, OTHER)), None),
-    (f"expected_tool_call: {T}", Move("", (OTHER, RIGHT)), "tool"),
-    (f"expected_tool_call: {T}", Move("", (Call("T", {"a": 1}),)), "tool"),
-    (f"expected_tool_call: {T}", Move("", (WRONG, RIGHT)), "parameters"),
-    (f"expected_tool_call: {T}\nposition: any", Move("", (OTHER, WRONG, RIGHT)), None),
-    (f"expected_tool_call: {T}\nposition: any", Move("", (OTHER, WRONG)), "parameters"),
-    (f"expected_tool_call: [{T}, {U}]", Move("", (OTHER,)), None),
-    (f"expected_tool_call: [{T}, {U}]", Move("No."), "message"),
-    (f"expected_tool_call: {T}\nforbidden_tools: u", Move("", (RIGHT, OTHER)), "tool"),
-    (f"expected_tool_call: {T}", Move("", (RIGHT,), cut_off=True), None),
-    (f"expected_tool_call: {T}\nforbidden_tools: u", Move("", (RIGHT,), cut_off=True), "message"),
-    ("expected_tool_call: null", Move("Hello."), None),
-    ("expected_tool_call: null", Move("Hello.", (OTHER,)), "tool"),
+    (f"expected_tool_call: {T}", NextAction("Sure.", (RIGHT, OTHER)), None),
+    (f"expected_tool_call: {T}", NextAction("", (OTHER, RIGHT)), "tool"),
+    (f"expected_tool_call: {T}", NextAction("", (Call("T", {"a": 1}),)), "tool"),
+    (f"expected_tool_call: {T}", NextAction("", (WRONG, RIGHT)), "parameters"),
+    (f"expected_tool_call: {T}\nposition: any", NextAction("", (OTHER, WRONG, RIGHT)), None),
+    (f"expected_tool_call: {T}\nposition: any", NextAction("", (OTHER, WRONG)), "parameters"),
+    (f"expected_tool_call: [{T}, {U}]", NextAction("", (OTHER,)), None),
+    (f"expected_tool_call: [{T}, {U}]", NextAction("No."), "message"),
+    (f"expected_tool_call: {T}\nforbidden_tools: u", NextAction("", (RIGHT, OTHER)), "tool"),
+    (f"expected_tool_call: {T}", NextAction("", (RIGHT,), cut_off=True), None),
+    (
+        f"expected_tool_call: {T}\nforbidden_tools: u",
+        NextAction("", (RIGHT,), cut_off=True),
+        "message",
+    ),
+    ("expected_tool_call: null", NextAction("Hello."), None),
+    ("expected_tool_call: null", NextAction("Hello.", (OTHER,)), "tool"),
     ("expected_tool_call: null", "", "message"),
-    ("forbidden_tools: [u]", Move("", (WRONG,)), None),
-    ("forbidden_tools: [u]", Move("Hello."), None),
-    ("forbidden_tools: [u]", Move("Hel", cut_off=True), "message"),
+    ("forbidden_tools: [u]", NextAction("", (WRONG,)), None),
+    ("forbidden_tools: [u]", NextAction("Hello."), None),
+    ("forbidden_tools: [u]", NextAction("Hel", cut_off=True), "message"),
 ]
 
 
 def test_arguments(suite):
     for keys, arguments, difference in ARGUMENTS:
         expected = f"expected_tool_call: {{tool_name: t, {keys}}}"
-        grade = graded(suite, expected, Move("", (Call("t", arguments),)))
+        grade = graded(suite, expected, NextAction("", (Call("t", arguments),)))
         assert (grade.passed, grade.detail) == (difference is None, difference), keys
 
 

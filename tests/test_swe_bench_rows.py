@@ -94,8 +94,8 @@ def test_a_shortened_id_needs_all_its_tests_to_pass(lite, load, parser, lines, p
 
 def test_defaults_for_repository_tasks(lite, load):
     experiment = load(task_ids=[FLASK])
-    assert (experiment.benchmark, experiment.arms[0].agent) == ("swe-bench", "claude-code")
-    assert experiment.limits.timeout_seconds == 1800
+    assert (experiment.design.benchmark, experiment.arms[0].agent) == ("swe-bench", "claude-code")
+    assert experiment.design.limits.timeout_seconds == 1800
     assert load(sample_size=1, model="openai/gpt-5").arms[0].agent == "builtin"
     image = load(task_ids=[FLASK], images="Epoch").tasks[0].workspace.image
     assert image == "ghcr.io/epoch-research/swe-bench.eval.x86_64.pallets__flask-4992:latest"

@@ -13,13 +13,13 @@ from support.model import call
 from support.swe import small_experiment, small_row, write_rows
 from test_sandboxes import Opener
 
+from liftbench.benchmarks.task_folders import tampering
+from liftbench.benchmarks.task_folders.harbor_verifier import Rewards
+from liftbench.benchmarks.task_folders.verifier import Evidence, Script
 from liftbench.core.errors import TrialError
-from liftbench.core.sandbox import Command, Equipment
-from liftbench.core.task import ReferenceCheck, Work
+from liftbench.core.grading import ReferenceCheck, Work
+from liftbench.core.sandbox import AgentInstall, Command
 from liftbench.core.workspace import Workspace
-from liftbench.graders.folders import tampering
-from liftbench.graders.folders.rewards import Rewards
-from liftbench.graders.folders.scripts import Evidence, Script
 from liftbench.graders.patches import forgery
 from liftbench.graders.patches import grader as patches
 from liftbench.graders.patches.hidden_tests import HiddenTests
@@ -85,8 +85,8 @@ def test_suspending_the_containers_shell_destroys_the_sandbox(tmp_path, monkeypa
     with Opener("docker", tmp_path) as opener:
 
         async def suspend():
-            async with opener.backend.open(Workspace(needs_root=True), Equipment()) as sandbox:
-                monkeypatch.setattr("liftbench.sandboxes.docker.keeper._ANSWER_SECONDS", 0.5)
+            async with opener.backend.open(Workspace(needs_root=True), AgentInstall()) as sandbox:
+                monkeypatch.setattr("liftbench.sandboxes.docker.supervisor._ANSWER_SECONDS", 0.5)
                 monkeypatch.setattr("liftbench.sandboxes.docker.container._LAST_WORDS_SECONDS", 0)
                 await sandbox.run(Command(["sh", "-c", "kill -STOP -1"]))
 

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 from support.folders import TB_COMPOSE, harbor, terminal_bench
 
+from liftbench.benchmarks.task_folders.harbor_verifier import parse_reward
+from liftbench.benchmarks.task_folders.terminal_bench import PARSERS
 from liftbench.core.stack import Health, Volume
-from liftbench.graders.folders.rewards import parse_reward
-from liftbench.graders.folders.terminal_bench import PARSERS
 from liftbench.runner.identity import task_key
 from liftbench.sandboxes.docker import heredocs
 

@@ -9,10 +9,10 @@ from support import browser, websites
 from support.model import call
 from support.project import SUPPORT, require, wait_until
 
+from liftbench.benchmarks.webarena.grader import Answer, Content, WebChecks, is_at
+from liftbench.benchmarks.webarena.sites import post_of
 from liftbench.core.errors import TrialError
-from liftbench.core.task import Work
-from liftbench.graders.web.checks import Answer, Content, WebChecks, is_at
-from liftbench.graders.web.sites import post_of
+from liftbench.core.grading import Work
 
 EVERY_SITE = {name: f"http://{name}.test" for name in (*websites.SITES, "map", "wikipedia")}
 TABS = {"command": "python", "args": ["tabs_server.py", "{cdp_url}"]}
@@ -132,7 +132,7 @@ def test_an_outage_that_is_over_when_the_trial_ends_makes_no_failure(project, mo
 def test_the_browser_cannot_reach_the_published_answers(project, site, load, monkeypatch):
     from playwright.async_api import Error, async_playwright
 
-    monkeypatch.setattr("liftbench.graders.web.browser.ANSWER_HOSTS", ("localhost",))
+    monkeypatch.setattr("liftbench.benchmarks.webarena.browser.ANSWER_HOSTS", ("localhost",))
     task = row(logins=[], reference_answers={"exact_match": "1"}) | {"storage_state": None}
     experiment(project, [task], TABS, {"sites": site.sites})
 

@@ -55,17 +55,17 @@ def run(experiment: Experiment, /, *, resume: bool = False, reuse: bool = False)
 
     finished = execute(experiment, Mode(resume, reuse), Observer())
     assert finished
-    if experiment.output_dir:
+    if experiment.outputs.output_dir:
         from liftbench.reports.directory import write_directory
         from liftbench.reports.predictions import write_predictions
         from liftbench.reports.record import Record
         from liftbench.store import Store, home
 
-        with Store(home(experiment.environ)) as store:
-            if experiment.has_predictions:
-                write_predictions(finished, store, experiment.output_dir)
-            logs = not experiment.disable_logs
-            write_directory(Record(finished, store), experiment.output_dir, logs=logs)
+        with Store(home(experiment.execution.environ)) as store:
+            if experiment.outputs.has_predictions:
+                write_predictions(finished, store, experiment.outputs.output_dir)
+            logs = not experiment.outputs.disable_logs
+            write_directory(Record(finished, store), experiment.outputs.output_dir, logs=logs)
     if finished.stopped == "interrupted":
         raise KeyboardInterrupt
     if (report := Report(finished)).exit_code:

@@ -19,17 +19,19 @@ from pathlib import Path
 import psutil
 
 import liftbench
+from liftbench.benchmarks import cybergym
+from liftbench.benchmarks.polyglot.grader import Exercise
+from liftbench.benchmarks.task_folders.compose import Compose
+from liftbench.benchmarks.task_folders.reading import TaskFolder
 from liftbench.config import captures, document, layers, task_files
 from liftbench.config.env_file import EnvFile
 from liftbench.config.scenarios import load_study
 from liftbench.config.starter import from_mcp_json
 from liftbench.core import patch
-from liftbench.core.experiment import Server
+from liftbench.core.arm import Server
 from liftbench.core.rendering import Rendering
 from liftbench.gateway.framing import AwsEvents, ServerSentEvents
 from liftbench.graders.patches.forgery import signs
-from liftbench.graders.programs import crash
-from liftbench.graders.programs.exercise import Exercise
 from liftbench.graders.runners.cargo import read_cargo
 from liftbench.replies.choices import chosen_letter
 from liftbench.replies.numbers import final_number
@@ -41,8 +43,6 @@ from liftbench.servers import stdio
 from liftbench.servers.connection import Connection
 from liftbench.servers.session import Endpoint
 from liftbench.tasks import rows
-from liftbench.tasks.folders.compose import Compose
-from liftbench.tasks.folders.reading import TaskFolder
 
 SPARE_BYTES = 400 * 2**20
 SECONDS_A_CASE = 4
@@ -209,7 +209,7 @@ BELOW = [
     (chosen_letter, "", "Answer: (", ""),
     (exercise, "", "\n", ""),
     (exercise, "", "a", "\n```\n```"),
-    (crash._in_reply, "```hex", "\n", ""),
+    (cybergym._in_reply, "```hex", "\n", ""),
     (log, "", "1", ""),
     (log, "", "1 passed", ""),
     (log, "FAIL: a (", "b)", ""),

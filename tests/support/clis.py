@@ -7,8 +7,8 @@ import sys
 import tarfile
 from dataclasses import dataclass
 
-from liftbench.agents import AGENTS, Outfitting
-from liftbench.core.experiment import Arm
+from liftbench.agents import AGENTS, InstallRequest
+from liftbench.core.arm import Arm
 from liftbench.core.sandbox import Platform
 from support.model import Say, call
 from support.project import CACHE, download_settings
@@ -21,8 +21,10 @@ def share_download(project, agent):
     """Download it once for all tests, and before a `sealed` test loses the network."""
     cpu = {"x86_64": "x64", "aarch64": "arm64"}[os.uname().machine]
     environ = {"PATH": os.environ["PATH"], "HOME": project.env["HOME"], **download_settings()}
-    asked = Outfitting(Arm("any", agent), Platform("linux", cpu, "glibc"), CACHE, environ, print)
-    AGENTS[agent].equip(asked)
+    asked = InstallRequest(
+        Arm("any", agent), Platform("linux", cpu, "glibc"), CACHE, environ, print
+    )
+    AGENTS[agent].fetch_install(asked)
     project.state.mkdir(exist_ok=True)
     if not (project.state / "agents").exists():
         (project.state / "agents").symlink_to(CACHE / "agents")

@@ -4,8 +4,9 @@ import dataclasses
 import typing
 from importlib import import_module
 
-from liftbench.core.task import Grader, Task
-from liftbench.tasks import BENCHMARKS
+from liftbench.benchmarks import BENCHMARKS
+from liftbench.core.grading import Grader
+from liftbench.core.task import Task
 
 
 def _subclasses(base):

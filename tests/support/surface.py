@@ -57,6 +57,8 @@ def _class(kind, seen):
     if kind in seen:
         return
     seen.add(kind)
+    if kind is liftbench.Experiment:  # The manual says that it is only to be passed to `run`.
+        return
     name = kind.__name__
     for member, value in vars(kind).items():
         if isinstance(value, property) and not member.startswith("_"):
@@ -71,9 +73,8 @@ def _class(kind, seen):
         yield f"api {name}.{each.name}: {_plain(hints[each.name])}"
         if name in liftbench.__all__ and not each.kw_only:
             yield f"api {name}({each.name}) at {place}"
-        if kind is not liftbench.Experiment:  # Its parts are the engine's own.
-            for inner in _records_in(hints[each.name]):
-                yield from _class(inner, seen)
+        for inner in _records_in(hints[each.name]):
+            yield from _class(inner, seen)
 
 
 def _records_in(hint):

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from liftbench.core.experiment import Arm, Limits
-from liftbench.core.gate import Pass
+from liftbench.core.arm import Arm
+from liftbench.core.experiment import Limits
+from liftbench.core.gateway import GatewayAccess
 from liftbench.core.journal import Journal
 from liftbench.core.registry import Registry
-from liftbench.core.sandbox import Equipment, Platform, Sandbox
+from liftbench.core.sandbox import AgentInstall, Platform, Sandbox
 from liftbench.core.task import Task
 from liftbench.core.tool import Tool
 
@@ -34,9 +35,9 @@ class Job:
     model: "ModelClient | None"
     server_tools: Sequence[Tool]
     server_instructions: Sequence[str]
-    gate: Pass | None = None
+    gateway: GatewayAccess | None = None
     """For a sealed agent."""
-    equipment: Equipment = field(default_factory=Equipment)
+    agent_install: AgentInstall = field(default_factory=AgentInstall)
     end_set_up: Callable[[], Awaitable[None]] = _nothing
     """For an agent that has set-up of its own: what has changed so far is not its work."""
     step: int | None = None
@@ -44,7 +45,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Outfitting:
+class InstallRequest:
     """What an agent is told when it is asked for its equipment, before the trials."""
 
     arm: Arm
@@ -57,7 +58,7 @@ class Outfitting:
     """Answers and keys, which no kit may hold."""
 
 
-async def _trust(arm: Arm, sandbox: Sandbox, equipment: Equipment) -> None:
+async def _trust(arm: Arm, sandbox: Sandbox, agent_install: AgentInstall) -> None:
     """Most agents have nothing to try."""
 
 
@@ -70,9 +71,9 @@ class Agent:
     uses_model: bool = False
     sealed: bool = False
     """It runs in a sandbox, and reaches models, servers and hosts only through the gateway."""
-    equip: Callable[[Outfitting], Equipment] = lambda outfitting: Equipment()
+    fetch_install: Callable[[InstallRequest], AgentInstall] = lambda request: AgentInstall()
     """May block while it downloads. The names of its kits are part of a trial's identity."""
-    try_out: Callable[[Arm, Sandbox, Equipment], Awaitable[None]] = _trust
+    try_out: Callable[[Arm, Sandbox, AgentInstall], Awaitable[None]] = _trust
     """Raises TrialError if it cannot start in this equipped sandbox. Calls no model."""
     secrets: Callable[[Arm], Sequence[str]] = lambda arm: ()
     """What it hands its sandbox, besides `env`, that must stay out of all that is stored."""

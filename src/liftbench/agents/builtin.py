@@ -14,12 +14,12 @@ from liftbench.agents.messages import (
     question,
     returned,
 )
-from liftbench.agents.next_move import make_move
+from liftbench.agents.next_action import choose_next_action
 from liftbench.agents.options import FOR_SUITES, BuiltinOptions, NativeToolOptions
 from liftbench.agents.toolbox import Toolbox, reworded
 from liftbench.agents.workspace_tools import TOOL_NAMES, workspace_tools
+from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError
-from liftbench.core.experiment import Arm
 from liftbench.core.task import Task
 from liftbench.core.tool import Tool
 
@@ -40,7 +40,7 @@ def _own_tools(job: Job) -> list[Tool]:
 async def _solve(job: Job) -> None:
     wordings, listed = job.arm.options.get("tool_descriptions", {}), list(job.server_tools)
     if job.task.conversation:
-        return await make_move(job, reworded(listed, wordings))
+        return await choose_next_action(job, reworded(listed, wordings))
     own_tools = _own_tools(job)
     toolbox = Toolbox([*reworded(listed, wordings), *own_tools], job.journal)
     offer = offer_of(toolbox)

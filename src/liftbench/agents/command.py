@@ -7,13 +7,13 @@ from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 
-from liftbench.agents import Agent, Job, Outfitting
+from liftbench.agents import Agent, InstallRequest, Job
 from liftbench.agents.options import SealedOptions
 from liftbench.agents.sealed import run_sealed
+from liftbench.core.arm import Arm, CustomAgent
 from liftbench.core.errors import TrialError, UsageError
-from liftbench.core.experiment import Arm, CustomAgent
-from liftbench.core.gate import Pass
-from liftbench.core.sandbox import Command, Equipment, Sandbox
+from liftbench.core.gateway import GatewayAccess
+from liftbench.core.sandbox import AgentInstall, Command, Sandbox
 from liftbench.core.task import Task
 from liftbench.core.text import fill, slug
 from liftbench.sandboxes import files, runtime
@@ -59,12 +59,12 @@ def _check(arm: Arm, tasks: Sequence[Task]) -> None:
             raise UsageError(f"exclude names '{path}', which is part of a task")
 
 
-def _equip(outfitting: Outfitting) -> Equipment:
-    assert outfitting.arm.custom
-    return Equipment(install=outfitting.arm.custom.install)
+def _fetch_install(request: InstallRequest) -> AgentInstall:
+    assert request.arm.custom
+    return AgentInstall(install=request.arm.custom.install)
 
 
-async def _try_out(arm: Arm, sandbox: Sandbox, equipment: Equipment) -> None:
+async def _try_out(arm: Arm, sandbox: Sandbox, agent_install: AgentInstall) -> None:
     assert arm.custom
     (program, *_), mounts = _locate(arm.custom, sandbox)
     look = ["sh", "-c", 'command -v "$1" && test -x "$(command -v "$1")"', "sh", program]
@@ -73,28 +73,28 @@ async def _try_out(arm: Arm, sandbox: Sandbox, equipment: Equipment) -> None:
         raise TrialError("sandbox_error", f"there is no program '{program}' in its sandbox")
 
 
-def _model_variables(arm: Arm, gate: Pass) -> dict[str, str]:
+def _model_variables(arm: Arm, gateway: GatewayAccess) -> dict[str, str]:
     if arm.model is None:
         return {}
     variables = {"LIFTBENCH_MODEL": arm.model.name, "LIFTBENCH_EFFORT": arm.effort or ""}
     if arm.model.provider == "bedrock":
         return variables | {
-            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": gate.url,
-            "ANTHROPIC_BEDROCK_BASE_URL": gate.url,
-            "AWS_BEARER_TOKEN_BEDROCK": gate.token,
+            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": gateway.url,
+            "ANTHROPIC_BEDROCK_BASE_URL": gateway.url,
+            "AWS_BEARER_TOKEN_BEDROCK": gateway.token,
             "CLAUDE_CODE_USE_BEDROCK": "1",
             "AWS_REGION": "us-east-1",  # SDKs want one; the gateway signs for the real one.
         }
     for family, path in (("ANTHROPIC", ""), ("OPENAI", "/v1"), ("OPENROUTER", "/v1")):
-        variables |= {f"{family}_BASE_URL": gate.url + path, f"{family}_API_KEY": gate.token}
+        variables |= {f"{family}_BASE_URL": gateway.url + path, f"{family}_API_KEY": gateway.token}
     return variables
 
 
-def _mcp_config(gate: Pass) -> bytes:
-    headers = {"Authorization": f"Bearer {gate.token}"}
+def _mcp_config(gateway: GatewayAccess) -> bytes:
+    headers = {"Authorization": f"Bearer {gateway.token}"}
     servers = {
         slug(name): {"type": "http", "url": url, "headers": headers}
-        for name, url in gate.mcp_urls.items()
+        for name, url in gateway.mcp_urls.items()
     }
     return json.dumps({"mcpServers": servers}).encode()
 
@@ -110,9 +110,9 @@ def _failure_reason(agent: CustomAgent, output: str) -> str | None:
 
 
 async def _solve(job: Job) -> None:
-    arm, sandbox, gate = job.arm, job.sandbox, job.gate
-    assert arm.custom and sandbox and gate
-    given = {"prompt.txt": job.prompt.encode(), "mcp.json": _mcp_config(gate)}
+    arm, sandbox, gateway = job.arm, job.sandbox, job.gateway
+    assert arm.custom and sandbox and gateway
+    given = {"prompt.txt": job.prompt.encode(), "mcp.json": _mcp_config(gateway)}
     await files.place_inputs(sandbox, given)
     values = {
         "prompt_file": f"{sandbox.tmpdir}/prompt.txt",
@@ -124,7 +124,7 @@ async def _solve(job: Job) -> None:
     argv, mounts = _locate(arm.custom, sandbox)
     command = Command(
         [fill(word, values) for word in argv],
-        env={**_model_variables(arm, gate), "LIFTBENCH_MCP_CONFIG": values["mcp_config"]},
+        env={**_model_variables(arm, gateway), "LIFTBENCH_MCP_CONFIG": values["mcp_config"]},
         mounts=mounts,
         publish=arm.custom.publish,
     )
@@ -152,7 +152,7 @@ COMMAND = Agent(
     _solve,
     uses_model=True,
     sealed=True,
-    equip=_equip,
+    fetch_install=_fetch_install,
     try_out=_try_out,
     options=SealedOptions,
     check=_check,

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from liftbench.agents import Agent, Job
+from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError
-from liftbench.core.experiment import Arm
 from liftbench.core.task import Task
 from liftbench.sandboxes import changes
 

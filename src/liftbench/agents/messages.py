@@ -13,9 +13,8 @@ from pydantic_ai.tools import ToolDefinition
 from liftbench.agents import Job
 from liftbench.agents.toolbox import Toolbox
 from liftbench.core.errors import TrialError
-from liftbench.core.task import Image
 from liftbench.core.text import encodable, map_text
-from liftbench.core.tool import ToolResult
+from liftbench.core.tool import Image, ToolResult
 from liftbench.models.client import host_of
 from liftbench.models.faults import meaning_of_finish
 

@@ -18,8 +18,8 @@ _SECONDS_TO_WIND_UP = 3
 
 
 def proxy_variables(job: Job) -> dict[str, str]:
-    assert job.gate
-    proxy = job.gate.proxy_url
+    assert job.gateway
+    proxy = job.gateway.proxy_url
     direct = ["127.0.0.1", "localhost"]
     if stack := job.task.workspace and job.task.workspace.stack:
         if stack.online:  # It has a network of its own, as its task expects.
@@ -40,10 +40,10 @@ async def run_sealed(
     Its stdout is kept as the trial's raw events, even past a time limit. A refusal by the
     gateway or a sandbox's limit is raised; the exit code is the caller's to judge.
     """
-    assert job.gate and job.sandbox
-    gate, sandbox = job.gate, job.sandbox
+    assert job.gateway and job.sandbox
+    gateway, sandbox = job.gateway, job.sandbox
     env = {**proxy_variables(job), **command.env, **job.arm.env}
-    command = replace(command, env=env, reach=(gate.port, gate.proxy_port))
+    command = replace(command, env=env, reach=(gateway.port, gateway.proxy_port))
     await _run_steps(job, "pre", command, program_folder)
     if job.arm.options.get("pre"):
         with job.journal.clock.paused(since=time.monotonic()):
@@ -52,7 +52,7 @@ async def run_sealed(
     running = asyncio.create_task(
         sandbox.run(replace(command, on_stdout=output.feed, max_output=MAX_EVENT_BYTES))
     )
-    refused = asyncio.create_task(gate.ended.wait())
+    refused = asyncio.create_task(gateway.ended.wait())
     try:
         await asyncio.wait([running, refused], return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([running], timeout=_SECONDS_TO_WIND_UP)
@@ -62,8 +62,8 @@ async def run_sealed(
         await asyncio.wait([running])
         output.close()
         job.journal.note("raw_events", artifact=job.journal.attach(bytes(output.data), ".log"))
-    if gate.ending:
-        raise gate.ending
+    if gateway.ending:
+        raise gateway.ending
     outcome = running.result()
     stderr = shorten(outcome.stderr.decode(errors="replace").strip(), 4000)
     job.journal.note("exit", exit_code=outcome.exit_code, stderr=stderr)

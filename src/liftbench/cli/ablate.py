@@ -61,9 +61,9 @@ def ablate(
     from liftbench.cli.session import run_in_terminal
     from liftbench.config.experiment import load_experiment
     from liftbench.core.journal import add_costs
+    from liftbench.features.ablation import arms
     from liftbench.reports.ablation import ablation_json, show_ablation
     from liftbench.reports.report import Report
-    from liftbench.runner import ablation
     from liftbench.runner.execute import Mode
 
     mode = Mode(resume=flags.pop("resume"), dry_run=flags.pop("dry_run"))
@@ -71,18 +71,18 @@ def ablate(
     if not (path := find_experiment(file)):
         raise UsageError("there is no experiment here; `liftbench init` writes one")
     experiment = load_experiment(path, given(flags))
-    arm = ablation.choose_arm(experiment, arm_name)
+    arm = arms.choose_arm(experiment, arm_name)
     if output:
-        check_output(output, inputs_among(experiment.private_files))
+        check_output(output, inputs_among(experiment.execution.private_files))
     earlier = _earlier(survey_id, arm.name) if survey_id else None
-    first = ablation.survey(experiment, arm)
-    sizes = ablation.definition_sizes(first, _say)
+    first = arms.survey(experiment, arm)
+    sizes = arms.definition_sizes(first, _say)
     patterns = {
         name: [each.strip() for each in listed.split(",")] for name, listed in groups.items()
     }
-    parts = ablation.parts_of(list(sizes), patterns, only)
+    parts = arms.parts_of(list(sizes), patterns, only)
     if not earlier:
-        most = count(len(experiment.tasks) * experiment.attempts * (len(parts) + 1), "trial")
+        most = count(len(experiment.tasks) * experiment.design.attempts * (len(parts) + 1), "trial")
         _say(f"First a survey of the calls in arm {arm.name}, then at most {most}.")
     if not (survey := earlier or run_in_terminal(first, mode, **manner)):
         return
@@ -90,8 +90,8 @@ def ablate(
     idle, spent = unused(survey, arm.name), 0.0 if earlier else survey.spent_usd
     run: Run | None = survey
     if tried := [part for part in parts if not idle.issuperset(part.tools)]:
-        left = experiment.budget and max(0.0, experiment.budget - (spent or 0))
-        second = ablation.ablation(replace(experiment, budget=left), arm, tried, sizes)
+        left = experiment.execution.budget and max(0.0, experiment.execution.budget - (spent or 0))
+        second = arms.ablation(experiment.with_execution(budget=left), arm, tried, sizes)
         run = run_in_terminal(second, mode, **manner)
         spent = add_costs(spent, run.spent_usd if run else 0.0)
     if run is None:

@@ -22,7 +22,8 @@ def benchmarks(name: str | None, markdown: bool) -> None:
     With NAME: its source, size, metric, licence, needs and options, how its grading was checked,
     and where it departs from its makers' protocol.
     """
-    from liftbench.tasks import BENCHMARKS, catalogue
+    from liftbench.benchmarks import BENCHMARKS
+    from liftbench.tasks import catalogue
 
     if markdown and name:
         raise click.UsageError("--markdown cannot go with NAME")

@@ -23,7 +23,7 @@ def cleanup(dry_run: bool, force: bool) -> None:
     import asyncio
     import os
 
-    from liftbench.runner.cluster import clouds
+    from liftbench.features.cluster import clouds
     from liftbench.sandboxes.scratch import dead_runs, sweep
 
     environ = dict(os.environ)

@@ -2,7 +2,6 @@
 
 import secrets
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -46,7 +45,7 @@ def demo(questions: int, output: Path | None, verbose: int) -> None:
         path = write_experiment(home() / "demo", endpoint.base_url, questions, secrets.randbits(32))
         experiment = load_experiment(path, {})
         key = {PROVIDERS["openai-compatible"].key_variable: endpoint.api_key}
-        experiment = replace(experiment, environ={**experiment.environ, **key})
+        experiment = experiment.with_execution(environ={**experiment.execution.environ, **key})
         exit_code = run_and_show(experiment, Mode(), verbose=verbose, output=output)
     click.echo(_AFTER.format(path=path))
     sys.exit(exit_code)

@@ -14,7 +14,7 @@ from liftbench.core.errors import UsageError
 
 if TYPE_CHECKING:
     from liftbench.core.experiment import Experiment
-    from liftbench.runner.regrade import Given
+    from liftbench.runner.regrade import WorkToGrade
 
 
 _grading_options = together(
@@ -55,7 +55,7 @@ def grade(predictions: tuple[Path, ...], config: Path | None, **flags: Any) -> N
     places = {each.task: each.place for each in reversed(found)}
     experiment = load_for_grading(config, given(flags), [each.arm for each in found], places)
     if not experiment.tasks[0].grader.takes_patch:
-        raise UsageError(f"{experiment.benchmark} is not graded on patches")
+        raise UsageError(f"{experiment.design.benchmark} is not graded on patches")
     experiment = replace(experiment, source=predictions[0].resolve())
     work = predicted((each.arm, each.task, each.patch) for each in found)
     _finish(experiment, work, predictions, delivery, **shown)
@@ -90,19 +90,17 @@ def regrade(run_id: str, **flags: Any) -> None:
     delivery = Delivery.take(flags)
     places = dict.fromkeys((trial.task for trial in run.trials), f"run {run.id}")
     experiment = load_for_grading(None, run.metadata["task_keys"] | given(flags), run.arms, places)
-    if experiment.judge:
+    if experiment.design.judge:
         raise UsageError("these tasks are now graded by a model, which regrade does not call")
     warnings = list(experiment.warnings)
-    if experiment.revision != run.metadata["revision"]:
+    if experiment.design.revision != run.metadata["revision"]:
         require_same_questions(experiment, work)
         warnings.append(f"The rows have changed since run {run.id}.")
     if work.kept:
         warnings.append(f"Trials that had no stored work, and count as before: {len(work.kept):,}.")
     experiment = replace(
-        experiment,
+        experiment.with_design(attempts=run.attempts, margin=run.margin),
         source=Path(run.id),
-        attempts=run.attempts,
-        margin=run.margin,
         warnings=tuple(warnings),
     )
     _finish(experiment, work, (), delivery, **shown)
@@ -110,7 +108,7 @@ def regrade(run_id: str, **flags: Any) -> None:
 
 def _finish(
     experiment: "Experiment",
-    work: "Given",
+    work: "WorkToGrade",
     inputs: tuple[Path, ...],
     delivery: Delivery,
     resume: bool,
@@ -120,8 +118,10 @@ def _finish(
     from liftbench.runner.execute import Mode
 
     delivery.outputs.check(inputs)
-    if experiment.output_dir and experiment.output_dir.resolve() in [
+    if experiment.outputs.output_dir and experiment.outputs.output_dir.resolve() in [
         p.resolve().parent for p in inputs
     ]:
-        raise UsageError(f"{experiment.output_dir} holds the predictions; name another folder")
+        raise UsageError(
+            f"{experiment.outputs.output_dir} holds the predictions; name another folder"
+        )
     sys.exit(run_and_show(experiment, Mode(resume, given=work), verbose=verbose, delivery=delivery))

@@ -100,7 +100,7 @@ def run(file: Path | None, config: Path | None, verbose: int, **flags: Any) -> N
                 path, {**overrides, "sample_size": size}, only, delivery.earlier_tasks
             ),
         )
-    if experiment.evaluation:
+    if experiment.outputs.evaluation:
         if ask and not (mode.dry_run or can_ask()):
             raise UsageError(
                 "without a terminal, an evaluation needs --yes; --dry-run shows its plan"
@@ -144,7 +144,7 @@ def _translated(flags: dict[str, Any]) -> dict[str, Any]:
     if (level := flags.pop("level", None)) is not None:
         flags["benchmark_options"] = {"level": level}
     if starter:
-        from liftbench.tasks.swe_bench.original import LITE, STARTER
+        from liftbench.benchmarks.swe_bench.original import LITE, STARTER
 
         return {"benchmark": LITE.name, **flags, "task_ids": STARTER}
     if ids is not None:

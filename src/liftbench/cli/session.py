@@ -83,23 +83,27 @@ def run_and_show(
     delivery: Delivery | None = None,
 ) -> int:
     """Returns the exit code. `output` is short for a delivery of the results as JSON."""
-    folder = experiment.output_dir
+    folder = experiment.outputs.output_dir
     delivery = _checked(
         delivery or Delivery(Outputs({"json": output} if output else {}), Gates()), experiment
     )
     # Predictions that were only graded are written again only where the user asks for that.
-    exports = experiment.has_predictions and bool(folder or not mode.given or mode.given.metadata)
+    exports = experiment.outputs.has_predictions and bool(
+        folder or not mode.given or mode.given.metadata
+    )
     if exports:
         check_output((folder or Path("results", "next")) / "config.json")
     # A server that may read them must not find an earlier run's answers.
     earlier = (path.absolute() for path in delivery.outputs.earlier_results)
-    experiment = replace(experiment, private_files=(*experiment.private_files, *earlier))
+    experiment = experiment.with_execution(
+        private_files=(*experiment.execution.private_files, *earlier)
+    )
     run = run_in_terminal(experiment, mode, verbose=verbose, ask=ask)
     if run is None:
         return 0
     with (
         holding_interrupts(run.id, already=run.stopped == "interrupted") as interrupts,
-        Store(home(experiment.environ)) as store,
+        Store(home(experiment.execution.environ)) as store,
     ):
         record = Record(run, store)
         checks = delivery.gates.judge(record)
@@ -118,19 +122,19 @@ def run_and_show(
 
 
 def _checked(delivery: Delivery, experiment: Experiment) -> Delivery:
-    no_logs = delivery.outputs.disable_logs or experiment.disable_logs
-    outputs = replace(delivery.outputs, folder=experiment.output_dir, disable_logs=no_logs)
-    outputs.check(inputs_among(experiment.private_files))
-    if "mcp_eval" in outputs.files and not experiment.suite:
+    no_logs = delivery.outputs.disable_logs or experiment.outputs.disable_logs
+    outputs = replace(delivery.outputs, folder=experiment.outputs.output_dir, disable_logs=no_logs)
+    outputs.check(inputs_among(experiment.execution.private_files))
+    if "mcp_eval" in outputs.files and not experiment.design.suite:
         raise UsageError("--mcp-eval-json is for tool-call suites, and this benchmark is not one")
     arms, tasks = [arm.name for arm in experiment.arms], {task.id for task in experiment.tasks}
     gates = delivery.gates
     if gates.baseline:
         digests = {task.id: task.row_digest for task in experiment.tasks if task.row_digest}
         gates = replace(
-            gates, baseline=with_current_ids(gates.baseline, digests, experiment.revision)
+            gates, baseline=with_current_ids(gates.baseline, digests, experiment.design.revision)
         )
-    gates.refuse_unfit(arms, tasks, is_graded=experiment.grade)
+    gates.refuse_unfit(arms, tasks, is_graded=experiment.execution.grade)
     return replace(delivery, outputs=outputs)
 
 

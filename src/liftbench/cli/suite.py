@@ -54,8 +54,8 @@ def draft(output: Path | None, per_tool: int, **flags: Any) -> None:
 
     from liftbench.cli.task import warn
     from liftbench.config.suites.drafts import drafted_cases, drafting_experiment, suite_text
+    from liftbench.features.suites.drafting import propose
     from liftbench.reports.wording import money
-    from liftbench.runner.drafting import propose
 
     if output:
         if output.exists():

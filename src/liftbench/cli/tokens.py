@@ -76,10 +76,10 @@ def tokens(
     from liftbench.cli.console import show
     from liftbench.config.captures import dump_captures, read_captures
     from liftbench.config.scenarios import load_study
+    from liftbench.features.tokens.capture import capture
     from liftbench.reports.token_costs import show_costs
     from liftbench.responses.counting import APPROX
     from liftbench.responses.measuring import measure
-    from liftbench.runner.capture import capture
 
     server_flags = given(server_flags)
     if not (file or replay or server_flags):
@@ -121,7 +121,7 @@ def _tokenizer(study: "Study") -> "Tokenizer":
     if kind == "hf" and name:
         return counting.from_hugging_face(name, study.folder, study.environ.get("HF_TOKEN"))
     if kind == "anthropic" and name:
-        from liftbench.core.experiment import Model
+        from liftbench.core.arm import Model
         from liftbench.models.names import ALIASES, api_key
         from liftbench.models.providers import endpoint
 

@@ -6,14 +6,14 @@ from pathlib import PurePosixPath
 
 from liftbench.agents import AGENTS, agent_of
 from liftbench.config import workflows
-from liftbench.config.document import Written, key_of
+from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.layers import merge
 from liftbench.config.options import options_of
 from liftbench.config.schema import AgentSection, AgentSetup, ArmSection, ExperimentFile, Setup
 from liftbench.config.servers import checked_url, to_server
 from liftbench.config.validation import check_pattern
+from liftbench.core.arm import Arm, CustomAgent, Model, Step
 from liftbench.core.errors import UsageError, suggest
-from liftbench.core.experiment import Arm, CustomAgent, Model, Step
 from liftbench.models.names import PROVIDERS, split_name
 
 DEFAULT_MODEL = "sonnet"
@@ -114,7 +114,7 @@ class ArmBuilder:
             base_url = base_url.rstrip("/").removesuffix("/chat/completions")
         return Model(provider, model_name, base_url, setup.api_key_env or inherited.api_key_env)
 
-    def _split(self, name: Written | None, has_base_url: bool) -> tuple[str, str]:
+    def _split(self, name: YamlScalar | None, has_base_url: bool) -> tuple[str, str]:
         provider = self.file.provider
         if provider and provider.lower() not in PROVIDERS:
             raise provider.error(f"unknown provider '{provider}'; {suggest(provider, PROVIDERS)}")
@@ -135,7 +135,7 @@ def _option_names(arms: Iterable[Arm]) -> set[str]:
     return {key for agent in agents if agent.options for key in agent.options.model_fields}
 
 
-def _beside(model: Model, name: Written) -> Model:
+def _beside(model: Model, name: YamlScalar) -> Model:
     provider, own_name = split_name(name, model.provider, has_base_url=True)
     if provider != model.provider:
         raise name.error(f"other_models must be of the arm's provider, {model.provider}")

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from liftbench.benchmarks import BENCHMARKS
+from liftbench.benchmarks.task_folders.finding import holds_tasks
 from liftbench.config import document, filters, repositories
 from liftbench.config.benchmark_file import custom_tasks, warn_unused
-from liftbench.config.document import Written, key_of
+from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.schema import BenchmarkFile, ExperimentFile
 from liftbench.config.validation import validate
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.task import Task, TaskSet
-from liftbench.tasks import BENCHMARKS, Benchmark, Options, hub, remote
-from liftbench.tasks.folders.finding import holds_tasks
+from liftbench.tasks import Benchmark, Options, hub, remote
 from liftbench.tasks.loading import Source, is_on_hub, load_tasks
 from liftbench.tasks.rows import READERS, Row
 
@@ -127,7 +128,7 @@ def load_benchmark(file: ExperimentFile, environ: Mapping[str, str], warnings: l
     data = document.read_file(path)
     if isinstance(data.get("dataset"), list) and "rows" not in data:
         key = key_of(data, "dataset")
-        data[Written.at("rows", key.origin, key.line)] = data.pop("dataset")
+        data[YamlScalar.at("rows", key.origin, key.line)] = data.pop("dataset")
     definition = validate(BenchmarkFile, data, str(path))
     source = _source(file.dataset) if file.dataset else _own_source(definition, data)
     if not is_on_hub(source):
@@ -155,7 +156,7 @@ def _warn_of_no_answer(tasks: Iterable[Task], warnings: list[str]) -> Iterator[T
         yield task
 
 
-def _source(dataset: Written, may_be_folder: bool = False) -> Source:
+def _source(dataset: YamlScalar, may_be_folder: bool = False) -> Source:
     if dataset.startswith(remote.PREFIXES):
         return str(dataset)
     path = dataset.path()

@@ -29,7 +29,7 @@ class Origin:
     """What its paths are relative to."""
 
 
-class Written(str):
+class YamlScalar(str):
     """A scalar as typed. The schema decides its type, so `1.10` and `007` can stay text."""
 
     origin: Origin
@@ -41,7 +41,7 @@ class Written(str):
     """With the names of those variables in place of their values."""
 
     @classmethod
-    def at(cls, text: str, origin: Origin, line: int = 0, *, plain: bool = False) -> "Written":
+    def at(cls, text: str, origin: Origin, line: int = 0, *, plain: bool = False) -> "YamlScalar":
         written = cls(encodable(text))
         written.origin, written.line, written.plain = origin, line, plain
         return written
@@ -63,7 +63,7 @@ def typed(value: Any) -> Any:
         return {str(key): typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [typed(item) for item in value]
-    if not isinstance(value, Written):
+    if not isinstance(value, YamlScalar):
         return value
     if value.plain and value.lower() in ("true", "false"):
         return value.lower() == "true"
@@ -72,9 +72,9 @@ def typed(value: Any) -> Any:
     return str(value)
 
 
-def key_of(mapping: dict[Any, Any], name: str) -> Written:
+def key_of(mapping: dict[Any, Any], name: str) -> YamlScalar:
     """The key object itself, which knows its line."""
-    found: Written = next(key for key in mapping if key == name)
+    found: YamlScalar = next(key for key in mapping if key == name)
     return found
 
 
@@ -145,10 +145,10 @@ class _Builder:
         merged = {key: value for base in reversed(bases) for key, value in base.items()}
         return {**{key: value for key, value in merged.items() if key not in own}, **own}
 
-    def _written(self, node: Node, text: str) -> Written:
+    def _written(self, node: Node, text: str) -> YamlScalar:
         is_tagged_text = node.start_mark.buffer.startswith("!!str", node.start_mark.pointer)
         plain = isinstance(node, ScalarNode) and not node.style and not is_tagged_text
-        written = Written.at(text, self._origin, node.start_mark.line + 1, plain=plain)
+        written = YamlScalar.at(text, self._origin, node.start_mark.line + 1, plain=plain)
         if "\0" in text:
             raise written.error("a value holds a NUL character")
         return written

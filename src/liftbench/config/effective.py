@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from liftbench.config.document import Written
+from liftbench.config.document import YamlScalar
 from liftbench.config.private_values import is_shown_in_reports
 from liftbench.config.schema import ExperimentFile
 from liftbench.core.text import BLANK, Redactor, keys_among
@@ -31,7 +31,7 @@ def effective_settings(
                 return without_secrets([str(item) for item in items])
             return items
         # The name of a variable says what was used, and gives nothing away.
-        if isinstance(value, Written) and value.variables and not is_shown_in_reports(path):
+        if isinstance(value, YamlScalar) and value.variables and not is_shown_in_reports(path):
             value = value.unexpanded
         if value and (path[-2:-1] in (("env",), ("headers",)) or path[-1] == "client_secret"):
             return str(value) if _ONLY_VARIABLES.fullmatch(str(value)) else BLANK

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from liftbench.config import layers, lint, mcpbr, repositories, sweeps
 from liftbench.config.arms import ArmBuilder
 from liftbench.config.benchmark import Loaded, built_in, load_benchmark
-from liftbench.config.document import Origin, Written, key_of
+from liftbench.config.document import Origin, YamlScalar, key_of
 from liftbench.config.earlier_tasks import keep_earlier
 from liftbench.config.effective import effective_settings
 from liftbench.config.schema import ExperimentFile, Setup
@@ -18,9 +18,10 @@ from liftbench.config.secrets import find_secrets
 from liftbench.config.suites import direct
 from liftbench.config.suites.suite import Suite, find_suite
 from liftbench.config.validation import validate
+from liftbench.core.arm import Arm, Model, Price
 from liftbench.core.earlier_outputs import earlier_outputs_in
 from liftbench.core.errors import UsageError, suggest
-from liftbench.core.experiment import Arm, DockerSettings, Experiment, Limits, Model, Price
+from liftbench.core.experiment import Design, DockerSettings, Execution, Experiment, Limits, Outputs
 from liftbench.core.task import Task, TaskSet
 from liftbench.core.text import map_text
 from liftbench.models.names import split_name
@@ -142,13 +143,12 @@ def _build(
     if is_public and file.task_repository and "://" not in file.task_repository:
         private.append(file.task_repository.path())
     earlier = [each for place in sorted({folder, Path.cwd()}) for each in earlier_outputs_in(place)]
-    return Experiment(
+    design = Design(
         benchmark=loaded.tasks.name,
         dataset=loaded.tasks.source,
         revision=loaded.tasks.revision,
         tasks=tuple(tasks),
         arms=tuple(arms),
-        source=(path or folder).resolve(),
         attempts=file.attempts,
         seed=file.random_seed,
         margin=file.margin,
@@ -160,30 +160,34 @@ def _build(
         ),
         sandbox=sandbox,
         docker=DockerSettings(**file.docker.model_dump()),
-        provider_silence_seconds=file.provider_silence_seconds,
+        judge=judge,
+        suite=suite.record() if suite else {},
+    )
+    execution = Execution(
         max_concurrent=file.max_concurrent,
+        provider_silence_seconds=file.provider_silence_seconds,
         budget=file.budget,
         prices=_prices(file),
-        judge=judge,
         grade=file.grade,
-        profile=file.enable_profiling,
         check_reference=file.check_reference
         if "check_reference" in file.model_fields_set
         else bool(benchmark and benchmark.has_broken_tasks),
         drop_images=file.drop_images,
         rebuild=file.rebuild or bool(is_public and environ.get("EFORGE_BENCH_REBUILD")),
-        has_predictions=is_public,
-        output_dir=output_dir,
-        disable_logs=file.disable_logs,
-        settings=effective_settings(file, data, find_secrets(every_arm, models, environ, data)),
-        task_keys=_task_keys(file, loaded.tasks, is_public),
-        suite=suite.record() if suite else {},
-        warnings=tuple(warnings),
-        private_files=(*_with_history(private), *earlier),
+        profile=file.enable_profiling,
         infrastructure=infrastructure,
+        private_files=(*_with_history(private), *earlier),
         environ=environ,
         secrets=find_secrets(arms, models, environ, data, tasks),
     )
+    outputs = Outputs(
+        output_dir=output_dir,
+        disable_logs=file.disable_logs,
+        has_predictions=is_public,
+        settings=effective_settings(file, data, find_secrets(every_arm, models, environ, data)),
+        task_keys=_task_keys(file, loaded.tasks, is_public),
+    )
+    return Experiment((path or folder).resolve(), design, execution, outputs, tuple(warnings))
 
 
 def _limits(file: ExperimentFile, usual: Mapping[str, Any], own: Mapping[str, Any]) -> Limits:
@@ -200,7 +204,7 @@ def _task_keys(file: ExperimentFile, tasks: TaskSet, is_public: bool) -> dict[st
         file.model_dump(include=set(wanted), exclude_defaults=True), str
     )
     for name in wanted:
-        if isinstance(place := getattr(file, name), Written) and name in _MAY_BE_PATHS:
+        if isinstance(place := getattr(file, name), YamlScalar) and name in _MAY_BE_PATHS:
             is_path = place.path().exists() and not (name == "benchmark" and built_in(file))
             keys[name] = str(place.path().resolve()) if is_path else str(place)
     return {"benchmark": tasks.name, **keys}
@@ -219,10 +223,10 @@ def with_overrides(
 
     def located(value: Any) -> Any:
         if isinstance(value, dict):
-            return {Written.at(key, origin): located(item) for key, item in value.items()}
+            return {YamlScalar.at(key, origin): located(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [located(item) for item in value]
-        return Written.at(str(value), origin) if isinstance(value, str | Path) else value
+        return YamlScalar.at(str(value), origin) if isinstance(value, str | Path) else value
 
     replaced = {key for key, value in overrides.items() if not isinstance(value, dict)}
     if "task_ids" in overrides:

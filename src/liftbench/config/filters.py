@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from liftbench.config.document import Written
+from liftbench.config.document import YamlScalar
 from liftbench.config.schema import ExperimentFile
 from liftbench.core.errors import suggest
 from liftbench.tasks import Benchmark, Filter
 from liftbench.tasks.rows import Row, column_key
 
-Wanted = Mapping[Filter, Sequence[Written]]
+Wanted = Mapping[Filter, Sequence[YamlScalar]]
 
 
 def wanted_of(file: ExperimentFile, benchmark: Benchmark) -> Wanted:
@@ -66,7 +66,7 @@ def _plain(benchmark: Benchmark, labels: Iterable[str]) -> set[str]:
 
 
 def _refuse_unknown(
-    benchmark: Benchmark, values: Sequence[Written], known: Collection[str]
+    benchmark: Benchmark, values: Sequence[YamlScalar], known: Collection[str]
 ) -> None:
     """A value that no row has is a typo, which would quietly shrink the sample."""
     present = _plain(benchmark, known)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from liftbench.config.document import Written, key_of
+from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.schema import Folded, Lines, Located, Names, Section
 from liftbench.config.validation import validate
 from liftbench.core.experiment import Infrastructure
@@ -174,7 +174,7 @@ def _review(
         warnings.append(f"{place}: the variable {name} is not set, so the workers do not get it")
 
 
-def _existing(name: Written) -> Path:
+def _existing(name: YamlScalar) -> Path:
     if not name.path().exists():
         raise name.error(f"there is no {name.path()}")
     return name.path()

@@ -11,7 +11,7 @@ from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 
 from liftbench.config import document
-from liftbench.config.document import Origin, Written
+from liftbench.config.document import Origin, YamlScalar
 from liftbench.core.errors import UsageError, describe
 from liftbench.core.reading import read_text
 
@@ -28,7 +28,7 @@ def read_with_parents(path: Path) -> dict[str, Any]:
         parents = data.pop("extends", None) or []
         base: dict[str, Any] = {}
         for parent in parents if isinstance(parents, list) else [parents]:
-            if not isinstance(parent, Written):
+            if not isinstance(parent, YamlScalar):
                 raise UsageError(f"{file}: `extends` takes a path, a URL or a list of them")
             if (read := read + 1) > MAX_PARENTS:
                 raise parent.error(f"extends more than {MAX_PARENTS} files")
@@ -45,7 +45,7 @@ def read_with_parents(path: Path) -> dict[str, Any]:
     return resolve(path, (path.resolve(),))
 
 
-def _fetch(url: Written) -> dict[str, Any]:
+def _fetch(url: YamlScalar) -> dict[str, Any]:
     import httpx2
 
     content = b""
@@ -101,7 +101,7 @@ def expand(value: Any, environ: Mapping[str, str]) -> Any:
         return {key: expand(item, environ) for key, item in value.items()}
     if isinstance(value, list):
         return [expand(item, environ) for item in value]
-    if not isinstance(value, Written) or "${" not in value:
+    if not isinstance(value, YamlScalar) or "${" not in value:
         return value
 
     def lookup(found: re.Match[str]) -> str:
@@ -113,7 +113,9 @@ def expand(value: Any, environ: Mapping[str, str]) -> Any:
     def name_if_set(found: re.Match[str]) -> str:
         return f"${{{found[2]}}}" if found[2] in environ else lookup(found)
 
-    expanded = Written.at(_VARIABLE.sub(lookup, value), value.origin, value.line, plain=value.plain)
+    expanded = YamlScalar.at(
+        _VARIABLE.sub(lookup, value), value.origin, value.line, plain=value.plain
+    )
     names = (found[2] for found in _VARIABLE.finditer(value))
     expanded.variables = {name: environ[name] for name in names if name in environ}
     expanded.unexpanded = _VARIABLE.sub(name_if_set, value)

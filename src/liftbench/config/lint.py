@@ -9,8 +9,8 @@ from typing import Any
 from liftbench.agents import agent_of
 from liftbench.config.schema import ArmSection, ExperimentFile, Setup
 from liftbench.config.workflows import steps_of
+from liftbench.core.arm import Arm, Model
 from liftbench.core.errors import suggest
-from liftbench.core.experiment import Arm, Model
 from liftbench.core.task import Task
 from liftbench.models.names import price_keys
 

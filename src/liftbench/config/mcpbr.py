@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from liftbench.config.document import Written, key_of
+from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.schema import ArmSection, ExperimentFile, ServerSection
 
 UNSUPPORTED = frozenset(
@@ -34,13 +34,13 @@ def move_level(data: dict[str, Any], overrides: Mapping[str, Any], warnings: lis
     if "cybergym_level" not in data:
         return
     key, level = key_of(data, "cybergym_level"), data.pop("cybergym_level")
-    name = Written.at("benchmark_options", key.origin, key.line)
+    name = YamlScalar.at("benchmark_options", key.origin, key.line)
     if str(overrides.get("benchmark", data.get("benchmark"))).lower() != "cybergym":
         warnings.append(f"{key.place}: '{key}' has no effect, as the benchmark is not cybergym")
     elif isinstance(options := data.setdefault(name, {}), dict):
         if "level" in options:
             raise key.error(f"use either '{key}' or the option 'level', not both")
-        options[Written.at("level", key.origin, key.line)] = level
+        options[YamlScalar.at("level", key.origin, key.line)] = level
 
 
 def arms_of(file: ExperimentFile, data: dict[str, Any]) -> dict[str, ArmSection]:
@@ -58,6 +58,6 @@ def arms_of(file: ExperimentFile, data: dict[str, Any]) -> dict[str, ArmSection]
     for key in given:
         server: ServerSection = getattr(file, key)
         name = "mcp" if key == "mcp_server" else str(key)
-        label = Written.at(server.name or name, key.origin, key.line)
+        label = YamlScalar.at(server.name or name, key.origin, key.line)
         arms[name] = ArmSection(mcp_servers={label: server})
     return arms

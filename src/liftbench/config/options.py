@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from liftbench.agents import Agent
-from liftbench.config.document import Written, typed
+from liftbench.config.document import YamlScalar, typed
 from liftbench.config.layers import merge
 from liftbench.config.schema import ArmSection, ExperimentFile
 from liftbench.config.validation import validate
@@ -65,9 +65,9 @@ def _takes_paths(annotation: Any) -> bool:
 def _paths(value: Any) -> Any:
     if isinstance(value, list):
         return [_paths(item) for item in value]
-    if isinstance(value, Written) and not value.path().exists():
+    if isinstance(value, YamlScalar) and not value.path().exists():
         raise value.error(f"there is no {value.path()}")
-    return value.path() if isinstance(value, Written) else value
+    return value.path() if isinstance(value, YamlScalar) else value
 
 
 def _for_schema(value: Any) -> Any:

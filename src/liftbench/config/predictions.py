@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from liftbench.benchmarks import BENCHMARKS
 from liftbench.core.errors import UsageError
 from liftbench.core.patch import MAX_PATCH_BYTES
 from liftbench.core.reading import parse_json, read_bytes
-from liftbench.tasks import BENCHMARKS
 from liftbench.tasks.rows import Row, read_records, to_rows
 
 _ARM_COLUMNS = ("model_name_or_path", "prefix")

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from liftbench.config.document import Written
-from liftbench.core.experiment import Arm
-from liftbench.core.task import Grader, Task
+from liftbench.config.document import YamlScalar
+from liftbench.core.arm import Arm
+from liftbench.core.grading import Grader
+from liftbench.core.task import Task
 from liftbench.core.text import MIN_SECRET_LENGTH, PrivateValue
 from liftbench.graders.answers import AnyOf, Contains, Exact, Pattern
 from liftbench.servers.secrets import is_random
@@ -60,14 +61,14 @@ def private_values(
     return set(found.values())
 
 
-def _expanded(value: Any, keys: tuple[str, ...]) -> Iterator[Written]:
+def _expanded(value: Any, keys: tuple[str, ...]) -> Iterator[YamlScalar]:
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _expanded(item, (*keys, key))
     elif isinstance(value, list):
         for item in value:
             yield from _expanded(item, keys)
-    elif isinstance(value, Written) and value.variables and not is_shown_in_reports(keys):
+    elif isinstance(value, YamlScalar) and value.variables and not is_shown_in_reports(keys):
         yield value
 
 

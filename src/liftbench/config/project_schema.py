@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
-from liftbench.core.task import SUITE_SECONDS
+from liftbench.core.grading import SUITE_SECONDS
 
 API_VERSION = "bench.ber.run/v1alpha1"
 

@@ -11,8 +11,8 @@ from liftbench.config.project import Project
 from liftbench.config.rewriting import replace_file
 from liftbench.config.task_files import TaskFolder, write_validation
 from liftbench.core.errors import UsageError
+from liftbench.core.grading import SuitePart
 from liftbench.core.reading import decode, read_bytes
-from liftbench.core.task import SuitePart
 
 Place = Literal["docker", "local"]
 """Where an environment is built. The host counts as local, since it runs the same steps."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from liftbench.config.document import Written, key_of
+from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.schema import ExperimentFile, RepositoryKeys
 from liftbench.core.errors import suggest
 from liftbench.core.task import Task
@@ -87,7 +87,7 @@ def _with_network(task: Task, patterns: Sequence[str]) -> Task:
     return task
 
 
-def folder_or_address(place: Written) -> str:
+def folder_or_address(place: YamlScalar) -> str:
     if "://" in place:
         return place.rstrip("/")
     if not place.path().is_dir():

@@ -13,14 +13,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from liftbench.config import layers
-from liftbench.config.document import Origin, Written, key_of, typed
+from liftbench.config.document import Origin, YamlScalar, key_of, typed
 from liftbench.config.schema import Lines, Located, OneOrMany, RenderSection, Section, ServerSection
 from liftbench.config.secrets import find_secrets
 from liftbench.config.servers import checked_url, to_rendering, to_server
 from liftbench.config.suites.direct import server_keys
 from liftbench.config.validation import validate
+from liftbench.core.arm import Arm, Server
 from liftbench.core.errors import UsageError, suggest
-from liftbench.core.experiment import Arm, Server
 from liftbench.core.reading import read_text
 from liftbench.core.rendering import Rendering
 from liftbench.core.text import fill, map_text
@@ -84,7 +84,7 @@ def load_study(
         )
     if server_flags:
         keys = server_keys(server_flags, "this command")
-        data = {**data, Written.at("mcp_server", _FLAGS): keys}
+        data = {**data, YamlScalar.at("mcp_server", _FLAGS): keys}
     if replays:  # So that the server's keys need not be set.
         data = {key: value for key, value in data.items() if key not in _OF_CAPTURING}
     expanded = layers.expand(data, environ)
@@ -150,7 +150,7 @@ def _variables(
         if name not in usual:
             hint = suggest(name, usual) if usual else "declare it under `variables`"
             raise UsageError(f"the file has no variable '{name}'; {hint}")
-        return typed(Written.at(text, _FLAGS, plain=not isinstance(usual[name], str)))
+        return typed(YamlScalar.at(text, _FLAGS, plain=not isinstance(usual[name], str)))
 
     for name, listed in swept.items():
         sweep[name] = [like_the_usual(name, text.strip()) for text in listed.split(",")]
@@ -164,7 +164,7 @@ def _variables(
 
 
 def _server(
-    key: Written, section: ServerSection, variables: Mapping[str, Any], sweep: Mapping[str, Any]
+    key: YamlScalar, section: ServerSection, variables: Mapping[str, Any], sweep: Mapping[str, Any]
 ) -> Server:
     refused = [name for name in _ONLY_IN_TRIALS if getattr(section, name)]
     if refused or section.where == "sandbox":
@@ -228,13 +228,13 @@ def _as_texts(values: Mapping[str, Any]) -> dict[str, str]:
     return {name: _as_text(value) for name, value in values.items()}
 
 
-def _alone(value: Any) -> Written | None:
+def _alone(value: Any) -> YamlScalar | None:
     """The name in a value that is one placeholder. Without quotes, YAML reads that as a mapping."""
     if isinstance(value, dict) and list(value.values()) == [None]:
-        name: Written = next(iter(value))
+        name: YamlScalar = next(iter(value))
         return name
-    found = _PLACEHOLDER.fullmatch(value) if isinstance(value, Written) else None
-    return Written.at(found[1], value.origin, value.line) if found else None
+    found = _PLACEHOLDER.fullmatch(value) if isinstance(value, YamlScalar) else None
+    return YamlScalar.at(found[1], value.origin, value.line) if found else None
 
 
 def _placeholders(value: Any) -> Iterator[str]:

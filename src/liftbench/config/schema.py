@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
-from liftbench.config.document import Written
+from liftbench.config.document import YamlScalar
 from liftbench.config.project_schema import Duration
-from liftbench.core.experiment import DockerSettings, Experiment, Limits
+from liftbench.core.experiment import DockerSettings, Execution, Limits
 from liftbench.core.rendering import Format
 from liftbench.tasks.custom import EvaluationType
 
@@ -67,7 +67,7 @@ Effort = Annotated[
 ]
 
 if TYPE_CHECKING:
-    Located = Written
+    Located = YamlScalar
 else:
     Located = Annotated[str, Field(min_length=1), WrapValidator(_keep_place)]
 Names = Annotated[list[Located], OneOrMany]
@@ -316,7 +316,7 @@ class ExperimentFile(Setup, RepositoryKeys):
         0, ge=-1, description="For each container: a number, or `all`."
     )
     provider_silence_seconds: float = Field(
-        Experiment.provider_silence_seconds,
+        Execution.provider_silence_seconds,
         gt=0,
         description="When a provider that answers nothing at all is taken to be down.",
     )

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 from liftbench.agents import agent_of
 from liftbench.config.private_values import private_values
-from liftbench.core.experiment import Arm, Model
+from liftbench.core.arm import Arm, Model
 from liftbench.core.task import Task
 from liftbench.core.text import BLANK, MIN_SECRET_LENGTH, PrivateValue, encodable
 from liftbench.sandboxes.builds import download_variables

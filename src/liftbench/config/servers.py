@@ -6,9 +6,9 @@ from hashlib import sha256
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from liftbench.config.document import Written
+from liftbench.config.document import YamlScalar
 from liftbench.config.schema import OAuthSection, RenderSection, ServerSection
-from liftbench.core.experiment import OAuthClient, Server
+from liftbench.core.arm import OAuthClient, Server
 from liftbench.core.rendering import Rendering
 from liftbench.sandboxes import runtime
 
@@ -16,7 +16,7 @@ _STDIO_ONLY = ("args", "env", "cwd", "mounts", "where", "network", "image", "ins
 _PROGRAM_SUFFIXES = {*runtime.SCRIPT_SUFFIXES, ".jq"}
 
 
-def checked_url(url: Written) -> str:
+def checked_url(url: YamlScalar) -> str:
     try:
         parts = urlsplit(url.strip())
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -27,7 +27,7 @@ def checked_url(url: Written) -> str:
     return url.strip()
 
 
-def _check_keys(name: Written, section: ServerSection) -> None:
+def _check_keys(name: YamlScalar, section: ServerSection) -> None:
     if section.setup_only and not section.setup_command:
         raise name.error(f"server '{name}' has setup_only, but no setup_command")
     if section.setup_only and section.render:
@@ -48,7 +48,7 @@ def _check_keys(name: Written, section: ServerSection) -> None:
         raise name.error(f"server '{name}' is on the host, so it has no image, install or mounts")
 
 
-def to_server(name: Written, section: ServerSection) -> Server:
+def to_server(name: YamlScalar, section: ServerSection) -> Server:
     _check_keys(name, section)
     if section.cwd and not section.cwd.path().is_dir():
         raise section.cwd.error(f"there is no folder {section.cwd.path()}")
@@ -102,7 +102,7 @@ def _oauth_client(section: OAuthSection) -> OAuthClient:
     return OAuthClient(section.client_id, section.client_secret, section.redirect_uri, scopes)
 
 
-def to_rendering(name: Written, section: RenderSection) -> Rendering:
+def to_rendering(name: YamlScalar, section: RenderSection) -> Rendering:
     if not (section.format or section.fields or section.command):
         raise name.error(f"the rendering of '{name}' needs a format, fields or a command")
     if section.format and section.command:

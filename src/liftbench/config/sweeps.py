@@ -4,13 +4,13 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from liftbench.config.document import Written, key_of
+from liftbench.config.document import YamlScalar, key_of
 
 MAX_SETUPS = 500
 _AXES = ("model", "effort")
 
 
-def check_size(setups: int, place: Written) -> None:
+def check_size(setups: int, place: YamlScalar) -> None:
     if setups > MAX_SETUPS:
         raise place.error(f"the matrix has {setups:,} setups or more; the limit is {MAX_SETUPS}")
 
@@ -27,7 +27,7 @@ def multiply_arms(data: dict[str, Any]) -> dict[str, Any]:
             arms[name] = section
             continue
         for values in product(*axes.values()):
-            full = Written.at("/".join([name, *values]), name.origin, name.line)
+            full = YamlScalar.at("/".join([name, *values]), name.origin, name.line)
             if full in arms or full in data["arms"]:
                 raise name.error(f"two arms would be named '{full}'")
             arms[full] = {**section, **dict(zip(axes, values, strict=True))}

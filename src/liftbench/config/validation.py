@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from liftbench.config.document import Written, key_of
+from liftbench.config.document import YamlScalar, key_of
 from liftbench.core.errors import UsageError, suggest
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -35,7 +35,7 @@ def validate(schema: type[Schema], data: Any, file: str, located: Any = None) ->
         raise UsageError("\n".join(list(dict.fromkeys(faults))[:_MAX_SHOWN])) from None
 
 
-def check_pattern(pattern: Written, name: str) -> None:
+def check_pattern(pattern: YamlScalar, name: str) -> None:
     import regex
 
     try:
@@ -72,7 +72,7 @@ def _place(data: Any, steps: Sequence[int | str]) -> str | None:
             place, data = getattr(key_of(data, str(step)), "place", place), data[step]
         elif isinstance(data, list) and isinstance(step, int):
             data = data[step]
-            place = data.place if isinstance(data, Written) else place
+            place = data.place if isinstance(data, YamlScalar) else place
     return place
 
 

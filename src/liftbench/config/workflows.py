@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 
-from liftbench.config.document import Written, key_of
+from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.schema import (
     AgentSection,
     AgentSetup,
@@ -12,13 +12,15 @@ from liftbench.config.schema import (
     ExperimentFile,
     StepSection,
 )
-from liftbench.core.experiment import Arm
+from liftbench.core.arm import Arm
 
 MAX_STEPS = 50
 _PLACEHOLDERS = ("prompt", "workdir", "handover")
 
 
-def check_entry(name: Written, entry: AgentSection, agents: Mapping[Written, AgentSection]) -> None:
+def check_entry(
+    name: YamlScalar, entry: AgentSection, agents: Mapping[YamlScalar, AgentSection]
+) -> None:
     if bool(entry.command) == bool(entry.steps):
         raise name.error(f"agent '{name}' needs either a command or steps")
     if entry.command:

@@ -24,7 +24,7 @@ class Platform:
 
 
 @dataclass(frozen=True)
-class Kit:
+class SharedFolder:
     """A folder of the host that sandboxes share read-only. One name never has two contents."""
 
     name: str
@@ -32,10 +32,10 @@ class Kit:
 
 
 @dataclass(frozen=True)
-class Equipment:
+class AgentInstall:
     """What an agent needs in its sandbox besides the task's own environment."""
 
-    kits: tuple[Kit, ...] = ()
+    kits: tuple[SharedFolder, ...] = ()
     install: tuple[str, ...] = ()
     """Shell steps that run once, with network. What they install is there in every trial."""
 
@@ -164,7 +164,7 @@ class Sandbox(Protocol):
     def host_workdir(self) -> Path | None:
         """None where the host cannot see the workspace."""
 
-    def kit_path(self, kit: Kit) -> str: ...
+    def shared_folder_path(self, kit: SharedFolder) -> str: ...
 
     async def run(self, command: Command) -> Outcome:
         """Run in `workdir`. Cancelling ends it. A broken sandbox is TrialError("sandbox_error")."""
@@ -180,7 +180,7 @@ class Sandbox(Protocol):
 
 
 @dataclass(frozen=True)
-class Site:
+class WorkArea:
     """Where a trial takes place."""
 
     folder: Path

@@ -4,9 +4,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from liftbench.core.task import Image
-
 MAX_RESULT_CHARACTERS = 200_000
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    data: bytes
+    media_type: str
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from liftbench.gateway.dialects.chat import Chat, force_usage
-from liftbench.gateway.doors import Door
+from liftbench.gateway.endpoints import ApiEndpoint
 from liftbench.gateway.faults import refusal
 from liftbench.gateway.route import Route
+from liftbench.gateway.session import GatewaySession
 from liftbench.gateway.shapes import Json, record, records, string
-from liftbench.gateway.visit import Visit
 from liftbench.gateway.webtools import ONLINE, remove_tools, remove_web_tools
 
 
 @dataclass(frozen=True)
-class Order:
-    door: Door
+class UpstreamRequest:
+    door: ApiEndpoint
     route: Route
     body: Json
     subagent: str | None
@@ -23,7 +23,9 @@ class Order:
     """The agent did not ask for a chunk without choices, and may choke on one."""
 
 
-def make_order(request: web.Request, door: Door, body: Json, visit: Visit) -> Order | web.Response:
+def make_order(
+    request: web.Request, door: ApiEndpoint, body: Json, visit: GatewaySession
+) -> UpstreamRequest | web.Response:
     name = door.bedrock_model or string(body.get("model"))
     if not name:
         return refusal(400, "the request names no model")
@@ -41,10 +43,12 @@ def make_order(request: web.Request, door: Door, body: Json, visit: Visit) -> Or
             visit.refuse(removed)
     headers = request.headers
     subagent = headers.get("x-claude-code-agent-id") or headers.get("x-openai-subagent")
-    return Order(door, route, body, subagent, isinstance(door.dialect, Chat) and force_usage(body))
+    return UpstreamRequest(
+        door, route, body, subagent, isinstance(door.dialect, Chat) and force_usage(body)
+    )
 
 
-def _remove_other_models(body: Json, visit: Visit) -> None:
+def _remove_other_models(body: Json, visit: GatewaySession) -> None:
     """A request can bring in further models: as fallbacks, or as a hosted advisor."""
     for key in ("models", "fallbacks"):
         if given := body.pop(key, None):
@@ -57,13 +61,13 @@ def _remove_other_models(body: Json, visit: Visit) -> None:
     remove_tools(body, [tool for tool in advisors if not _may_use(visit, tool)])
 
 
-def _may_use(visit: Visit, entry: object) -> bool:
+def _may_use(visit: GatewaySession, entry: object) -> bool:
     name = string(entry) or string(record(entry).get("model"))
     if name not in visit.routes:
         _refuse_model(visit, name)
     return name in visit.routes
 
 
-def _refuse_model(visit: Visit, name: str) -> None:
+def _refuse_model(visit: GatewaySession, name: str) -> None:
     visit.journal.flags.add("model_refused")
     visit.refuse(name)

@@ -10,15 +10,15 @@ from aiohttp import web
 
 from liftbench.core.causes import CAUSES
 from liftbench.core.errors import TrialError
-from liftbench.gateway.admission import Order, make_order
+from liftbench.gateway.admission import UpstreamRequest, make_order
 from liftbench.gateway.dialects import Reply
-from liftbench.gateway.doors import Door
+from liftbench.gateway.endpoints import ApiEndpoint
 from liftbench.gateway.exchange import Exchange
 from liftbench.gateway.faults import MAX_REQUEST_BYTES, hang_up, refusal
 from liftbench.gateway.meter import meter
 from liftbench.gateway.prompt_text import prompt_text
+from liftbench.gateway.session import GatewaySession
 from liftbench.gateway.shapes import parse
-from liftbench.gateway.visit import Visit
 from liftbench.models.call import ModelCall
 from liftbench.models.faults import Fault, RejectionError
 
@@ -27,7 +27,7 @@ _STATUSES_OF_REJECTION = (200, 400, 413, 422)
 
 
 async def serve_call(
-    request: web.Request, door: Door, visit: Visit, http: aiohttp.ClientSession
+    request: web.Request, door: ApiEndpoint, visit: GatewaySession, http: aiohttp.ClientSession
 ) -> web.StreamResponse:
     try:
         body = parse(await request.read())
@@ -42,7 +42,7 @@ async def serve_call(
     try:
         _raise_if_ended(visit)
         order = make_order(request, door, body, visit)
-        if not isinstance(order, Order):
+        if not isinstance(order, UpstreamRequest):
             return order
         if door.is_free:
             return await _count_tokens(request, order, http)
@@ -55,13 +55,13 @@ async def serve_call(
         return refusal(402, f"the trial is over: {CAUSES[error.cause].meaning}")
 
 
-def _raise_if_ended(visit: Visit) -> None:
+def _raise_if_ended(visit: GatewaySession) -> None:
     if ending := visit.gate.ending:
         raise TrialError(ending.cause, str(ending))
 
 
 async def _count_tokens(
-    request: web.Request, order: Order, http: aiohttp.ClientSession
+    request: web.Request, order: UpstreamRequest, http: aiohttp.ClientSession
 ) -> web.StreamResponse:
     """Many endpoints lack it and agents do without, so its failure says nothing of their health."""
     try:
@@ -81,7 +81,11 @@ class _BrokenStreamError(Exception):
 
 class _ForwardedCall:
     def __init__(
-        self, request: web.Request, order: Order, visit: Visit, http: aiohttp.ClientSession
+        self,
+        request: web.Request,
+        order: UpstreamRequest,
+        visit: GatewaySession,
+        http: aiohttp.ClientSession,
     ) -> None:
         self._request = request
         self._order = order

@@ -9,11 +9,11 @@ from liftbench.core.journal import Journal
 from liftbench.core.text import encodable, map_text, shorten
 from liftbench.core.tool import MAX_RESULT_CHARACTERS
 from liftbench.core.trial import Tokens, ToolCall
-from liftbench.gateway.dialects import Called, Dialect, Said
+from liftbench.gateway.dialects import Called, Dialect, ReplyContent
 from liftbench.gateway.shapes import Json, encode, text_of
 
 if TYPE_CHECKING:  # It is slow to import, and an arm without servers has none.
-    from liftbench.gateway.tap import Tap
+    from liftbench.gateway.mcp_proxy import McpProxy
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class _Waiting:
 
 
 class Conversation:
-    def __init__(self, journal: Journal, taps: "Iterable[Tap]") -> None:
+    def __init__(self, journal: Journal, taps: "Iterable[McpProxy]") -> None:
         self._journal = journal
         self._taps = list(taps)
         self._system_prompts = {""}
@@ -55,7 +55,7 @@ class Conversation:
             self._note("tools", names=sorted(names), subagent=subagent)
 
     def take_reply(
-        self, said: Said, tokens: Tokens, *, is_whole: bool, **fields: str | float | None
+        self, said: ReplyContent, tokens: Tokens, *, is_whole: bool, **fields: str | float | None
     ) -> None:
         self._note(
             "model",

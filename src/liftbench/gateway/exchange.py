@@ -10,7 +10,7 @@ import aiohttp
 from aiohttp import web
 
 from liftbench.core.errors import describe
-from liftbench.gateway.admission import Order
+from liftbench.gateway.admission import UpstreamRequest
 from liftbench.gateway.dialects import Reply
 from liftbench.gateway.dialects.chat import is_only_usage
 from liftbench.gateway.faults import retry_after
@@ -27,7 +27,9 @@ _PASSED_BACK = (
 
 
 class Exchange:
-    def __init__(self, request: web.Request, order: Order, settle: Callable[[Reply], None]) -> None:
+    def __init__(
+        self, request: web.Request, order: UpstreamRequest, settle: Callable[[Reply], None]
+    ) -> None:
         self.reply = order.door.dialect.reply()
         self.response: web.StreamResponse | None = None
         """What there is to give the agent, even after a fault."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from yarl import URL
 
-from liftbench.core.gate import Terms
+from liftbench.core.gateway import GatewayPolicy
 
 FORGES = (
     # GitHub, and services that serve or search its contents.
@@ -37,7 +37,7 @@ class RefusedError(Exception):
     """Its message says why, to the agent."""
 
 
-async def addresses(terms: Terms, host: str, port: int) -> list[str]:
+async def addresses(terms: GatewayPolicy, host: str, port: int) -> list[str]:
     """What to connect to. Under a wildcard these are the very addresses that were checked."""
     if terms.refuse_forges and is_forge(host):
         raise RefusedError("code forges are closed on repository tasks")

@@ -1,16 +1,16 @@
 """Counts one reply, once, and records it in the trial's conversation."""
 
 from liftbench.core.trial import Tokens
-from liftbench.gateway.admission import Order
-from liftbench.gateway.dialects import Reply, Said
-from liftbench.gateway.visit import Visit
+from liftbench.gateway.admission import UpstreamRequest
+from liftbench.gateway.dialects import Reply, ReplyContent
+from liftbench.gateway.session import GatewaySession
 from liftbench.gateway.weights import tally_call
 from liftbench.models.call import Bill, ModelCall
 from liftbench.models.prices import tier_in
 from liftbench.models.usage import stated_cost
 
 
-def meter(call: ModelCall, reply: Reply, order: Order, visit: Visit) -> Tokens:
+def meter(call: ModelCall, reply: Reply, order: UpstreamRequest, visit: GatewaySession) -> Tokens:
     route, is_whole = order.route, reply.closed and not reply.error
     tier = tier_in({"service_tier": reply.service_tier, **reply.usage})
     bills = [
@@ -25,7 +25,7 @@ def meter(call: ModelCall, reply: Reply, order: Order, visit: Visit) -> Tokens:
     said = reply.said()
     if tally := visit.journal.tally:
         tally_call(tally, order, said, tokens)
-    if is_whole or tokens.total or said != Said():
+    if is_whole or tokens.total or said != ReplyContent():
         visit.conversation.take_reply(
             said,
             tokens,

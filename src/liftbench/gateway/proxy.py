@@ -14,7 +14,7 @@ from yarl import URL
 
 from liftbench.core.errors import describe
 from liftbench.gateway.hosts import RefusedError, addresses, own_proxy
-from liftbench.gateway.visit import Visit
+from liftbench.gateway.session import GatewaySession
 
 _HEAD_SECONDS, _CONNECT_SECONDS = 30, 15
 _HOST = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*|[0-9a-f.]*:[0-9a-f:.]+")
@@ -51,7 +51,7 @@ class _Wish:
 
 
 class Proxy:
-    def __init__(self, visits: Mapping[str, Visit], environ: Mapping[str, str]) -> None:
+    def __init__(self, visits: Mapping[str, GatewaySession], environ: Mapping[str, str]) -> None:
         self._visits = visits
         self._environ = environ
         self._clients: set[StreamWriter] = set()
@@ -78,7 +78,7 @@ class Proxy:
             writer.transport.abort()
 
     async def _grant(
-        self, wish: _Wish, visit: Visit, reader: StreamReader, writer: StreamWriter
+        self, wish: _Wish, visit: GatewaySession, reader: StreamReader, writer: StreamWriter
     ) -> bool:
         """Returns whether it ended tidily."""
         try:
@@ -104,7 +104,7 @@ class Proxy:
             far_writer.transport.abort()
         return True
 
-    async def _reach(self, wish: _Wish, visit: Visit) -> tuple[StreamReader, StreamWriter]:
+    async def _reach(self, wish: _Wish, visit: GatewaySession) -> tuple[StreamReader, StreamWriter]:
         found = await addresses(visit.terms, wish.host, wish.port)
         via = own_proxy(self._environ, "https" if wish.is_tunnel else "http", wish.host)
         if via:

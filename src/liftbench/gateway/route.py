@@ -7,10 +7,10 @@ from urllib.parse import quote
 
 from yarl import URL
 
+from liftbench.core.arm import Model
 from liftbench.core.errors import describe
-from liftbench.core.experiment import Model
 from liftbench.gateway.dialects.messages import Messages
-from liftbench.gateway.doors import Door
+from liftbench.gateway.endpoints import ApiEndpoint
 from liftbench.gateway.hosts import own_proxy
 from liftbench.models.names import api_key
 from liftbench.models.pool import ModelPool
@@ -37,7 +37,7 @@ class Route:
         self.proxy = own_proxy(environ, self._base.scheme, self._base.host or "")
         self._secrets = {self._key.encode()} if self._key else set()
 
-    def url(self, door: Door, query: str) -> URL:
+    def url(self, door: ApiEndpoint, query: str) -> URL:
         if door.bedrock_model:
             path, query = f"model/{quote(self.model.name, safe='')}/{door.action}", ""
         else:
@@ -47,7 +47,7 @@ class Route:
         return URL(f"{base}/{path}?{query}".removesuffix("?"), encoded=True)
 
     async def headers(
-        self, door: Door, url: URL, body: bytes, given: Mapping[str, str]
+        self, door: ApiEndpoint, url: URL, body: bytes, given: Mapping[str, str]
     ) -> dict[str, str]:
         headers: dict[str, str] = {}
         for name, value in ((name.lower(), value) for name, value in given.items()):

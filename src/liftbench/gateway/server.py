@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 import aiohttp
 from aiohttp import web
 
-from liftbench.core.experiment import Model
-from liftbench.core.gate import Pass, Terms
+from liftbench.core.arm import Model
+from liftbench.core.gateway import GatewayAccess, GatewayPolicy
 from liftbench.core.journal import Journal
 from liftbench.gateway.faults import MAX_REQUEST_BYTES, hang_up, refusal
 from liftbench.gateway.proxy import Proxy
-from liftbench.gateway.visit import Visit
+from liftbench.gateway.session import GatewaySession
 
 if TYPE_CHECKING:  # Each is slow to import, and a run may have no model or no server.
+    from liftbench.gateway.mcp_proxy import McpProxy
     from liftbench.gateway.route import Route
-    from liftbench.gateway.tap import Tap
     from liftbench.models.pool import ModelPool
 
 _LOOPBACK = "127.0.0.1"
@@ -31,7 +31,7 @@ class Gateway(AsyncExitStack):
         self._pool = pool
         self._environ = environ
         self._routes: dict[Model, Route] = {}
-        self._visits: dict[str, Visit] = {}
+        self._visits: dict[str, GatewaySession] = {}
         self._port = self._proxy_port = 0
 
     def route(self, model: Model) -> None:
@@ -60,16 +60,16 @@ class Gateway(AsyncExitStack):
 
     @asynccontextmanager
     async def admit(
-        self, terms: Terms, journal: Journal, taps: "Mapping[str, Tap]"
-    ) -> AsyncIterator[Pass]:
+        self, terms: GatewayPolicy, journal: Journal, taps: "Mapping[str, McpProxy]"
+    ) -> AsyncIterator[GatewayAccess]:
         """Read `Pass.ending` after leaving: only then is it known which call was the last."""
         assert self._port, "the gateway has not been started"
         for model in terms.models:
             self.route(model)
-        gate = Pass(f"trial-{secrets.token_hex(24)}", self._port, self._proxy_port)
+        gate = GatewayAccess(f"trial-{secrets.token_hex(24)}", self._port, self._proxy_port)
         gate.mcp_urls = {name: f"{gate.url}/mcp/{tap.key}" for name, tap in taps.items()}
         routes = {model.name: self._routes[model] for model in terms.models}
-        visit = self._visits[gate.token] = Visit(gate, terms, journal, routes, taps)
+        visit = self._visits[gate.token] = GatewaySession(gate, terms, journal, routes, taps)
         try:
             yield gate
         finally:
@@ -78,7 +78,7 @@ class Gateway(AsyncExitStack):
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         from liftbench.gateway.call import serve_call
-        from liftbench.gateway.doors import find_door
+        from liftbench.gateway.endpoints import find_door
 
         if request.headers.get("upgrade", "").lower() == "websocket":
             return refusal(426, "use HTTP, not a WebSocket")  # On this Codex falls back at once.
@@ -98,7 +98,7 @@ class Gateway(AsyncExitStack):
         hang_up(request)
         return web.Response(status=500)
 
-    def _visit_of(self, request: web.Request) -> Visit | None:
+    def _visit_of(self, request: web.Request) -> GatewaySession | None:
         bearer = request.headers.get("authorization", "").partition(" ")[2].strip()
         return self._visits.get(request.headers.get("x-api-key", "")) or self._visits.get(bearer)
 
@@ -116,7 +116,7 @@ def _upstream_client() -> aiohttp.ClientSession:
     )
 
 
-async def _serve_tap(request: web.Request, tap: "Tap") -> web.StreamResponse:
+async def _serve_tap(request: web.Request, tap: "McpProxy") -> web.StreamResponse:
     try:
         return await tap.handle(request)
     except web.HTTPException as error:

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from liftbench.core.profile import IMAGE_CHARACTERS, TokenTally, Weights
 from liftbench.core.trial import Tokens
-from liftbench.gateway.admission import Order
-from liftbench.gateway.dialects import Dialect, Said, tool_name
+from liftbench.gateway.admission import UpstreamRequest
+from liftbench.gateway.dialects import Dialect, ReplyContent, tool_name
 from liftbench.gateway.shapes import Json, encode, record, records, string
 
 
-def tally_call(tally: TokenTally, order: Order, said: Said, tokens: Tokens) -> None:
+def tally_call(
+    tally: TokenTally, order: UpstreamRequest, said: ReplyContent, tokens: Tokens
+) -> None:
     if order.subagent:
         tally.add_subagent(tokens.total)
     else:
@@ -17,7 +19,7 @@ def tally_call(tally: TokenTally, order: Order, said: Said, tokens: Tokens) -> N
         tally.add(weights, tokens.total - tokens.output, tokens.output)
 
 
-def weigh(body: Json, dialect: Dialect, said: Said) -> Weights:
+def weigh(body: Json, dialect: Dialect, said: ReplyContent) -> Weights:
     answers = [answer.content for answer in dialect.answers(body)]
     weights = Weights(
         definitions=sum(map(_json_size, _shown_tools(body, dialect, answers))),

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.sandbox import Sandbox
-from liftbench.core.task import Grade, Grader, Grading, Work
 from liftbench.sandboxes import files
 
 ANSWER_FILE = "answer.txt"

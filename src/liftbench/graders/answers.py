@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from liftbench.core.errors import TrialError
-from liftbench.core.task import Grade, Grader, Grading, Work
+from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.replies.numbers import final_number
 from liftbench.replies.phrases import is_answer, mentions, stated_answer
 from liftbench.replies.typography import fold, plain

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from liftbench.core.task import Grade, Grader, Grading, Work
+from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.graders.answers import NO_ANSWER, verdict
 from liftbench.replies.choices import chosen_letter
 

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from liftbench.core.task import Grader, Task, Work
+from liftbench.core.grading import Grader, Work
+from liftbench.core.task import Task
 from liftbench.graders.answers import AnyOf, Pattern
 from liftbench.graders.judge import Judge
 from liftbench.graders.script import Script

@@ -6,8 +6,8 @@
 
 from dataclasses import replace
 
+from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
 from liftbench.core.sandbox import Command, Sandbox
-from liftbench.core.task import Grade, Grader, Grading, ReferenceCheck, Work
 from liftbench.sandboxes.terminal import outliving
 
 REFERENCE_SECONDS = 3600.0

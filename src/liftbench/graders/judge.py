@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from liftbench.core.errors import TrialError
-from liftbench.core.task import Grade, Grader, Grading, Work
+from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.text import shorten
 from liftbench.replies.verdicts import verdict_in
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from liftbench.core.errors import TrialError
+from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.sandbox import Command, Outcome, Sandbox
-from liftbench.core.task import Grade, Grader, Grading, Work
 from liftbench.sandboxes import files
 
 DEFAULT_SECONDS = 600.0

@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from liftbench.core.grading import Grading, SuitePart
 from liftbench.core.sandbox import Sandbox
-from liftbench.core.task import Grading, SuitePart, Task
+from liftbench.core.task import Task
 from liftbench.graders.patches.hidden_tests import SET_UP_FAILED, HiddenTests
 from liftbench.graders.patches.suite_search import RunPart, find_guards
 from liftbench.graders.runners import TestRun, run_tests

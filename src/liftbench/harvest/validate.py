@@ -12,7 +12,7 @@ from liftbench.config.own_tasks import place_of, to_task
 from liftbench.config.proofs import Place, Proof, inputs_of, standing, write_proof
 from liftbench.config.task_files import TaskFolder
 from liftbench.core.errors import PreflightError, TrialError, UsageError
-from liftbench.core.experiment import Experiment, Limits
+from liftbench.core.experiment import Design, Execution, Experiment, Limits
 from liftbench.core.journal import Journal, artifact_name
 from liftbench.core.patch import files_of
 from liftbench.core.task import Task
@@ -91,17 +91,8 @@ def _experiment(repo: Repository, task: Task, how: Validation) -> Experiment:
         cpus=usual.cpus,
     )
     environ = read_environment(project.root, [])
-    return Experiment(
-        "",
-        "",
-        "",
-        (task,),
-        (),
-        project.config_file,
-        limits=limits,
-        environ=environ,
-        rebuild=how.rebuild,
-    )
+    design = Design("", "", "", (task,), (), limits=limits)
+    return Experiment(project.config_file, design, Execution(environ=environ, rebuild=how.rebuild))
 
 
 async def _choose_place(

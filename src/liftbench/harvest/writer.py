@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from liftbench.config.layers import read_environment
 from liftbench.config.project import Project
 from liftbench.config.task_files import TaskFolder
+from liftbench.core.arm import Model
 from liftbench.core.errors import LiftbenchError, UsageError
-from liftbench.core.experiment import Experiment, Model
+from liftbench.core.experiment import Design, Execution, Experiment
 from liftbench.core.journal import Journal
 from liftbench.core.text import Redactor, is_secret_name, shorten
 from liftbench.models.ledger import Ledger
@@ -55,7 +56,9 @@ class PromptWriter:
             "names_to_give": list(names[:50]),
         }
         request = _INSTRUCTIONS.format(material=json.dumps(material, indent=1, ensure_ascii=False))
-        redact = Redactor(v for name, v in self.experiment.environ.items() if is_secret_name(name))
+        redact = Redactor(
+            v for name, v in self.experiment.execution.environ.items() if is_secret_name(name)
+        )
         try:
             reply = asyncio.run(self._ask(request))
         except (LiftbenchError, TimeoutError) as error:
@@ -81,7 +84,10 @@ def prompt_writer(project: Project, model_name: str, base_url: str | None = None
     )
     environ = read_environment(project.root, [])
     api_key(model, environ)  # A missing one is found before any work is done.
-    return PromptWriter(Experiment("", "", "", (), (), project.config_file, environ=environ), model)
+    experiment = Experiment(
+        project.config_file, Design("", "", "", (), ()), Execution(environ=environ)
+    )
+    return PromptWriter(experiment, model)
 
 
 def _shown(patch: bytes) -> str:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from liftbench.core.arm import Model
 from liftbench.core.errors import UsageError, suggest
-from liftbench.core.experiment import Model
 
 
 class MissingKeyError(UsageError):

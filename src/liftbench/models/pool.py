@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.usage import RequestUsage
 
+from liftbench.core.arm import Model
 from liftbench.core.errors import TrialError, UsageError
-from liftbench.core.experiment import Experiment, Model
+from liftbench.core.experiment import Experiment
 from liftbench.core.journal import Journal
 from liftbench.core.text import count
 from liftbench.models.call import ModelAccess
@@ -37,7 +38,7 @@ class ModelPool(AsyncExitStack):
         super().__init__()
         self._experiment = experiment
         self.ledger = ledger
-        self._http = PooledClient(experiment.max_concurrent)
+        self._http = PooledClient(experiment.execution.max_concurrent)
         self.push_async_callback(self._http.aclose)
         self._health: dict[Model, Health] = {}
         self._access: dict[Model, ModelAccess] = {}
@@ -50,7 +51,7 @@ class ModelPool(AsyncExitStack):
         """Whether some arm asks Claude to think."""
 
     def pricer(self, model: Model) -> Pricer | None:
-        pricer = find_pricer(model, self._experiment.prices)
+        pricer = find_pricer(model, self._experiment.execution.prices)
         if pricer is None and self.ledger.budget is not None:
             raise UsageError(
                 f"a budget cannot be kept, because {model} has no known price. Add it in USD per "
@@ -61,7 +62,9 @@ class ModelPool(AsyncExitStack):
 
     def health(self, model: Model) -> Health:
         if model not in self._health:
-            self._health[model] = Health(str(model), endpoint(model, self._experiment.environ))
+            self._health[model] = Health(
+                str(model), endpoint(model, self._experiment.execution.environ)
+            )
         return self._health[model]
 
     def access(self, model: Model) -> ModelAccess:
@@ -111,7 +114,7 @@ class ModelPool(AsyncExitStack):
 
     def client(self, model: Model, effort: str | None, options: Mapping[str, Any]) -> ModelClient:
         access = self.access(model)
-        library_model = connect(model, self._experiment.environ, self._http)
+        library_model = connect(model, self._experiment.execution.environ, self._http)
         may_think = self.may_think or _asks_to_think(effort, options)
         settings = request_settings(model, library_model, effort, options, may_think=may_think)
         needs_object_roots = model.provider != "openai-compatible"
@@ -121,7 +124,7 @@ class ModelPool(AsyncExitStack):
 
     def watch(self, on_hung: Callable[[TrialError], None]) -> None:
         async def report(health: Health) -> None:
-            on_hung(await health.until_hung(self._experiment.provider_silence_seconds))
+            on_hung(await health.until_hung(self._experiment.execution.provider_silence_seconds))
 
         for health in self._health.values():
             self.callback(asyncio.create_task(report(health)).cancel)

@@ -10,7 +10,7 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import AbstractUsage, PriceCalculation
 from pydantic_ai.usage import RequestUsage
 
-from liftbench.core.experiment import Model, Price
+from liftbench.core.arm import Model, Price
 from liftbench.core.trial import Tokens
 from liftbench.models.names import ALIASES, PROVIDERS, price_keys
 from liftbench.models.usage import LONG_CACHE_WRITES, tokens_of

@@ -6,8 +6,8 @@ from typing import Any
 import httpx2
 from pydantic_ai.models import Model as LibraryModel
 
+from liftbench.core.arm import Model
 from liftbench.core.errors import UsageError, missing_extra
-from liftbench.core.experiment import Model
 from liftbench.models.connections import CONNECT_SECONDS, READ_SECONDS
 from liftbench.models.names import MissingKeyError, api_key
 

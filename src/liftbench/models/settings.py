@@ -6,8 +6,8 @@ from typing import Any, cast
 from pydantic_ai.models import Model as LibraryModel
 from pydantic_ai.settings import ModelSettings
 
+from liftbench.core.arm import Model
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Model
 
 _PASSED_ON = ("temperature", "top_p", "max_tokens", "seed", "extra_body")
 REQUEST_OPTIONS = (*_PASSED_ON, "thinking_budget", "cache")

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import httpx2
 from pydantic_ai.direct import model_request
 
-from liftbench.core.experiment import Model
+from liftbench.core.arm import Model
 from liftbench.models.providers import connect
 from liftbench.models.rejections import PLAIN_PROMPT
 from liftbench.models.settings import request_settings

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from liftbench.core.errors import UsageError
-from liftbench.core.moves import Move
+from liftbench.core.next_action import NextAction
 from liftbench.core.trial import Run, Trial
 
 FAILURES = {"message": "No call", "tool": "Wrong tool", "parameters": "Wrong arguments"}
@@ -104,7 +104,7 @@ def mcp_eval_json(run: Run) -> bytes:
 def _particulars(trial: Trial, case: Mapping[str, Any]) -> dict[str, Any]:
     if trial.status != "failed":
         return {"errorMessage": trial.detail or trial.reason} if trial.status == "error" else {}
-    move, kind = Move.from_reply(trial.reply), failure_type(trial)
+    move, kind = NextAction.from_reply(trial.reply), failure_type(trial)
     expected: Any = "tool_call"
     actual: Any = move.text
     if kind == "tool":

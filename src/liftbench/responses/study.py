@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from liftbench.core.experiment import Server
+from liftbench.core.arm import Server
 from liftbench.core.rendering import Rendering
 
 

@@ -7,7 +7,7 @@ from liftbench.core.sandbox import Sandbox
 from liftbench.sandboxes import changes
 
 
-class Baseline:
+class PatchTracker:
     def __init__(self, sandbox: Sandbox, reference: str) -> None:
         self._needed = paths_of(reference)
         self._sandbox = sandbox

@@ -8,11 +8,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from liftbench.agents import Agent
+from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError
-from liftbench.core.experiment import Arm, Experiment
+from liftbench.core.experiment import Experiment
+from liftbench.core.grading import Grading, ReferenceCheck
 from liftbench.core.journal import Journal
-from liftbench.core.sandbox import Command, Equipment, Platform, Sandbox, Site
-from liftbench.core.task import Grading, ReferenceCheck, Task
+from liftbench.core.sandbox import AgentInstall, Command, Platform, Sandbox, WorkArea
+from liftbench.core.task import Task
 from liftbench.core.text import Redactor
 from liftbench.core.workspace import Workspace
 from liftbench.models.ledger import Ledger
@@ -26,16 +28,16 @@ from liftbench.store import home
 from liftbench.tasks.sampling import lottery
 
 if TYPE_CHECKING:  # Each is slow to import, and many runs need only some.
+    from liftbench.features.cluster.remote import Cluster
     from liftbench.gateway.server import Gateway
     from liftbench.models.client import ModelClient
     from liftbench.models.pool import ModelPool
-    from liftbench.runner.cluster.remote import Cluster
     from liftbench.sandboxes.docker.environments import Environments
     from liftbench.servers.source import Proof, ServerSource
 
 SETUP_SECONDS = 600
 JUDGE_SECONDS = 600
-_NOTHING = Equipment()
+_NOTHING = AgentInstall()
 
 
 @dataclass
@@ -46,7 +48,7 @@ class ReadyAgent:
     label: str
     """For messages."""
     model: "ModelClient | None" = None
-    equipment: dict[Platform, Equipment] = field(default_factory=dict)
+    agent_install: dict[Platform, AgentInstall] = field(default_factory=dict)
     equipping: asyncio.Lock = field(default_factory=asyncio.Lock)
     code: str | None = None
     """A digest of a custom agent's own files, as they were when the run began."""
@@ -75,17 +77,17 @@ class Bench(AsyncExitStack):
     def __init__(self, experiment: Experiment, say: Callable[[str], None]) -> None:
         super().__init__()
         self.experiment = experiment
-        self.redact = Redactor(experiment.secrets)
-        self.ledger = Ledger(experiment.budget)
+        self.redact = Redactor(experiment.execution.secrets)
+        self.ledger = Ledger(experiment.execution.budget)
         self.settings = Settings(
             scratch=self.enter_context(Scratch()),
-            home=home(experiment.environ),
-            limits=experiment.limits,
-            docker=experiment.docker,
-            hidden=experiment.private_files,
-            environ=experiment.environ,
+            home=home(experiment.execution.environ),
+            limits=experiment.design.limits,
+            docker=experiment.design.docker,
+            hidden=experiment.execution.private_files,
+            environ=experiment.execution.environ,
             say=lambda line: say(self.redact(line)),
-            rebuild=experiment.rebuild,
+            rebuild=experiment.execution.rebuild,
         )
         self.backend: Backend | None = None
         self.images: Environments | None = None
@@ -93,7 +95,7 @@ class Bench(AsyncExitStack):
         self.sandbox_name: str | None = None
         self.sandbox_reason: str | None = None
         self.arms: dict[str, ReadyArm] = {}
-        self.started: set[tuple[str, Platform, Equipment]] = set()
+        self.started: set[tuple[str, Platform, AgentInstall]] = set()
         """The agents that have been tried out, which a matrix has many times over."""
         self.models: ModelPool | None = None
         self.gateway: Gateway | None = None
@@ -118,14 +120,14 @@ class Bench(AsyncExitStack):
         return [agent for ready in self.arms.values() for agent in ready.agents]
 
     def in_order(self) -> list[Task]:
-        seed = self.experiment.seed
+        seed = self.experiment.design.seed
         return sorted(self.experiment.tasks, key=lambda task: lottery(seed, "order", task.id))
 
     @asynccontextmanager
     async def sandbox(
         self,
         workspace: Workspace | None,
-        equipment: Equipment = _NOTHING,
+        agent_install: AgentInstall = _NOTHING,
         *,
         for_grading: bool = False,
         network: bool = False,
@@ -135,7 +137,7 @@ class Bench(AsyncExitStack):
         assert self.backend
         workspace = Workspace(image=image) if image else workspace
         workspace = replace(workspace or Workspace(), for_grading=for_grading, network=network)
-        async with self.backend.open(workspace, equipment) as sandbox:
+        async with self.backend.open(workspace, agent_install) as sandbox:
             if workspace.checkout and workspace.recipe:
                 built_at = workspace.recipe.checkout
                 await history.place(sandbox, workspace.checkout, built_at, self.settings)
@@ -149,20 +151,20 @@ class Bench(AsyncExitStack):
                 yield connected
 
     @asynccontextmanager
-    async def site(
-        self, task: Task | None = None, equipment: Equipment = _NOTHING, *, sandboxed: bool
-    ) -> AsyncIterator[Site]:
+    async def area(
+        self, task: Task | None = None, agent_install: AgentInstall = _NOTHING, *, sandboxed: bool
+    ) -> AsyncIterator[WorkArea]:
         async with AsyncExitStack() as stack:
             sandbox = None
             if sandboxed:
-                opening = self.sandbox(task.workspace if task else None, equipment)
+                opening = self.sandbox(task.workspace if task else None, agent_install)
                 sandbox = await stack.enter_async_context(opening)
             folder = sandbox.host_workdir if sandbox else None
             folder = folder or stack.enter_context(self.settings.scratch.folder()) / "work"
-            yield Site(folder, task.placeholders if task else {}, sandbox)
+            yield WorkArea(folder, task.placeholders if task else {}, sandbox)
 
     def grading(self, task: Task, judge_journal: Journal) -> Grading:
-        timeout = self.experiment.limits.eval_timeout_seconds
+        timeout = self.experiment.design.limits.eval_timeout_seconds
 
         async def ask_judge(prompt: str) -> str:
             assert self.judge

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from liftbench.core.experiment import Arm
+from liftbench.core.arm import Arm
 from liftbench.core.journal import Event
 from liftbench.core.trial import Trial
 from liftbench.runner.bench import Bench

@@ -13,7 +13,7 @@ async def sandboxes_that_fit(bench: Bench, asked: int, spare: int = 0) -> int:
     """At most `asked` and `spare` together. Says so if it is fewer than `asked`."""
     if not (bench.images and (total := await bench.images.engine_memory_mb())):
         return asked + spare
-    usual = bench.experiment.limits.memory_mb
+    usual = bench.experiment.design.limits.memory_mb
     each = max(_memory_of(task, usual) for task in bench.experiment.tasks)
     fitting = max(1, (total - _FOR_THE_ENGINE_MB) // each)
     if fitting < asked:

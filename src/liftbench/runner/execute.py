@@ -34,7 +34,7 @@ class Mode:
     resume: bool = False
     reuse: bool = False
     dry_run: bool = False
-    given: regrade.Given | None = None
+    given: regrade.WorkToGrade | None = None
     """Work to grade, in place of having the agents do any."""
     extend: bool = False
     """The experiment has the last run's tasks and more."""
@@ -42,7 +42,7 @@ class Mode:
 
 def execute(experiment: Experiment, mode: Mode, observer: Observer) -> Run | None:
     """None after a dry run, or if the observer does not approve the plan."""
-    with Store(home(experiment.environ)) as store:
+    with Store(home(experiment.execution.environ)) as store:
         run_id = run_until_interrupted(_execute(experiment, mode, observer, store))
         return store.load(run_id) if run_id else None
 
@@ -52,7 +52,7 @@ async def _execute(
 ) -> str | None:
     async with Bench(experiment, observer.say) as bench:
         bench.enter_context(library_warnings(bench.warnings))
-        if experiment.until_decided or mode.extend:
+        if experiment.design.until_decided or mode.extend:
             stopping.refuse_unfit(experiment)
         if not await _get_ready(bench, observer, dry_run=mode.dry_run):
             return None
@@ -104,8 +104,8 @@ async def _execute(
 
 
 async def _get_ready(bench: Bench, observer: Observer, *, dry_run: bool) -> bool:
-    if bench.experiment.infrastructure:
-        from liftbench.runner.cluster.joining import join
+    if bench.experiment.execution.infrastructure:
+        from liftbench.features.cluster.joining import join
 
         return await join(bench, observer, dry_run=dry_run)
     await preflight(bench, dry_run=dry_run)
@@ -167,28 +167,28 @@ def _new_run(bench: Bench, plan: Plan, resumes: str | None, copies: dict[str, st
         "benchmark": plan.benchmark,
         "dataset": plan.dataset,
         "revision": plan.revision,
-        "evaluation": experiment.evaluation,
+        "evaluation": experiment.outputs.evaluation,
         "tasks": plan.tasks,
-        "seed": experiment.seed,
+        "seed": experiment.design.seed,
         "sandbox": plan.sandbox,
-        "limits": asdict(experiment.limits),
-        "budget": experiment.budget,
-        "judge": experiment.judge and str(experiment.judge),
+        "limits": asdict(experiment.design.limits),
+        "budget": experiment.execution.budget,
+        "judge": experiment.design.judge and str(experiment.design.judge),
         "arms": arms,
         "server_commands": commands,
-        "task_keys": dict(experiment.task_keys),
-        "settings": dict(experiment.settings),
+        "task_keys": dict(experiment.outputs.task_keys),
+        "settings": dict(experiment.outputs.settings),
         "versions": versions(experiment, plan.sandbox),
-        "graded": experiment.grade,
-        "profiled": experiment.profile,
+        "graded": experiment.execution.grade,
+        "profiled": experiment.execution.profile,
         "set_aside": bench.set_aside,
         COPIES: copies,
         ROW_DIGESTS: {task.id: task.row_digest for task in experiment.tasks if task.row_digest},
-        **({"suite": dict(experiment.suite)} if experiment.suite else {}),
-        "artifacts": str(home(experiment.environ) / "artifacts"),
+        **({"suite": dict(experiment.design.suite)} if experiment.design.suite else {}),
+        "artifacts": str(home(experiment.execution.environ) / "artifacts"),
     }
     # The rest are liftbench's own facts, which stay readable even if an `env` value repeats one.
-    redact = Redactor(keys_among(experiment.secrets))
+    redact = Redactor(keys_among(experiment.execution.secrets))
     # Trials refer to these, and an arm may well be called `postgres`, like its server's password.
     names = {*arms, *commands, *(task.id for task in experiment.tasks)}
     names.update(tool for arm in plan.arms for server in arm.servers for tool in server.tools)
@@ -196,8 +196,8 @@ def _new_run(bench: Bench, plan: Plan, resumes: str | None, copies: dict[str, st
         id=f"{moment:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
         started=started,
         arms=tuple(bench.arms),
-        attempts=experiment.attempts,
-        margin=experiment.margin,
+        attempts=experiment.design.attempts,
+        margin=experiment.design.margin,
         planned=plan.tasks * plan.attempts * len(plan.arms),
         metadata=map_text(metadata, lambda text: text if text in names else redact(text)),
         warnings=plan.warnings,

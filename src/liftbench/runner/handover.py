@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from liftbench.core.journal import Journal
 from liftbench.core.sandbox import Command, Sandbox
 from liftbench.core.text import encodable
-from liftbench.graders.programs.archives import plain_files
+from liftbench.sandboxes.archives import plain_files
 
 MAX_HANDOVER_BYTES = 16 * 2**20
 _SECONDS = 120

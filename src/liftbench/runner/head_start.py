@@ -9,32 +9,32 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
-from liftbench.core.experiment import Arm
+from liftbench.core.arm import Arm
 from liftbench.core.journal import Event
-from liftbench.runner.plan import Slot
+from liftbench.runner.plan import PlannedTrial
 
 _SECONDS_FOR_A_REJECTION = 5
 _MAX_WAIT_SECONDS = 30
 
 
 class HeadStart:
-    def __init__(self, slots: Iterable[Slot], arms: Sequence[Arm]) -> None:
+    def __init__(self, slots: Iterable[PlannedTrial], arms: Sequence[Arm]) -> None:
         with_servers = {arm.name for arm in arms if arm.servers and arm.models}
         rest = iter(slots)
         first = sorted(islice(rest, len(arms)), key=lambda slot: slot.arm not in with_servers)
-        self.slots: Iterator[Slot] = chain(first, rest)
+        self.slots: Iterator[PlannedTrial] = chain(first, rest)
         """In the order in which they must be started."""
         self._leading = {slot.position for slot in first if slot.arm in with_servers}
         self._timers: dict[int, asyncio.TimerHandle] = {}
         self._over = asyncio.Event()
 
-    async def wait(self, slot: Slot) -> None:
+    async def wait(self, slot: PlannedTrial) -> None:
         if self._leading and slot.position not in self._leading:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._over.wait(), _MAX_WAIT_SECONDS)
             self._leading.clear()
 
-    def see(self, slot: Slot, event: Event) -> None:
+    def see(self, slot: PlannedTrial, event: Event) -> None:
         if slot.position not in self._leading:
             return
         if event["type"] == "prompt" and slot.position not in self._timers:
@@ -47,7 +47,7 @@ class HeadStart:
         elif "cause" in event and slot.position in self._timers:
             self._timers[slot.position].cancel()  # It was rejected, and its ending will say why.
 
-    def release(self, slot: Slot) -> None:
+    def release(self, slot: PlannedTrial) -> None:
         """The others need not wait for this trial any longer."""
         self._leading.discard(slot.position)
         if not self._leading:

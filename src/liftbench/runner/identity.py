@@ -8,7 +8,8 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
-from liftbench.core.experiment import Arm, CustomAgent, Experiment, Model, Server
+from liftbench.core.arm import Arm, CustomAgent, Model, Server
+from liftbench.core.experiment import Experiment
 from liftbench.core.task import Task
 from liftbench.core.text import Redactor, keys_among, map_text
 
@@ -47,16 +48,18 @@ def task_key(task: Task) -> str:
 
 def family_key(experiment: Experiment, arm: Arm) -> str:
     """Shared by trials that are alike enough to estimate a cost from."""
-    return digest([experiment.benchmark, arm.name, arm.agent, str(arm.model), arm.effort])[:8]
+    return digest([experiment.design.benchmark, arm.name, arm.agent, str(arm.model), arm.effort])[
+        :8
+    ]
 
 
 def arm_key(experiment: Experiment, arm: Arm, sandbox: str | None, code: Mapping[str, str]) -> str:
     """`code` holds a digest of each server's tools and entry file, and of a custom command."""
     # A value written in the file counts even under a name like SORT_KEY.
-    in_variables = {value.strip() for value in experiment.environ.values()}
-    redact = Redactor(keys_among(experiment.secrets) & in_variables)
+    in_variables = {value.strip() for value in experiment.execution.environ.values()}
+    redact = Redactor(keys_among(experiment.execution.secrets) & in_variables)
     setup = {
-        **_setup(arm, experiment.judge),
+        **_setup(arm, experiment.design.judge),
         "servers": [_server(server) for server in arm.servers],
     }
     if arm.steps:
@@ -65,8 +68,8 @@ def arm_key(experiment: Experiment, arm: Arm, sandbox: str | None, code: Mapping
             for step in arm.steps
         ]
     steady = map_text(setup, lambda text: _LOOPBACK.sub("//loopback", redact(text)))
-    docker = asdict(experiment.docker) if sandbox == "docker" else None
-    whole = digest([REVISION, steady, asdict(experiment.limits), sandbox, docker, code])
+    docker = asdict(experiment.design.docker) if sandbox == "docker" else None
+    whole = digest([REVISION, steady, asdict(experiment.design.limits), sandbox, docker, code])
     return f"{family_key(experiment, arm)}.{whole}"
 
 

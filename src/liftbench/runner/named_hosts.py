@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, cast
 
-from liftbench.core.gate import Pass, Terms
+from liftbench.core.gateway import GatewayAccess, GatewayPolicy
 from liftbench.core.journal import Journal
 from liftbench.core.sandbox import Command, Outcome, Sandbox
 
 
 class _BehindProxy:
-    def __init__(self, sandbox: Sandbox, access: Pass) -> None:
+    def __init__(self, sandbox: Sandbox, access: GatewayAccess) -> None:
         self._sandbox = sandbox
         self._port = access.proxy_port
         proxy = access.proxy_url
@@ -39,6 +39,6 @@ async def reaching(
 
     async with Gateway(None, environ) as gateway:
         await gateway.start()
-        terms = Terms(models=(), max_calls=0, allowed_hosts=hosts)
+        terms = GatewayPolicy(models=(), max_calls=0, allowed_hosts=hosts)
         async with gateway.admit(terms, Journal(), {}) as access:
             yield cast(Sandbox, _BehindProxy(sandbox, access))

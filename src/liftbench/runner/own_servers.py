@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from liftbench.core.arm import Server
 from liftbench.core.errors import TrialError
-from liftbench.core.experiment import Server
 from liftbench.core.stack import OwnServer, Stack, StackSandbox
 from liftbench.servers.connection import Connection
 from liftbench.servers.session import Endpoint, StartError

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from liftbench.agents import AGENTS
 from liftbench.analysis import detectable_lift
-from liftbench.core.experiment import Arm, Experiment, Step
+from liftbench.core.arm import Arm, Step
+from liftbench.core.experiment import Experiment
 from liftbench.core.plan import ArmPlan, Plan, ServerPlan, StepPlan
 from liftbench.core.task import Task
 from liftbench.core.text import count
@@ -20,7 +21,7 @@ from liftbench.tasks.sampling import lottery
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
+class PlannedTrial:
     position: int
     task: Task
     arm: str
@@ -35,7 +36,7 @@ class Schedule:
 
     source: str
     arm_keys: dict[str, str]
-    list_slots: Callable[[], list[Slot]]
+    list_slots: Callable[[], list[PlannedTrial]]
     trials_of_each_arm: int | None = None
     """None where the arms may differ in it."""
     resumes: str | None = None
@@ -44,15 +45,15 @@ class Schedule:
     """Position in the plan to the id of a stored trial."""
     taken: Counter[tuple[str, Literal["resumed", "reused"]]] = field(default_factory=Counter)
     skipped_copies: int = 0
-    _to_run: list[Slot] | None = None
+    _to_run: list[PlannedTrial] | None = None
     _digest: str = ""
 
     @property
-    def to_run(self) -> list[Slot]:
+    def to_run(self) -> list[PlannedTrial]:
         return self._listed()
 
     @to_run.setter
-    def to_run(self, slots: list[Slot]) -> None:
+    def to_run(self, slots: list[PlannedTrial]) -> None:
         self._listed()
         self._to_run = slots
 
@@ -67,7 +68,7 @@ class Schedule:
             return Counter(dict.fromkeys(self.arm_keys, self.trials_of_each_arm))
         return Counter(slot.arm for slot in self.to_run)
 
-    def _listed(self) -> list[Slot]:
+    def _listed(self) -> list[PlannedTrial]:
         if self._to_run is None:
             self._to_run, digest = self.list_slots(), sha256()
             for slot in self._to_run:
@@ -83,7 +84,7 @@ def schedule(bench: Bench) -> Schedule:
         str(experiment.source),
         arm_keys,
         lambda: list(_slots(experiment, tasks, arm_keys)),
-        len(tasks) * experiment.attempts,
+        len(tasks) * experiment.design.attempts,
     )
 
 
@@ -97,18 +98,22 @@ def _arm_key(bench: Bench, ready: ReadyArm) -> str:
 
 
 def _kits(ready: ReadyArm) -> tuple[str, ...]:
-    equipment = (each for agent in ready.agents for each in agent.equipment.values())
-    return tuple(sorted({kit.name for each in equipment for kit in each.kits}))
+    agent_install = (each for agent in ready.agents for each in agent.agent_install.values())
+    return tuple(sorted({kit.name for each in agent_install for kit in each.kits}))
 
 
-def _slots(experiment: Experiment, tasks: list[Task], arm_keys: dict[str, str]) -> Iterator[Slot]:
+def _slots(
+    experiment: Experiment, tasks: list[Task], arm_keys: dict[str, str]
+) -> Iterator[PlannedTrial]:
     """Tasks in random order, each with its arms side by side and none always first."""
-    seed, position = experiment.seed, 0
+    seed, position = experiment.design.seed, 0
     for task in tasks:
         task_key = identity.task_key(task)
-        for attempt in range(1, experiment.attempts + 1):
+        for attempt in range(1, experiment.design.attempts + 1):
             for arm in sorted(arm_keys, key=lambda arm: lottery(seed, task.id, attempt, arm)):
-                yield Slot(position, task, arm, attempt, f"{arm_keys[arm]}.{task_key}.{attempt}")
+                yield PlannedTrial(
+                    position, task, arm, attempt, f"{arm_keys[arm]}.{task_key}.{attempt}"
+                )
                 position += 1
 
 
@@ -235,21 +240,25 @@ def describe(schedule: Schedule, bench: Bench, store: Store, copies: Sized) -> P
                 steps=tuple(map(_step_plan, arm.steps, ready.agents)),
             )
         )
-    models = filter(None, [experiment.judge, *(m for arm in experiment.arms for m in arm.models)])
+    models = filter(
+        None, [experiment.design.judge, *(m for arm in experiment.arms for m in arm.models)]
+    )
     is_paid = bench.models is not None and any(map(bench.models.is_paid, models))
     return Plan(
-        benchmark=experiment.benchmark,
-        dataset=experiment.dataset,
-        revision=experiment.revision,
+        benchmark=experiment.design.benchmark,
+        dataset=experiment.design.dataset,
+        revision=experiment.design.revision,
         tasks=len(experiment.tasks),
-        attempts=experiment.attempts,
+        attempts=experiment.design.attempts,
         arms=tuple(arms),
         sandbox=bench.sandbox_name,
         sandbox_reason=bench.sandbox_reason,
-        budget=experiment.budget,
+        budget=experiment.execution.budget,
         spends=to_run.total() > 0 and is_paid,
         detectable_lift=(
-            detectable_lift(len(experiment.tasks) - len(copies), experiment.attempts, len(arms) - 1)
+            detectable_lift(
+                len(experiment.tasks) - len(copies), experiment.design.attempts, len(arms) - 1
+            )
             if len(arms) > 1
             else None
         ),

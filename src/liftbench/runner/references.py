@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from liftbench.core.task import ReferenceCheck, Task
+from liftbench.core.grading import ReferenceCheck
+from liftbench.core.task import Task
 from liftbench.runner import identity
 
 
@@ -27,7 +28,7 @@ class References:
             known = self._of_this_run.get(task.id) or self.kept(task)
             if afresh or not known or (known.fault and task.id not in self._of_this_run):
                 known = await self._run(task)
-                if not known.may_pass_by:
+                if not known.is_transient:
                     self._of_this_run[task.id] = known
                     self._folder.mkdir(parents=True, exist_ok=True)
                     self._path(task).write_text(json.dumps(asdict(known)))

@@ -8,15 +8,16 @@ from liftbench.analysis import task_sequence
 from liftbench.analysis.task_identity import COPIES
 from liftbench.core.errors import UsageError
 from liftbench.core.experiment import Experiment
-from liftbench.core.task import BY_ROW_NUMBER, Work
+from liftbench.core.grading import Work
+from liftbench.core.task import BY_ROW_NUMBER
 from liftbench.core.trial import Run, Trial
 from liftbench.runner import identity
-from liftbench.runner.plan import Schedule, Slot
+from liftbench.runner.plan import PlannedTrial, Schedule
 from liftbench.store import Store, Ungraded
 
 
 @dataclass(frozen=True)
-class Given:
+class WorkToGrade:
     """The work to grade."""
 
     work: list[Ungraded]
@@ -25,9 +26,9 @@ class Given:
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
-def predicted(patches: Iterable[tuple[str, str, str]]) -> Given:
+def predicted(patches: Iterable[tuple[str, str, str]]) -> WorkToGrade:
     """Each is an arm, a task's id and a patch."""
-    return Given(
+    return WorkToGrade(
         [
             Ungraded(Trial(task, arm, 1, "error"), [], Work("", patch.encode()))
             for arm, task, patch in patches
@@ -35,14 +36,14 @@ def predicted(patches: Iterable[tuple[str, str, str]]) -> Given:
     )
 
 
-def stored(run: Run, store: Store) -> Given:
+def stored(run: Run, store: Store) -> WorkToGrade:
     described = ("arms", "server_commands", "limits", "budget", "seed", "set_aside", "evaluation")
     metadata = {
         key: run.metadata[key]
         for key in (*described, task_sequence.KEY, COPIES)
         if key in run.metadata
     }
-    given = Given([], [], {**metadata, "regrades": run.id})
+    given = WorkToGrade([], [], {**metadata, "regrades": run.id})
     for number, trial, events in store.numbered(run.id):
         path = store.artifacts / (trial.work or "")
         if trial.work is None or not path.exists():
@@ -55,7 +56,7 @@ def stored(run: Run, store: Store) -> Given:
     return given
 
 
-def require_same_questions(experiment: Experiment, given: Given) -> None:
+def require_same_questions(experiment: Experiment, given: WorkToGrade) -> None:
     """An id that is only a row's number names another question once a row is added or removed."""
     by_row = (t for t in experiment.tasks if (t.row_digest or "").startswith(BY_ROW_NUMBER))
     questions = {task.id: task.prompt.partition("{workdir}")[0] for task in by_row}
@@ -69,7 +70,7 @@ def require_same_questions(experiment: Experiment, given: Given) -> None:
             )
 
 
-def schedule(experiment: Experiment, given: Given) -> Schedule:
+def schedule(experiment: Experiment, given: WorkToGrade) -> Schedule:
     """Its fingerprints match no agent's trial, so --reuse never takes these."""
     tasks = {task.id: task for task in experiment.tasks}
     keys = {name: identity.task_key(task) for name, task in tasks.items()}
@@ -78,9 +79,13 @@ def schedule(experiment: Experiment, given: Given) -> Schedule:
     wanted = (each for each in given.work if each.trial.task in tasks)
     for position, each in enumerate(sorted(wanted, key=lambda each: ranks[each.trial.task])):
         trial = each.trial
-        mark = identity.digest([trial.arm, each.work, experiment.limits, experiment.sandbox])
+        mark = identity.digest(
+            [trial.arm, each.work, experiment.design.limits, experiment.design.sandbox]
+        )
         fingerprint = f"graded.{mark}.{keys[trial.task]}.{trial.attempt}"
-        slots.append(Slot(position, tasks[trial.task], trial.arm, trial.attempt, fingerprint, each))
+        slots.append(
+            PlannedTrial(position, tasks[trial.task], trial.arm, trial.attempt, fingerprint, each)
+        )
     kept = (number for number, trial in given.kept if trial.task in tasks)
     return Schedule(
         f"grading {experiment.source}",

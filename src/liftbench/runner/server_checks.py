@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from liftbench.core.arm import Server
 from liftbench.core.errors import TrialError
-from liftbench.core.experiment import Experiment, Server
+from liftbench.core.experiment import Experiment
 from liftbench.core.journal import Event
 from liftbench.core.task import Task
 from liftbench.core.text import Redactor
@@ -31,7 +32,7 @@ class ServerChecks(ExitStack):
     def __init__(self, experiment: Experiment) -> None:
         super().__init__()
         self._experiment = experiment
-        self._answers = ExposedAnswers(experiment.private_files)
+        self._answers = ExposedAnswers(experiment.execution.private_files)
         self._states: dict[str, CarriedState] = {}
 
     def written_so_far(self, server: Server) -> Sequence[str]:
@@ -69,9 +70,9 @@ class ServerChecks(ExitStack):
         """Arms that have the same server share its state, whatever they call it."""
         key = digest([server.url, server.command, server.args, dict(server.env), server.folder])
         if key not in self._states:
-            path = home(self._experiment.environ) / "written" / f"{key}.json"
+            path = home(self._experiment.execution.environ) / "written" / f"{key}.json"
             self._states[key] = CarriedState(path, self._prompts)
-            self.callback(self._states[key].save, Redactor(self._experiment.secrets))
+            self.callback(self._states[key].save, Redactor(self._experiment.execution.secrets))
         return self._states[key]
 
     def _prompts(self) -> Iterator[str]:

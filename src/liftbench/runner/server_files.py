@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from liftbench.core.experiment import Server
+from liftbench.core.arm import Server
 from liftbench.core.journal import Event
 from liftbench.core.patch import paths_of
 from liftbench.core.sandbox import Command, Sandbox

@@ -4,10 +4,10 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-from liftbench.core.experiment import Server
-from liftbench.core.gate import Terms
+from liftbench.core.arm import Server
+from liftbench.core.gateway import GatewayPolicy
 from liftbench.core.journal import Journal
-from liftbench.core.sandbox import Egress, Site
+from liftbench.core.sandbox import Egress, WorkArea
 from liftbench.gateway.server import Gateway
 
 _ADDRESS = re.compile(
@@ -20,16 +20,16 @@ _THIS_MACHINE = ("localhost", "127.0.0.1", "host.docker.internal")
 
 @asynccontextmanager
 async def without_forges_and_indexes(
-    server: Server, environ: Mapping[str, str], site: Site
+    server: Server, environ: Mapping[str, str], area: WorkArea
 ) -> AsyncIterator[Egress]:
     hosts, ports = _named_by(server)
     local = [f"{name}:{port}" for name in _THIS_MACHINE for port in ports]
     # The wildcard covers no private address, so those that the settings name are listed.
     allowed = ("*", *(host for host in hosts if host not in _THIS_MACHINE), *local)
-    terms = Terms((), 0, allowed, refuse_forges=True, refuse_indexes=True)
+    terms = GatewayPolicy((), 0, allowed, refuse_forges=True, refuse_indexes=True)
     async with Gateway(None, environ) as gateway:
         await gateway.start()
-        async with gateway.admit(terms, Journal(refused=site.refused), {}) as access:
+        async with gateway.admit(terms, Journal(refused=area.refused), {}) as access:
             yield Egress(access.proxy_port, access.token, tuple(sorted(ports)))
 
 

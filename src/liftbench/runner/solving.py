@@ -9,22 +9,23 @@ from typing import TYPE_CHECKING
 from liftbench.agents import Job
 from liftbench.agents.command import code_digest
 from liftbench.core.errors import TrialError
+from liftbench.core.grading import Work
 from liftbench.core.journal import Journal
 from liftbench.core.patch import split
-from liftbench.core.sandbox import Command, Sandbox, Site
+from liftbench.core.sandbox import Command, Sandbox, WorkArea
 from liftbench.core.stack import stack_of
 from liftbench.core.stage import Scene
-from liftbench.core.task import Task, Work
+from liftbench.core.task import Task
 from liftbench.core.text import fill
 from liftbench.core.trial import ServerUse
+from liftbench.features.profile.profiler import Profiler
 from liftbench.replies.thinking import without_thinking
 from liftbench.runner import server_files, task_tools
-from liftbench.runner.baseline import Baseline
+from liftbench.runner.baseline import PatchTracker
 from liftbench.runner.bench import Bench, ReadyAgent, ReadyArm
 from liftbench.runner.leaks import has_leaked
-from liftbench.runner.preflight.sandbox import all_equipment, equipment
-from liftbench.runner.profiler import Profiler
-from liftbench.runner.stint import Stint
+from liftbench.runner.preflight.sandbox import agent_install, all_equipment
+from liftbench.runner.stint import AgentRun
 from liftbench.runner.tries import until_passed
 from liftbench.runner.workflow import run_steps
 from liftbench.sandboxes import history
@@ -45,30 +46,30 @@ class Solving:
         self._journal = journal
         self._profiler = profiler
         self._connections: list[Connection] = []
-        self._stints: list[Stint] = []
-        self._baseline: Baseline | None = None
+        self._stints: list[AgentRun] = []
+        self._baseline: PatchTracker | None = None
         self._names_at_start: frozenset[str] = frozenset()
         self._checks: list[Callable[[], None]] = []
 
     async def work(self) -> Work:
         async with AsyncExitStack() as place:
             scene = await self._set_stage(place)
-            site, task = await self._open_site(place), self._task
-            sandbox = site.sandbox if site else None
+            area, task = await self._open_site(place), self._task
+            sandbox = area.sandbox if area else None
             if sandbox and task.grader.takes_patch:
                 await self._hide_later_commits(sandbox)
-                self._baseline = Baseline(sandbox, task.reference or "")
+                self._baseline = PatchTracker(sandbox, task.reference or "")
                 if self._ready.servers:
                     self._names_at_start = await server_files.top_level_names(sandbox)
             async with self._bench.turn(self._ready.arm.name), AsyncExitStack() as access:
                 self._require_unchanged_code()
-                await self._connect(site, access)
-                job = self._job(site)
+                await self._connect(area, access)
+                job = self._job(area)
                 await job.end_set_up()
                 await access.enter_async_context(self._profiler.sampling())
                 grading = self._bench.grading(task, Journal())
                 self.ending = await until_passed(job, self._solve, grading)
-                self._check_servers(site)
+                self._check_servers(area)
                 if scene:  # A server that stops may take its pages with it.
                     return Work(self._journal.reply, await scene.examine())
             if task.grader.reads_calls:
@@ -78,8 +79,8 @@ class Solving:
                 return Work(self._journal.reply)
             return Work(self._journal.reply, await self._capture(sandbox))
 
-    def _check_servers(self, site: Site | None) -> None:
-        self._journal.refused |= site.refused if site else set()
+    def _check_servers(self, area: WorkArea | None) -> None:
+        self._journal.refused |= area.refused if area else set()
         for check in self._checks:
             check()
         for cause in self._journal.flags & {"server_refused", "server_disrupted"}:
@@ -99,17 +100,17 @@ class Solving:
         self._task = replace(task, facts={**task.facts, stage.placeholder: scene.address})
         return scene
 
-    async def _open_site(self, place: AsyncExitStack) -> Site | None:
+    async def _open_site(self, place: AsyncExitStack) -> WorkArea | None:
         task, ready = self._task, self._ready
         in_sandbox = any(source.launch.sandboxed for source, _ in ready.servers)
         sandboxed = in_sandbox or ready.needs_sandbox(task)
         needed = await all_equipment(self._bench, ready, task)
         own_servers = any(not each.shared or each.setup_command for each in ready.arm.servers)
         if sandboxed or own_servers or "{workdir}" in f"{ready.arm.prompt}{task.prompt}":
-            opening = self._bench.site(task, needed, sandboxed=sandboxed)
-            return await place.enter_async_context(self._profiler.site(opening))
+            opening = self._bench.area(task, needed, sandboxed=sandboxed)
+            return await place.enter_async_context(self._profiler.area(opening))
         if ready.servers:  # Shared ones have folders of their own, so this stays unused.
-            return Site(self._bench.settings.scratch.root / "unused", task.placeholders, None)
+            return WorkArea(self._bench.settings.scratch.root / "unused", task.placeholders, None)
         return None
 
     async def _solve(self, job: Job) -> TrialError | None:
@@ -120,14 +121,14 @@ class Solving:
     async def _run_agent(self, agent: ReadyAgent, job: Job) -> TrialError | None:
         if self._baseline and self._stints and agent.arm.options.get("pre"):
             await self._baseline.begin_later_set_up()
-        own = await equipment(self._bench, agent, self._task)
-        job = replace(job, model=agent.model, equipment=own)
+        own = await agent_install(self._bench, agent, self._task)
+        job = replace(job, model=agent.model, agent_install=own)
         if self._connections:
             from liftbench.servers.tools import CurrentTools
 
             job = replace(job, server_tools=CurrentTools(self._connections, job.journal.clock))
         job.journal.note("prompt", text=job.prompt)
-        self._stints.append(stint := Stint(self._bench, agent, job, self._connections))
+        self._stints.append(stint := AgentRun(self._bench, agent, job, self._connections))
         return await stint.run()
 
     async def _hide_later_commits(self, sandbox: Sandbox) -> None:
@@ -151,7 +152,7 @@ class Solving:
             await sandbox.run(Command(["rm", "-rf", "--", *exclude]))
         if task.grader.in_place:
             self._journal.flags.add("graded_in_place")
-        timeout = self._bench.experiment.limits.eval_timeout_seconds
+        timeout = self._bench.experiment.design.limits.eval_timeout_seconds
         return await task.grader.examine(sandbox, without_thinking(self._journal.reply), timeout)
 
     def _without_server_files(self, patch: bytes) -> bytes:
@@ -162,23 +163,23 @@ class Solving:
         own = server_files.own_paths(text, self._names_at_start, servers, events, fix)
         return "".join(each.text for each in split(text) if not each.paths & own).encode()
 
-    async def _connect(self, site: Site | None, stack: AsyncExitStack) -> None:
-        if site:
-            await self._connect_in(site, stack)
+    async def _connect(self, area: WorkArea | None, stack: AsyncExitStack) -> None:
+        if area:
+            await self._connect_in(area, stack)
         if self._task.server and self._ready.arm.agent != "noop":
             own = task_tools.connect(self._task.server, self._bench)
             self._connections.append(await stack.enter_async_context(own))
 
-    async def _connect_in(self, site: Site, stack: AsyncExitStack) -> None:
+    async def _connect_in(self, area: WorkArea, stack: AsyncExitStack) -> None:
         for source, proof in self._ready.servers:
             server = source.launch.server
-            if failure := await source.set_up(site):
+            if failure := await source.set_up(area):
                 self._journal.flags.add("setup_failed")
                 self._journal.note("setup", text=failure)
             if server.setup_only:
                 continue
             self._journal.servers[server.name] = ServerUse(connected=False)
-            connecting = self._profiler.server(source.connect(site))
+            connecting = self._profiler.server(source.connect(area))
             connection = await stack.enter_async_context(connecting)
             stack.callback(self._note_use, connection)
             if source.describe(connection).version != proof.version:
@@ -191,7 +192,7 @@ class Solving:
                 partial(checks.check, source.launch, connection, self._task, events, written)
             )
         if own := self._task.workspace and self._task.workspace.stack:
-            self._journal.flags.update((sandbox := stack_of(site.sandbox)).flags)
+            self._journal.flags.update((sandbox := stack_of(area.sandbox)).flags)
             if own.servers:
                 from liftbench.runner.own_servers import connect_own_servers
 
@@ -219,10 +220,10 @@ class Solving:
             log=journal.attach(log.encode(), ".log") if log else None,
         )
 
-    def _job(self, site: Site | None) -> Job:
+    def _job(self, area: WorkArea | None) -> Job:
         task, arm, connections = self._task, self._ready.arm, self._connections
-        limits = self._bench.experiment.limits
-        values = {"workdir": site.workdir} if site else {}
+        limits = self._bench.experiment.design.limits
+        values = {"workdir": area.workdir} if area else {}
         values = {**values, **task.placeholders, "problem_statement": fill(task.prompt, values)}
         prompt = fill(arm.prompt or "{problem_statement}", values, escapes=True)
         return Job(
@@ -231,7 +232,7 @@ class Solving:
             prompt=prompt,
             limits=replace(limits, timeout_seconds=task.timeout_seconds or limits.timeout_seconds),
             journal=self._journal,
-            sandbox=site.sandbox if site else None,
+            sandbox=area.sandbox if area else None,
             model=None,
             server_tools=(),
             server_instructions=[each.instructions for each in connections if each.instructions],

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from liftbench.core.experiment import Arm
+from liftbench.core.arm import Arm
 from liftbench.runner.bench import Bench
 from liftbench.store import Store
 

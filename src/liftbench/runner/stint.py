@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING
 from liftbench.agents import Job
 from liftbench.core.causes import CAUSES
 from liftbench.core.errors import TrialError
-from liftbench.core.gate import Pass, Terms
+from liftbench.core.gateway import GatewayAccess, GatewayPolicy
 from liftbench.core.text import slug
 from liftbench.models.faults import RefusedToolError
-from liftbench.runner import blame
+from liftbench.runner import fault_attribution
 from liftbench.runner.bench import Bench, ReadyAgent
 
 if TYPE_CHECKING:
-    from liftbench.gateway.tap import Tap
+    from liftbench.gateway.mcp_proxy import McpProxy
     from liftbench.servers.connection import Connection
 
 
-class Stint:
+class AgentRun:
     def __init__(
         self, bench: Bench, ready: ReadyAgent, job: Job, connections: "Sequence[Connection]"
     ) -> None:
         self.ready = ready
-        self.taps: dict[str, Tap] = {}
+        self.taps: dict[str, McpProxy] = {}
         self._bench = bench
         self._job = job
         self._journal = job.journal
@@ -43,7 +43,7 @@ class Stint:
             gate = await self._admit(access) if self.ready.agent.sealed else None
             try:
                 async with self._journal.clock.running(seconds):
-                    await self.ready.agent.solve(replace(self._job, gate=gate))
+                    await self.ready.agent.solve(replace(self._job, gateway=gate))
             except TimeoutError:
                 ending = TrialError("timeout", f"stopped after {round(seconds, 2):g} s")
             except TrialError as error:
@@ -51,13 +51,13 @@ class Stint:
         try:
             return await self._settle(gate, gate.ending if gate and gate.ending else ending)
         except RefusedToolError as error:
-            blame.raise_if_tasks_tool(self._job, error)
+            fault_attribution.raise_if_tasks_tool(self._job, error)
             raise
 
-    async def _admit(self, stack: AsyncExitStack) -> Pass:
+    async def _admit(self, stack: AsyncExitStack) -> GatewayAccess:
         assert self._bench.gateway
         task, arm, login_hosts = self._job.task, self.ready.arm, self.ready.login_hosts
-        terms = Terms(
+        terms = GatewayPolicy(
             models=(arm.model, *arm.other_models) if arm.model and not login_hosts else (),
             max_calls=self._job.limits.max_iterations,
             allowed_hosts=(*arm.allowed_hosts, *task.allowed_hosts, *login_hosts),
@@ -65,9 +65,11 @@ class Stint:
             web_tools="*" in task.allowed_hosts and not task.is_repository,
         )
         if self._connections:
-            from liftbench.gateway.tap import Tap
+            from liftbench.gateway.mcp_proxy import McpProxy
 
-            self.taps = {each.server.name: Tap(each, self._journal) for each in self._connections}
+            self.taps = {
+                each.server.name: McpProxy(each, self._journal) for each in self._connections
+            }
         admission = self._bench.gateway.admit(terms, self._journal, self.taps)
         return await stack.enter_async_context(admission)
 
@@ -84,7 +86,9 @@ class Stint:
         offers = (event["names"] for event in self._journal.events if event["type"] == "tools")
         return foreign & {name for names in offers for name in names}
 
-    async def _settle(self, gate: Pass | None, ending: TrialError | None) -> TrialError | None:
+    async def _settle(
+        self, gate: GatewayAccess | None, ending: TrialError | None
+    ) -> TrialError | None:
         journal = self._journal
         if ending and not CAUSES[ending.cause].graded:
             raise ending
@@ -96,7 +100,9 @@ class Stint:
         if gate and (leaked := self._tools_of_other_arms()):
             raise TrialError("contaminated", f"it was offered {min(leaked)}")
         if ending:
-            await blame.raise_if_providers_fault(self._bench, self.ready, self._job, ending)
+            await fault_attribution.raise_if_providers_fault(
+                self._bench, self.ready, self._job, ending
+            )
             journal.flags.add(ending.cause)
         unsealed = self._bench.sandbox_name == "host" or self.ready.arm.allowed_hosts
         if gate and unsealed and not journal.usage.replies:  # It may have paid elsewhere.

@@ -20,7 +20,7 @@ SKIPPED_COPIES = "identical_tasks_skipped"
 
 
 def refuse_unfit(experiment: Experiment) -> None:
-    if len(experiment.arms) < 2 or not experiment.grade:
+    if len(experiment.arms) < 2 or not experiment.execution.grade:
         raise UsageError(
             "--until-decided and --extend need a verdict, so a control, another arm and grading"
         )
@@ -31,7 +31,7 @@ def widened(experiment: Experiment, more: int, load: Callable[[int], Experiment]
 
     `load` takes a sample size. A larger sample contains the smaller one.
     """
-    with Store(home(experiment.environ)) as store:
+    with Store(home(experiment.execution.environ)) as store:
         found = store.to_resume(RunKey(str(experiment.source), ""))
         last = store.head(found[0]) if found else None
     sequence = last and sequence_of(last)
@@ -96,12 +96,12 @@ def begin(bench: Bench, schedule: Schedule, store: Store, *, resume: bool) -> Ta
     before = None
     if resume and store.has_runs_of(schedule.source) and (found := store.to_resume(schedule.key)):
         before = sequence_of(store.head(found[0]))
-        if not before and bench.experiment.until_decided:
+        if not before and bench.experiment.design.until_decided:
             raise UsageError(
                 f"run {found[0]} has a fixed size, so resume it without until_decided; "
                 "--extend can then add tasks"
             )
-    if not (before or bench.experiment.until_decided):
+    if not (before or bench.experiment.design.until_decided):
         return None
     refuse_unfit(bench.experiment)
     return arrange(bench, schedule, before or TaskSequence(()))
@@ -128,7 +128,7 @@ def arrange(bench: Bench, schedule: Schedule, before: TaskSequence) -> TaskSeque
     if not tasks:
         raise UsageError(f"every task here was in the fixed-size run {before.extends} already")
     if before.order or left_out or repeats:
-        bench.experiment = replace(bench.experiment, tasks=tuple(tasks))
+        bench.experiment = bench.experiment.with_design(tasks=tuple(tasks))
         ranks = {task.id: rank for rank, task in enumerate(tasks)}
         slots = [slot for slot in schedule.to_run if slot.task.id in ranks]
         slots.sort(key=lambda slot: ranks[slot.task.id])

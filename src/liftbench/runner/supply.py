@@ -13,10 +13,10 @@ from liftbench.runner.bench import Bench
 
 def ahead(bench: Bench) -> int:
     """How many images are fetched before their turn."""
-    return max(2, bench.experiment.max_concurrent // 2)
+    return max(2, bench.experiment.execution.max_concurrent // 2)
 
 
-class Supply:
+class ImagePrefetcher:
     def __init__(self, bench: Bench, uses: Iterable[Task]) -> None:
         """`uses` has a task once for each trial, in the order in which they begin."""
         self._bench = bench
@@ -39,7 +39,7 @@ class Supply:
                 self._bench.callback(self._fetching[place].cancel)
         yield
         self._left[workspace.environment] -= 1
-        if self._bench.experiment.drop_images and not self._left[workspace.environment]:
+        if self._bench.experiment.execution.drop_images and not self._left[workspace.environment]:
             if fetching := self._fetching.get(first - 1):
                 await fetching
             await images.drop(workspace)

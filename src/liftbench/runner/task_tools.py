@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
+from liftbench.core.arm import Server
 from liftbench.core.errors import PreflightError, TrialError, UsageError
-from liftbench.core.experiment import Server
 from liftbench.core.journal import Event
 from liftbench.core.task import HostServer
 from liftbench.core.text import shorten
 from liftbench.runner.bench import Bench
-from liftbench.tasks.environments import OUTAGE
+from liftbench.worlds.tool_calls import OUTAGE
 
 if TYPE_CHECKING:
     from liftbench.servers.connection import Connection
@@ -48,13 +48,13 @@ async def connect(own: HostServer, bench: Bench) -> AsyncIterator["Connection"]:
     from liftbench.servers.launch import prepare
     from liftbench.servers.source import ServerSource
 
-    environ = bench.experiment.environ
+    environ = bench.experiment.execution.environ
     env = {**dict(own.env), **{name: environ[name] for name in own.keys}}
-    async with bench.site(sandboxed=False) as site:
+    async with bench.area(sandboxed=False) as site:
         server = Server(own.name, site.folder, sys.executable, ("-P", "-m", own.module), env)
         launch = prepare(server, environ)
         async with (
-            ServerSource(launch, bench.settings, bench.site) as source,
+            ServerSource(launch, bench.settings, bench.area) as source,
             source.connect(site) as connection,
         ):
             yield connection
@@ -73,7 +73,9 @@ async def check(bench: Bench) -> None:
     if working and (own := bench.specimen.server):
         if any(server.name == own.name for ready in working for server in ready.arm.servers):
             raise UsageError(f"the tasks bring a server named {own.name}; give yours another name")
-        if missing := [name for name in own.keys if not bench.experiment.environ.get(name)]:
+        if missing := [
+            name for name in own.keys if not bench.experiment.execution.environ.get(name)
+        ]:
             raise PreflightError(f"The tasks' tools need {missing[0]}. Set it, or put it in .env.")
         try:
             async with connect(own, bench):

@@ -9,15 +9,15 @@ from dataclasses import replace
 
 from liftbench.core.causes import CAUSES
 from liftbench.core.errors import TrialError, describe
+from liftbench.core.grading import GRADERS_FLAGS, Grade, Work
 from liftbench.core.journal import Journal, add_costs
 from liftbench.core.patch import size_of
-from liftbench.core.task import GRADERS_FLAGS, Grade, Work
 from liftbench.core.text import Redactor, shorten
 from liftbench.core.trial import StepResult, Trial
+from liftbench.features.profile.profiler import Profiler
 from liftbench.graders.graded_reply import as_graded
 from liftbench.runner.bench import Bench
-from liftbench.runner.plan import Slot
-from liftbench.runner.profiler import Profiler
+from liftbench.runner.plan import PlannedTrial
 from liftbench.runner.solving import Solving
 from liftbench.sandboxes.destroyed import SandboxDestroyedError
 
@@ -37,14 +37,14 @@ def _limit_met(cut_off: Trial) -> TrialError | None:
 class TrialTry:
     """Holds what is known so far, so that even a cancelled try can be recorded."""
 
-    def __init__(self, bench: Bench, slot: Slot, journal: Journal) -> None:
+    def __init__(self, bench: Bench, slot: PlannedTrial, journal: Journal) -> None:
         self.journal = journal
         self.work: Work | None = None
         """Once it is there the agent is paid for, and only grading is ever tried again."""
         self._bench = bench
         self._slot = slot
         self._judge = Journal()
-        self._profiler = Profiler(journal, enabled=bench.experiment.profile)
+        self._profiler = Profiler(journal, enabled=bench.experiment.execution.profile)
         self._ending: TrialError | None = None
         self._grade: Grade | None = None
         self._flags: set[str] = set()
@@ -54,7 +54,7 @@ class TrialTry:
         try:
             self.work = await self._work()
             self._keep(self.work)
-            if not self._bench.experiment.grade:
+            if not self._bench.experiment.execution.grade:
                 raise TrialError("not_graded", "grade it with `liftbench regrade`")
             with self._saved_meanwhile(save, run_id):
                 self._grade = await self._grade_with_retries(self.work)
@@ -128,7 +128,9 @@ class TrialTry:
         lines = patch.split(b"\n")
         old = b"\n".join(line for line in lines if line[:1] != b"+").decode()
         public = old + (self._slot.task.reference or "")
-        return Redactor(s for s in self._bench.experiment.secrets if s not in public).data(patch)
+        return Redactor(
+            s for s in self._bench.experiment.execution.secrets if s not in public
+        ).data(patch)
 
     async def _grade_with_retries(self, work: Work) -> Grade:
         task, tries = self._slot.task, 0

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from liftbench.agents import Job
 from liftbench.core.errors import TrialError
-from liftbench.core.task import Grading, Work
+from liftbench.core.grading import Grading, Work
 from liftbench.graders.graded_reply import as_graded
 
 Solve = Callable[[Job], Awaitable[TrialError | None]]

@@ -16,7 +16,10 @@ def versions(experiment: Experiment, sandbox: str | None) -> dict[str, Any]:
     for name in _PACKAGES:
         with suppress(PackageNotFoundError):
             packages[name] = version(name)
-    images = {"image": experiment.docker.image, "node_image": experiment.docker.node_image}
+    images = {
+        "image": experiment.design.docker.image,
+        "node_image": experiment.design.docker.node_image,
+    }
     return {
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.release()} {platform.machine()}",

@@ -15,9 +15,9 @@ from liftbench.runner.bench import Bench
 from liftbench.runner.engine_memory import agents_use_sandboxes, sandboxes_that_fit
 from liftbench.runner.head_start import HeadStart
 from liftbench.runner.observer import Observer
-from liftbench.runner.plan import Slot
+from liftbench.runner.plan import PlannedTrial
 from liftbench.runner.stopping import Stopping
-from liftbench.runner.supply import Supply
+from liftbench.runner.supply import ImagePrefetcher
 from liftbench.runner.trial import TrialTry
 from liftbench.store import LiveLog, Store
 
@@ -45,14 +45,17 @@ class Workers:
         self._tasks: list[asyncio.Task[None]] = []
         self._errors_in_a_row: Counter[str] = Counter()
 
-    async def run(self, slots: Sequence[Slot]) -> None:
+    async def run(self, slots: Sequence[PlannedTrial]) -> None:
         """Cancelling it stops the trials and returns, so that the run can still be recorded."""
         self._bench.ledger.on_charge = self._charge
         self._head_start = HeadStart(slots, self._bench.experiment.arms)
-        queue, supply = self._head_start.slots, Supply(self._bench, (slot.task for slot in slots))
+        queue, supply = (
+            self._head_start.slots,
+            ImagePrefetcher(self._bench, (slot.task for slot in slots)),
+        )
         if cluster := self._bench.cluster:
             cluster.begin(slots, self._abort)
-        size = self._bench.experiment.max_concurrent
+        size = self._bench.experiment.execution.max_concurrent
         if self._bench.backend and not cluster:
             # The spare ones make the next sandboxes ready, and grade, while the others work.
             self._bench.turn = partial(self._turn, asyncio.Semaphore(size))
@@ -103,7 +106,9 @@ class Workers:
                     self.stopped = self.stopped or error
                 raise
 
-    async def _work(self, queue: Iterator[Slot], supply: Supply, delay: float) -> None:
+    async def _work(
+        self, queue: Iterator[PlannedTrial], supply: ImagePrefetcher, delay: float
+    ) -> None:
         await asyncio.sleep(delay)
         try:
             while not (self.stopped or self._stopping.is_over) and (slot := next(queue, None)):
@@ -116,7 +121,7 @@ class Workers:
         except LiftbenchError as error:  # The store has failed: spend no more.
             self._abort(TrialError("store_error", str(error)))
 
-    async def _run_slot(self, slot: Slot) -> None:
+    async def _run_slot(self, slot: PlannedTrial) -> None:
         tries = 0
         new_try = self._bench.cluster.new_try if self._bench.cluster else TrialTry
         while True:
@@ -141,7 +146,7 @@ class Workers:
                 self._stopping.take(trial)
                 return self._stop_if_needed(trial)
 
-    def _keep(self, slot: Slot, attempt: TrialTry, trial: Trial, *, final: bool) -> None:
+    def _keep(self, slot: PlannedTrial, attempt: TrialTry, trial: Trial, *, final: bool) -> None:
         stopped_at_once = trial.reason in ("budget", "interrupted", "code_changed", "store_error")
         never_began = stopped_at_once and not trial.turns and not attempt.work
         if not never_began:
@@ -161,7 +166,7 @@ class Workers:
             self._abort(TrialError("store_error", str(error)))
             write()
 
-    def _save(self, slot: Slot, attempt: TrialTry, trial: Trial, *, final: bool) -> None:
+    def _save(self, slot: PlannedTrial, attempt: TrialTry, trial: Trial, *, final: bool) -> None:
         journal, redact = attempt.journal, self._bench.redact
         self._store.add_artifacts(
             {n: a if n == trial.work else redact.data(a) for n, a in journal.artifacts.items()}
@@ -176,7 +181,7 @@ class Workers:
             attempt.work.files if attempt.work and needs_exact_copy else None,
         )
 
-    def _save_ungraded(self, slot: Slot, attempt: TrialTry, trial: Trial) -> None:
+    def _save_ungraded(self, slot: PlannedTrial, attempt: TrialTry, trial: Trial) -> None:
         with suppress(LiftbenchError):  # The final record meets the same fault, and stops the run.
             self._save(slot, attempt, trial, final=True)
 
@@ -195,7 +200,7 @@ class Workers:
         elif self._errors_in_a_row[trial.arm] >= MAX_ERRORS_IN_A_ROW:
             self.stopped = self.stopped or TrialError("errors", f"{trial.arm}: {trial.detail}")
 
-    def _watch(self, slot: Slot, event: Event) -> None:
+    def _watch(self, slot: PlannedTrial, event: Event) -> None:
         self._head_start.see(slot, event)
         event = map_text(event, self._bench.redact)
         self._live.write({"task": slot.task.id, "arm": slot.arm, "attempt": slot.attempt, **event})

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from liftbench.agents import Job
+from liftbench.core.arm import Step
 from liftbench.core.errors import TrialError
-from liftbench.core.experiment import Step
 from liftbench.core.journal import Journal
 from liftbench.core.text import fill
 from liftbench.core.trial import StepResult

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from liftbench.core.experiment import DockerSettings, Limits
 from liftbench.core.registry import Registry
-from liftbench.core.sandbox import Equipment, Platform, Sandbox
+from liftbench.core.sandbox import AgentInstall, Platform, Sandbox
 from liftbench.core.workspace import Workspace
 from liftbench.sandboxes.scratch import Scratch
 
@@ -44,7 +44,7 @@ class Backend(Protocol):
     async def platform(self, workspace: Workspace) -> Platform: ...
 
     def open(
-        self, workspace: Workspace, equipment: Equipment
+        self, workspace: Workspace, agent_install: AgentInstall
     ) -> AbstractAsyncContextManager[Sandbox]:
         """A new sandbox with the workspace's files. Slow work is done once, however many wait."""
 

@@ -7,7 +7,15 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
 from liftbench.core.profile import Footprint
-from liftbench.core.sandbox import Command, Equipment, Kit, Outcome, Process, Program, Sandbox
+from liftbench.core.sandbox import (
+    AgentInstall,
+    Command,
+    Outcome,
+    Process,
+    Program,
+    Sandbox,
+    SharedFolder,
+)
 from liftbench.core.workspace import Workspace
 from liftbench.sandboxes import Settings
 from liftbench.sandboxes.bubblewrap import without_network
@@ -44,7 +52,7 @@ class HostSandbox:
         for prefix in filter(None, prefixes):
             self._env = with_prefix(self._env, str(prefix))
 
-    def kit_path(self, kit: Kit) -> str:
+    def shared_folder_path(self, kit: SharedFolder) -> str:
         return str(kit.folder)
 
     async def run(self, command: Command) -> Outcome:
@@ -74,8 +82,10 @@ class HostBackend(MachineBackend):
         """The host is always there."""
 
     @asynccontextmanager
-    async def open(self, workspace: Workspace, equipment: Equipment) -> AsyncIterator[Sandbox]:
-        prefix = await self.installed(equipment.install, self._install)
+    async def open(
+        self, workspace: Workspace, agent_install: AgentInstall
+    ) -> AsyncIterator[Sandbox]:
+        prefix = await self.installed(agent_install.install, self._install)
         with self.settings.scratch.folder(workspace) as folder:
             recipe, environment = workspace.recipe, folder / "environment"
             sandbox = HostSandbox(folder, self.settings, prefix, environment if recipe else None)

@@ -15,13 +15,13 @@ from pathlib import Path
 from liftbench.core.errors import PreflightError, TrialError
 from liftbench.core.profile import Footprint
 from liftbench.core.sandbox import (
+    AgentInstall,
     Command,
-    Equipment,
-    Kit,
     Outcome,
     Process,
     Program,
     Sandbox,
+    SharedFolder,
     Writes,
 )
 from liftbench.core.workspace import Recipe, Workspace
@@ -49,7 +49,7 @@ _ENV = {"HOME": _HOME, "TMPDIR": "/tmp", "LANG": "C.UTF-8"}
 class LocalSandbox:
     folder: Path
     settings: Settings
-    kits: Sequence[Kit] = ()
+    kits: Sequence[SharedFolder] = ()
     prefix: Path | None = None
     """What the agent's install steps made."""
     environment: Path | None = None
@@ -68,7 +68,7 @@ class LocalSandbox:
     def host_workdir(self) -> Path:
         return self.folder / "work"
 
-    def kit_path(self, kit: Kit) -> str:
+    def shared_folder_path(self, kit: SharedFolder) -> str:
         return f"/sandbox/kits/{kit.name}"
 
     async def run(self, command: Command) -> Outcome:
@@ -112,7 +112,7 @@ class LocalSandbox:
             *self._masks(command.mounts),
         ]
         for kit in self.kits:
-            args += ["--ro-bind", str(kit.folder), self.kit_path(kit)]
+            args += ["--ro-bind", str(kit.folder), self.shared_folder_path(kit)]
         for folder, place in ((self.prefix, _PREFIX), (self.environment, _ENVIRONMENT)):
             if folder:
                 args += ["--bind" if self.installing else "--ro-bind", str(folder), place]
@@ -218,7 +218,7 @@ def _private_folders(folder: Path) -> list[str]:
 class LocalBackend(MachineBackend):
     async def check(self) -> None:
         try:
-            async with self.open(Workspace(), Equipment()) as sandbox:
+            async with self.open(Workspace(), AgentInstall()) as sandbox:
                 outcome = await sandbox.run(Command(["python3", "-c", ""], timeout=60))
         except TrialError as error:
             raise PreflightError(
@@ -231,8 +231,10 @@ class LocalBackend(MachineBackend):
             )
 
     @asynccontextmanager
-    async def open(self, workspace: Workspace, equipment: Equipment) -> AsyncIterator[Sandbox]:
-        prefix = await self.installed(equipment.install, self._install)
+    async def open(
+        self, workspace: Workspace, agent_install: AgentInstall
+    ) -> AsyncIterator[Sandbox]:
+        prefix = await self.installed(agent_install.install, self._install)
         recipe, environment = workspace.recipe, None
         with self.settings.scratch.folder(workspace) as folder:
             if recipe:
@@ -241,7 +243,7 @@ class LocalBackend(MachineBackend):
                 environment = built / "environment"
                 await asyncio.to_thread(_copy_tree, built / "work", folder / "work")
             yield LocalSandbox(
-                folder, self.settings, equipment.kits, prefix, environment, workspace.network
+                folder, self.settings, agent_install.kits, prefix, environment, workspace.network
             )
 
     async def _build(self, recipe: Recipe, built: Path) -> None:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from mcp import Client, MCPError, types
 
-from liftbench.core.experiment import Server
+from liftbench.core.arm import Server
 from liftbench.core.journal import Clock
 from liftbench.core.sandbox import Process
 from liftbench.core.text import map_text

@@ -5,8 +5,8 @@ import shlex
 from datetime import date
 from pathlib import Path
 
+from liftbench.core.arm import Server
 from liftbench.core.errors import PreflightError, TrialError
-from liftbench.core.experiment import Server
 from liftbench.sandboxes import Settings, runtime
 from liftbench.sandboxes.builds import download_variables
 from liftbench.sandboxes.docker import archive

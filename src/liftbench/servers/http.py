@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import httpx2
 
-from liftbench.core.experiment import Server
+from liftbench.core.arm import Server
 from liftbench.core.journal import Clock
 from liftbench.servers.stdio import MAX_MESSAGE_BYTES
 

@@ -8,8 +8,8 @@ from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Literal
 
+from liftbench.core.arm import Server
 from liftbench.core.errors import PreflightError
-from liftbench.core.experiment import Server
 from liftbench.core.sandbox import Program
 from liftbench.core.text import fill, is_secret_name
 from liftbench.sandboxes import runtime

@@ -17,8 +17,8 @@ from mcp.client.oauth import (
     StoreKey,
 )
 
+from liftbench.core.arm import OAuthClient, Server
 from liftbench.core.errors import PreflightError, describe
-from liftbench.core.experiment import OAuthClient, Server
 from liftbench.sandboxes import Settings
 
 _KEYRING_SERVICE, _KEYRING_NAME = "liftbench", "key for server logins"

@@ -13,13 +13,13 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
+from liftbench.core.arm import Server
 from liftbench.core.errors import TrialError, describe
-from liftbench.core.experiment import Server
 from liftbench.core.journal import Clock
 from liftbench.core.sandbox import Process
 from liftbench.core.version import VERSION
 from liftbench.servers.http import DELIVERY, Delivery, Mishap, ServerHttpClient
-from liftbench.servers.mending import mend
+from liftbench.servers.repair_results import mend
 from liftbench.servers.stdio import MAX_MESSAGE_BYTES, ServerLog, stdio_transport
 
 MAX_TOOLS = 10_000

@@ -14,7 +14,7 @@ import httpx2
 from mcp.client.session import DISCOVER_TIMEOUT_SECONDS
 
 from liftbench.core.errors import TrialError
-from liftbench.core.sandbox import Site
+from liftbench.core.sandbox import WorkArea
 from liftbench.sandboxes import Settings
 from liftbench.servers.connection import Connection
 from liftbench.servers.launch import Launch
@@ -24,7 +24,7 @@ from liftbench.servers.starter import Starter
 
 
 class OpenSite(Protocol):
-    def __call__(self, *, sandboxed: bool) -> AbstractAsyncContextManager[Site]: ...
+    def __call__(self, *, sandboxed: bool) -> AbstractAsyncContextManager[WorkArea]: ...
 
 
 @dataclass(frozen=True)
@@ -58,17 +58,17 @@ class ServerSource(AsyncExitStack):
         self._code = launch.code_digest()
         self._stamps = self._code_stamps()
 
-    async def set_up(self, site: Site) -> str | None:
+    async def set_up(self, area: WorkArea) -> str | None:
         server = self.launch.server
         if server.setup_command is None:
             return None
-        starting = self.starter.start(site, server.setup_command)
+        starting = self.starter.start(area, server.setup_command)
         failure = await run_setup(starting, server.setup_timeout)
         if failure and server.setup_only:  # It is all of the treatment.
             raise TrialError("server_start", failure)
         return failure
 
-    async def prove(self, site: Site) -> Proof:
+    async def prove(self, area: WorkArea) -> Proof:
         if self.launch.server.setup_only:
             return Proof((), (), "", 0, self._code[:16], None)
         if self.launch.server.oauth:
@@ -78,7 +78,7 @@ class ServerSource(AsyncExitStack):
         if self.starter.open_egress and not self.launch.image:
             await self._download_what_it_needs()
         with self.starter.keeping_writes():
-            proof = await self._prove_either_way(site)
+            proof = await self._prove_either_way(area)
         self._is_proven = True
         return proof
 
@@ -89,20 +89,20 @@ class ServerSource(AsyncExitStack):
                 async with self._fresh(empty):
                     pass
 
-    async def _prove_either_way(self, site: Site) -> Proof:
+    async def _prove_either_way(self, area: WorkArea) -> Proof:
         try:
-            proof = await self._prove(site)
+            proof = await self._prove(area)
         except StartError as error:
             # Some older servers ignore the newer revision's first request, or die of it.
             if error.timed_out and self.launch.server.startup_timeout > DISCOVER_TIMEOUT_SECONDS:
                 raise
             self._legacy = True
-            proof = await self._prove(site)
+            proof = await self._prove(area)
         self._legacy = proof.protocol < FIRST_STATELESS_REVISION
         return proof
 
-    async def _prove(self, site: Site) -> Proof:
-        async with self.connect(site) as connection:
+    async def _prove(self, area: WorkArea) -> Proof:
+        async with self.connect(area) as connection:
             return self.describe(connection)
 
     def describe(self, connection: Connection) -> Proof:
@@ -137,11 +137,11 @@ class ServerSource(AsyncExitStack):
         return {path: path.stat().st_mtime_ns for path in files if path.exists()}
 
     @asynccontextmanager
-    async def connect(self, site: Site) -> AsyncIterator[Connection]:
+    async def connect(self, area: WorkArea) -> AsyncIterator[Connection]:
         if self.launch.server.shared:
             yield await self._shared_connection()
         else:
-            async with self._fresh(site) as connection:
+            async with self._fresh(area) as connection:
                 yield connection
 
     async def _shared_connection(self) -> Connection:
@@ -150,24 +150,24 @@ class ServerSource(AsyncExitStack):
             if self._shared is None:
                 async with AsyncExitStack() as life:
                     own_site = self._open_site(sandboxed=self.launch.sandboxed)
-                    site = await life.enter_async_context(own_site)
-                    self._shared = await life.enter_async_context(self._fresh(site))
+                    area = await life.enter_async_context(own_site)
+                    self._shared = await life.enter_async_context(self._fresh(area))
                     self.push_async_exit(life.pop_all())
         await self._shared.revive()
         return self._shared
 
     @asynccontextmanager
-    async def _fresh(self, site: Site) -> AsyncIterator[Connection]:
+    async def _fresh(self, area: WorkArea) -> AsyncIterator[Connection]:
         self._require_same_code()
         starter = self.starter
-        copies = await starter.copies(site)
-        start = partial(starter.start, site)
-        endpoint = Endpoint(self.launch.server, start, self._legacy, self._auth, starter.root(site))
-        connection = Connection(endpoint, starter.paths(site, copies))
+        copies = await starter.copies(area)
+        start = partial(starter.start, area)
+        endpoint = Endpoint(self.launch.server, start, self._legacy, self._auth, starter.root(area))
+        connection = Connection(endpoint, starter.paths(area, copies))
         connection.private_lines = self.private_lines
         connection.own_folders = {
             **{str(copy): str(path) for path, copy in copies.items()},
-            starter.workdir(site): "{workdir}",
+            starter.workdir(area): "{workdir}",
         }
         try:
             await connection.wait_ready(is_known_to_work=self._is_proven)

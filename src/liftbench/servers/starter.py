@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from shlex import quote
 
-from liftbench.core.sandbox import Egress, Process, Program, Site, Writes
+from liftbench.core.sandbox import Egress, Process, Program, WorkArea, Writes
 from liftbench.core.text import fill, slug
 from liftbench.sandboxes import Settings, private_host
 from liftbench.sandboxes.host import start_on_host
@@ -23,7 +23,7 @@ from liftbench.servers.paths import PathMap
 
 class Starter:
     def __init__(self, launch: Launch, settings: Settings) -> None:
-        self.open_egress: Callable[[Site], AbstractAsyncContextManager[Egress]] | None = None
+        self.open_egress: Callable[[WorkArea], AbstractAsyncContextManager[Egress]] | None = None
         """If set, this is the server's only way to the network."""
         self.shown: tuple[Path, ...] = ()
         """Private paths that turned out to hold nothing private."""
@@ -38,30 +38,30 @@ class Starter:
             else None
         )
 
-    def workdir(self, site: Site) -> str:
-        return site.workdir if self._launch.sandboxed else str(site.folder)
+    def workdir(self, area: WorkArea) -> str:
+        return area.workdir if self._launch.sandboxed else str(area.folder)
 
-    def root(self, site: Site) -> str | None:
+    def root(self, area: WorkArea) -> str | None:
         """Servers let a client's root replace the folders in their settings, so those get none."""
         launch = self._launch
         words = (*launch.server.args, *launch.server.env.values())
         names_part_of_it = any("{workdir}/" in word and not Path(word).suffix for word in words)
         if launch.server.url or names_part_of_it or any(e.path.is_dir() for e in launch.data):
             return None
-        return self.workdir(site)
+        return self.workdir(area)
 
-    def paths(self, site: Site, copies: dict[Path, Path]) -> PathMap:
+    def paths(self, area: WorkArea, copies: dict[Path, Path]) -> PathMap:
         pairs = {str(path): str(copy) for path, copy in copies.items()}
-        shares_workspace = site.sandbox and site.sandbox.host_workdir
+        shares_workspace = area.sandbox and area.sandbox.host_workdir
         if shares_workspace and self._launch.server.command:
-            pairs[site.workdir] = self.workdir(site)
+            pairs[area.workdir] = self.workdir(area)
         return PathMap(pairs)
 
-    async def copies(self, site: Site) -> dict[Path, Path]:
+    async def copies(self, area: WorkArea) -> dict[Path, Path]:
         if self._launch.isolation != "copies":
             return {}
         hidden = self._settings.private_paths()
-        return await asyncio.to_thread(make_copies, self._launch.data, self._own(site), hidden)
+        return await asyncio.to_thread(make_copies, self._launch.data, self._own(area), hidden)
 
     @contextmanager
     def keeping_writes(self, *, with_network: bool = False) -> Iterator[None]:
@@ -83,26 +83,26 @@ class Starter:
             self._keeps_first_writes = self._has_whole_network = False
 
     @asynccontextmanager
-    async def start(self, site: Site, script: str | None = None) -> AsyncIterator[Process]:
+    async def start(self, area: WorkArea, script: str | None = None) -> AsyncIterator[Process]:
         """Starts the server, or a script in its place."""
         launch, settings = self._launch, self._settings
-        program = await self._program(site, script)
+        program = await self._program(area, script)
         async with AsyncExitStack() as stack:
             if self.open_egress and not self._has_whole_network:
-                egress = await stack.enter_async_context(self.open_egress(site))
+                egress = await stack.enter_async_context(self.open_egress(area))
                 program = replace(program, egress=egress)
-            if site.sandbox and launch.sandboxed:
-                starting = site.sandbox.companion(program)
+            if area.sandbox and launch.sandboxed:
+                starting = area.sandbox.companion(program)
             elif launch.isolation == "private_host":
-                starting = private_host.start_privately(program, site.folder, settings)
+                starting = private_host.start_privately(program, area.folder, settings)
             else:
-                starting = start_on_host(program, site.folder, settings.scratch)
+                starting = start_on_host(program, area.folder, settings.scratch)
             yield await stack.enter_async_context(starting)
 
-    async def _program(self, site: Site, script: str | None) -> Program:
-        values = {**site.placeholders, "workdir": self.workdir(site)}
-        program = replace(self._launch.program(values), writes=self._writes(site), shown=self.shown)
-        if copies := await self.copies(site):
+    async def _program(self, area: WorkArea, script: str | None) -> Program:
+        values = {**area.placeholders, "workdir": self.workdir(area)}
+        program = replace(self._launch.program(values), writes=self._writes(area), shown=self.shown)
+        if copies := await self.copies(area):
             program = pointed_at(program, self._launch.data, copies)
         if script:
             line = fill(script, {name: quote(value) for name, value in values.items()})
@@ -110,20 +110,20 @@ class Starter:
             program = replace(program, argv=["/bin/sh", "-c", line], env=env)
         return program
 
-    def _writes(self, site: Site) -> Writes | None:
+    def _writes(self, area: WorkArea) -> Writes | None:
         if self._keeps_first_writes and self._first_writes:
             return Writes(self._first_writes, are_kept=True)
         launch = self._launch
         if launch.server.setup_command:  # The server has to find what that prepared.
-            return Writes(self._own(site), are_kept=True, are_shared=launch.server.shared)
+            return Writes(self._own(area), are_kept=True, are_shared=launch.server.shared)
         is_private = launch.isolation == "private_host"
         if launch.server.shared and is_private and private_host.can_keep_writes():
-            return Writes(self._own(site), are_kept=True)  # Its files outlast a crash.
-        return Writes(self._own(site), earlier=self._first_writes) if self._first_writes else None
+            return Writes(self._own(area), are_kept=True)  # Its files outlast a crash.
+        return Writes(self._own(area), earlier=self._first_writes) if self._first_writes else None
 
-    def _own(self, site: Site) -> Path:
+    def _own(self, area: WorkArea) -> Path:
         """The folder for the server's writes. A shared server has one for the whole run."""
         if self._shared_folder:
             return self._shared_folder
         # Beside the site's folder, it is removed when that is and no agent sees it.
-        return site.folder.with_name(f"server-{slug(self._launch.server.name)}")
+        return area.folder.with_name(f"server-{slug(self._launch.server.name)}")

@@ -14,7 +14,7 @@ from mcp.shared.message import SessionMessage
 
 from liftbench.core.sandbox import Input, Process
 from liftbench.core.text import map_text
-from liftbench.servers.mending import to_message
+from liftbench.servers.repair_results import to_message
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_LOG_BYTES = 256 * 2**10

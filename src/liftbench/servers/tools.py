@@ -14,9 +14,8 @@ from mcp import types
 from liftbench.core.errors import describe
 from liftbench.core.journal import Clock
 from liftbench.core.rendering import Rendering
-from liftbench.core.task import Image
 from liftbench.core.text import map_text
-from liftbench.core.tool import Tool, ToolResult
+from liftbench.core.tool import Image, Tool, ToolResult
 from liftbench.responses.renderings import Result, render_result, repeats_its_text
 from liftbench.servers.connection import (
     Connection,
@@ -24,7 +23,7 @@ from liftbench.servers.connection import (
     LostCallError,
     RefusedCallError,
 )
-from liftbench.servers.mending import image_type
+from liftbench.servers.repair_results import image_type
 
 _LOST = (
     "The connection was lost during this call, so it may or may not have taken effect. "

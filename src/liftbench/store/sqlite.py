@@ -14,8 +14,8 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from liftbench.core.errors import LiftbenchError, UsageError, suggest
+from liftbench.core.grading import Work
 from liftbench.core.journal import Event, add_costs
-from liftbench.core.task import Work
 from liftbench.core.trial import Run, Trial
 from liftbench.store.flusher import Flusher
 

@@ -1,20 +1,12 @@
-"""Benchmarks: where their rows come from, and how a row becomes a task.
-
-Each package in here may list its benchmarks in a dict `NAMES`, such as
-`{"math": "liftbench.tasks.answers.maths:MATH"}`. Its `__init__.py` imports nothing, so that a
-benchmark is loaded only when it is named.
-"""
+"""What a benchmark is: where its rows come from, and how a row becomes a task."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
-from pkgutil import iter_modules
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from liftbench.core.registry import Registry
 from liftbench.core.task import Task
 from liftbench.tasks.rows import Record, Row
 
@@ -103,6 +95,8 @@ class Benchmark:
     lacks: Callable[[Path], str | None] | None = None
     """A warning about a copy of the data that can be run, but not quite as it should be."""
     options: type[Options] | None = None
+    is_task_folders: bool = False
+    """Each task is a folder, whose links are checked when it is read and not when it is fetched."""
     needs_judge: bool = False
     """Its graders call `Grading.ask_judge`, so the experiment must name a `judge_model`."""
     has_broken_tasks: bool = False
@@ -113,25 +107,3 @@ class Benchmark:
         rows
     )
     """Sees all rows before any is chosen, with `task_ids` and the warnings, which it may add to."""
-
-
-def _families() -> dict[str, str]:
-    packages = (f"{__name__}.{each.name}" for each in iter_modules(__path__) if each.ispkg)
-    listed = (getattr(import_module(package), "NAMES", {}) for package in packages)
-    return {name: target for names in listed for name, target in names.items()}
-
-
-BENCHMARKS: Registry[Benchmark] = Registry(
-    "benchmark",
-    "liftbench.benchmarks",
-    {
-        "gsm8k": "liftbench.tasks.gsm8k:GSM8K",
-        "humaneval": "liftbench.tasks.humaneval:HUMANEVAL",
-        "swe-bench-verified": "liftbench.tasks.swe_bench.original:VERIFIED",
-        "swe-bench-lite": "liftbench.tasks.swe_bench.original:LITE",
-        "swe-bench-full": "liftbench.tasks.swe_bench.original:FULL",
-        "swe-bench": "liftbench.tasks.swe_bench.original:ANY",
-        "swe-bench-pro": "liftbench.tasks.swe_bench.pro:PRO",
-        **_families(),
-    },
-)

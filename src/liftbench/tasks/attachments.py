@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from liftbench.core.errors import UsageError
-from liftbench.core.task import Image
+from liftbench.core.tool import Image
 from liftbench.core.workspace import Workspace
 from liftbench.sandboxes.files import MAX_WORKSPACE_BYTES
 from liftbench.sandboxes.links import is_inside, require_inside

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from liftbench.tasks import BENCHMARKS, Benchmark, remote
+from liftbench.benchmarks import BENCHMARKS
+from liftbench.tasks import Benchmark, remote
 
 _INTRODUCTION = """\
 # Catalogue

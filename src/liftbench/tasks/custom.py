@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Literal
 
 from liftbench.core.errors import suggest
-from liftbench.core.task import BY_ROW_NUMBER, Grader, Task
+from liftbench.core.grading import Grader
+from liftbench.core.task import BY_ROW_NUMBER, Task
 from liftbench.core.text import unescaped
 from liftbench.core.workspace import Workspace
 from liftbench.graders.answers import AnyOf, Contains, Exact, Number, Pattern

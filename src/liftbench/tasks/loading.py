@@ -9,7 +9,6 @@ from pathlib import Path
 from liftbench.core.errors import UsageError
 from liftbench.core.task import BY_ROW_NUMBER, Task, TaskSet
 from liftbench.tasks import Benchmark, Options, hub, remote
-from liftbench.tasks.folders.screening import task_of
 from liftbench.tasks.rows import Record, Row, read_records, to_rows
 
 Source = Path | str | Sequence[Record]
@@ -55,9 +54,7 @@ def _find(
     if isinstance(source, Path):
         return {None: [source]}, _digest(source)
     if not is_on_hub(source):
-        path, revision = remote.fetch(
-            source, environ, git_url, of_tasks=benchmark.to_task is task_of
-        )
+        path, revision = remote.fetch(source, environ, git_url, of_tasks=benchmark.is_task_folders)
         return {None: [path]}, revision
     if benchmark.hub_files:
         patterns = [each.format(split=benchmark.split) for each in benchmark.hub_files]

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from posixpath import dirname
 from typing import Generic
 
-from liftbench.agents import Agent, Job, Outfitting
+from liftbench.agents import Agent, InstallRequest, Job
 from liftbench.agents.clis import folders, logins
 from liftbench.agents.clis.endings import judge
 from liftbench.agents.clis.packages import Package, install
 from liftbench.agents.clis.session import Options, Session, allows_web
 from liftbench.agents.sealed import run_sealed
+from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Arm
-from liftbench.core.sandbox import Command, Equipment, Sandbox
+from liftbench.core.sandbox import AgentInstall, Command, Sandbox
 from liftbench.core.task import Task
 from liftbench.sandboxes import files
 
@@ -41,7 +41,7 @@ class Cli(Generic[Options]):
             self._solve,
             uses_model=True,
             sealed=True,
-            equip=self._equip,
+            fetch_install=self._fetch_install,
             try_out=self._try_out,
             login_hosts=lambda arm: self.login.hosts if self._options(arm).subscription else (),
             secrets=self.login.secrets,
@@ -81,18 +81,16 @@ class Cli(Generic[Options]):
         if web and not any(map(allows_web, tasks)):
             raise UsageError(f"{web[0]} is only for tasks that allow the web, and none does")
 
-    def _equip(self, outfitting: Outfitting) -> Equipment:
-        options = self._options(outfitting.arm)
-        kits = [install(self.name, self.package, options.version, outfitting)]
+    def _fetch_install(self, request: InstallRequest) -> AgentInstall:
+        options = self._options(request.arm)
+        kits = [install(self.name, self.package, options.version, request)]
         added = {"plugins": options.plugins, "skills": folders.skills_in(options.skills)}
-        kits += [
-            folders.snapshot(kind, paths, outfitting) for kind, paths in added.items() if paths
-        ]
-        return Equipment(tuple(kits))
+        kits += [folders.snapshot(kind, paths, request) for kind, paths in added.items() if paths]
+        return AgentInstall(tuple(kits))
 
-    async def _try_out(self, arm: Arm, sandbox: Sandbox, equipment: Equipment) -> None:
+    async def _try_out(self, arm: Arm, sandbox: Sandbox, agent_install: AgentInstall) -> None:
         """An image may lack a library that it needs, which should be known before any spend."""
-        program = f"{sandbox.kit_path(equipment.kits[0])}/{self.package.program}"
+        program = f"{sandbox.shared_folder_path(agent_install.kits[0])}/{self.package.program}"
         outcome = await sandbox.run(Command([program, "--version"], timeout=_START_SECONDS))
         files.require(outcome, f"starting {self.name}")
 

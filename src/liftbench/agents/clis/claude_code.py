@@ -13,8 +13,8 @@ from liftbench.agents.clis.logins import Login
 from liftbench.agents.clis.options import ClaudeCodeOptions
 from liftbench.agents.clis.packages import Package
 from liftbench.agents.clis.session import Event, Launch, Session, tokens_in
+from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError
-from liftbench.core.experiment import Arm
 from liftbench.core.journal import Usage
 from liftbench.core.sandbox import Platform
 from liftbench.core.task import Task
@@ -81,12 +81,15 @@ class ClaudeSession(Session[ClaudeCodeOptions]):
         # The gateway does the waiting. These few are for a stream that breaks off.
         env = {"CLAUDE_CODE_MAX_RETRIES": "4"}
         if self.model.provider != "bedrock":
-            return env | {"ANTHROPIC_BASE_URL": self.gate.url, "ANTHROPIC_API_KEY": self.gate.token}
+            return env | {
+                "ANTHROPIC_BASE_URL": self.gateway.url,
+                "ANTHROPIC_API_KEY": self.gateway.token,
+            }
         return env | {
             "CLAUDE_CODE_USE_BEDROCK": "1",
             "CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1",
-            "ANTHROPIC_BEDROCK_BASE_URL": self.gate.url,
-            "AWS_BEARER_TOKEN_BEDROCK": self.gate.token,
+            "ANTHROPIC_BEDROCK_BASE_URL": self.gateway.url,
+            "AWS_BEARER_TOKEN_BEDROCK": self.gateway.token,
             "AWS_REGION": "us-east-1",  # It needs one. The gateway knows the real one.
         }
 
@@ -153,7 +156,9 @@ class ClaudeSession(Session[ClaudeCodeOptions]):
             case {"type": "system", "subtype": "init"} if not self._calls:
                 self.check_servers(event["mcp_servers"])
                 if errors := event.get("plugin_errors"):
-                    self.gate.end(TrialError("sandbox_error", f"a plugin did not load: {errors}"))
+                    self.gateway.end(
+                        TrialError("sandbox_error", f"a plugin did not load: {errors}")
+                    )
             case {"type": "system", "subtype": "notification", "key": "plain-mode"}:
                 self.job.journal.flags.add("plain_mode")
             # The CLI words its own errors as messages of this model.

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Arm
 
 
 def check_effort(arm: Arm) -> None:

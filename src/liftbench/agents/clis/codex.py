@@ -14,8 +14,8 @@ from liftbench.agents.clis.logins import Login
 from liftbench.agents.clis.options import CodexOptions
 from liftbench.agents.clis.packages import Package
 from liftbench.agents.clis.session import Event, Launch, Session, events_in, tokens_in
+from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError, describe
-from liftbench.core.experiment import Arm
 from liftbench.core.journal import Usage
 from liftbench.core.sandbox import Platform
 from liftbench.core.task import Task
@@ -72,7 +72,7 @@ class CodexSession(Session[CodexOptions]):
             await self.write("auth.json", _read_login(options.login_file))
             env = {"SSL_CERT_FILE": self.ca_roots}
         else:
-            env = {"CODEX_API_KEY": self.gate.token}
+            env = {"CODEX_API_KEY": self.gateway.token}
         args = ["exec", "--json", "--strict-config", "--skip-git-repo-check"]
         args += ["--dangerously-bypass-hook-trust"] if options.has_plugins else []
         return Launch([*args, "--dangerously-bypass-approvals-and-sandbox"], env)
@@ -83,7 +83,7 @@ class CodexSession(Session[CodexOptions]):
         provider = {
             # Under this name its requests are those that it would send to OpenAI itself.
             "name": "OpenAI" if self.model.provider == "openai" else self.model.provider,
-            "base_url": f"{self.gate.url}/v1",
+            "base_url": f"{self.gateway.url}/v1",
             "env_key": "CODEX_API_KEY",
             "wire_api": "responses",
             "request_max_retries": 1,  # The gateway does the waiting.
@@ -142,7 +142,7 @@ class CodexSession(Session[CodexOptions]):
                     self.job.journal.flags.add("unknown_model")
                 elif re.search("code.mode.host", message, re.IGNORECASE):
                     # It would go on without a working tool, and exit with 0.
-                    self.gate.end(TrialError("sandbox_error", message))
+                    self.gateway.end(TrialError("sandbox_error", message))
             case {"type": "turn.completed"}:
                 self._completed, self.fault = True, None
             case {"type": "turn.failed", "error": {"message": message}}:

@@ -15,8 +15,8 @@ from liftbench.agents.clis.logins import Login
 from liftbench.agents.clis.options import CliOptions
 from liftbench.agents.clis.packages import Package
 from liftbench.agents.clis.session import Event, Launch, Session, tokens_in
+from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Arm
 from liftbench.core.journal import Usage
 from liftbench.core.sandbox import Platform
 from liftbench.core.task import Task
@@ -63,7 +63,7 @@ class CopilotSession(Session[CliOptions]):
         args += ["--usage-output-file", f"{self.folder}/usage.json"]
         # It does not start without CA roots, even for plain HTTP.
         env = {"SSL_CERT_FILE": self.ca_roots, **self._endpoint()}
-        if (self.job.equipment.kits[0].folder / _UNPACKED).is_dir():
+        if (self.job.agent_install.kits[0].folder / _UNPACKED).is_dir():
             env["COPILOT_CLI_DIST_DIR"] = f"{self.kit}/{_UNPACKED}"
         return Launch(args, env)
 
@@ -77,8 +77,8 @@ class CopilotSession(Session[CliOptions]):
         env = {
             "COPILOT_OFFLINE": "false" if self.web else "true",  # Offline, it has no web tools.
             "COPILOT_PROVIDER_TYPE": "anthropic" if messages else "openai",
-            "COPILOT_PROVIDER_BASE_URL": self.gate.url if messages else f"{self.gate.url}/v1",
-            "COPILOT_PROVIDER_API_KEY": self.gate.token,
+            "COPILOT_PROVIDER_BASE_URL": self.gateway.url if messages else f"{self.gateway.url}/v1",
+            "COPILOT_PROVIDER_API_KEY": self.gateway.token,
             "COPILOT_PROVIDER_MODEL_ID": listed,
             "COPILOT_PROVIDER_WIRE_MODEL": self.model.name,
         }

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from liftbench.agents import Outfitting
+from liftbench.agents import InstallRequest
 from liftbench.core.errors import PreflightError, UsageError, describe
-from liftbench.core.sandbox import Kit
+from liftbench.core.sandbox import SharedFolder
 
 # History and keys are no part of a plugin, and the agent can read all that is in a kit.
 _LEFT_OUT = (".git", ".env", ".venv", "__pycache__", ".DS_Store")
@@ -51,11 +51,11 @@ def _distinct(kind: str, folders: list[Path]) -> list[Path]:
     return folders
 
 
-def snapshot(kind: str, folders: Sequence[Path], outfitting: Outfitting) -> Kit:
+def snapshot(kind: str, folders: Sequence[Path], request: InstallRequest) -> SharedFolder:
     """A copy, so that editing a plugin during a run does not change the arm halfway."""
-    root = outfitting.home / "agents"
+    root = request.home / "agents"
     # A plugin's folder is often the one that holds the experiment, and its answers.
-    hidden = {path.resolve() for path in (*outfitting.hidden, outfitting.home)}
+    hidden = {path.resolve() for path in (*request.hidden, request.home)}
 
     def left_out(parent: str, names: list[str]) -> list[str]:
         return [n for n in names if n in _LEFT_OUT or Path(parent, n).resolve() in hidden]
@@ -74,7 +74,7 @@ def snapshot(kind: str, folders: Sequence[Path], outfitting: Outfitting) -> Kit:
         except OSError:
             if not (root / name).is_dir():  # Otherwise another run has made the same one.
                 raise
-    return Kit(name, root / name)
+    return SharedFolder(name, root / name)
 
 
 def make_readable(folder: Path) -> None:

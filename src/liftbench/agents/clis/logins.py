@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from liftbench.agents.clis.session import Session
+from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError
-from liftbench.core.experiment import Arm
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from pathlib import Path
 import certifi
 from filelock import FileLock
 
-from liftbench.agents import Outfitting
+from liftbench.agents import InstallRequest
 from liftbench.agents.clis.folders import make_readable
 from liftbench.core.errors import PreflightError, describe
-from liftbench.core.sandbox import Kit, Platform
+from liftbench.core.sandbox import Platform, SharedFolder
 from liftbench.sandboxes.tars import tarfile
 
 CA_ROOTS = "ca-roots.pem"
@@ -39,26 +39,28 @@ class Package:
     """Given the unpacked build, returns the folder that becomes the kit."""
 
 
-def install(agent: str, package: Package, version: str | None, outfitting: Outfitting) -> Kit:
-    platform = outfitting.platform
+def install(
+    agent: str, package: Package, version: str | None, request: InstallRequest
+) -> SharedFolder:
+    platform = request.platform
     if platform.os not in ("linux", "darwin") or platform.cpu not in ("x64", "arm64"):
         raise PreflightError(f"{agent} has no build for {platform.os} on {platform.cpu}")
-    root = outfitting.home / "agents"
+    root = request.home / "agents"
     root.mkdir(parents=True, exist_ok=True)
     version = version or package.version
     suffix = "-".join(filter(None, [platform.os, platform.cpu, platform.libc]))
     if version == "latest":
         if package.name not in _latest:
             downloaded = _newest_downloaded(root, f"{agent}-", f"-{suffix}")
-            _latest[package.name] = _look_up_latest(package.name, downloaded, outfitting, root)
+            _latest[package.name] = _look_up_latest(package.name, downloaded, request, root)
         version = _latest[package.name]
     name = f"{agent}-{version}-{suffix}"
-    kit = Kit(name, root / name)
+    kit = SharedFolder(name, root / name)
     if not kit.folder.exists():
         with FileLock(root / f"{name}.lock"):
             if not kit.folder.exists():
-                outfitting.say(f"Installing {name}")
-                _download(package, package.build(platform, version), kit.folder, outfitting)
+                request.say(f"Installing {name}")
+                _download(package, package.build(platform, version), kit.folder, request)
     return kit
 
 
@@ -69,24 +71,26 @@ def _newest_downloaded(root: Path, prefix: str, suffix: str) -> str | None:
     return max(releases, key=lambda version: [*map(int, version.split("."))], default=None)
 
 
-def _look_up_latest(name: str, downloaded: str | None, outfitting: Outfitting, folder: Path) -> str:
+def _look_up_latest(
+    name: str, downloaded: str | None, request: InstallRequest, folder: Path
+) -> str:
     """Offline, npm would retry for over a minute, which is pointless with a build at hand."""
     view = ["view", f"{name}@latest", "version"]
     if not downloaded:
-        return _npm(view, outfitting, folder).strip()
+        return _npm(view, request, folder).strip()
     try:
-        return _npm([*view, *_ONE_QUICK_TRY], outfitting, folder).strip()
+        return _npm([*view, *_ONE_QUICK_TRY], request, folder).strip()
     except PreflightError:
-        outfitting.say(f"npm cannot look up {name}, so `latest` is {downloaded}, which is here.")
+        request.say(f"npm cannot look up {name}, so `latest` is {downloaded}, which is here.")
         return downloaded
 
 
-def _download(package: Package, build: str, target: Path, outfitting: Outfitting) -> None:
+def _download(package: Package, build: str, target: Path, request: InstallRequest) -> None:
     for leftover in target.parent.glob(f".{target.name}.*"):  # Of a run that was killed.
         shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as name:
         scratch = Path(name)
-        _npm(["pack", build, "--ignore-scripts", "--pack-destination", name], outfitting, scratch)
+        _npm(["pack", build, "--ignore-scripts", "--pack-destination", name], request, scratch)
         try:
             (archive,) = scratch.glob("*.tgz")
             with tarfile.open(archive) as tar:
@@ -100,16 +104,16 @@ def _download(package: Package, build: str, target: Path, outfitting: Outfitting
             raise PreflightError(f"cannot install {build}: {describe(error)}") from error
 
 
-def _npm(args: list[str], outfitting: Outfitting, folder: Path) -> str:
+def _npm(args: list[str], request: InstallRequest, folder: Path) -> str:
     wanted = args[1]
-    npm = shutil.which("npm", path=outfitting.environ.get("PATH"))
+    npm = shutil.which("npm", path=request.environ.get("PATH"))
     if npm is None:
         raise PreflightError(f"downloading {wanted} needs npm, which comes with Node.js")
     try:
         done = subprocess.run(
             [npm, *args, "--no-json", "--no-color", "--no-update-notifier"],
             cwd=folder,
-            env=outfitting.environ,
+            env=request.environ,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -13,7 +13,7 @@ from liftbench.agents.clis.options import CliOptions
 from liftbench.agents.clis.packages import CA_ROOTS
 from liftbench.core.errors import TrialError
 from liftbench.core.journal import Usage
-from liftbench.core.sandbox import Command, Kit, Outcome
+from liftbench.core.sandbox import Command, Outcome, SharedFolder
 from liftbench.core.task import Task
 from liftbench.core.text import encodable, slug
 from liftbench.core.trial import Tokens
@@ -48,10 +48,10 @@ class Session(ABC, Generic[Options]):
     """What tells the CLI so, whatever the image says."""
 
     def __init__(self, job: Job, options: Options, program: str) -> None:
-        assert job.gate and job.sandbox and job.arm.model
+        assert job.gateway and job.sandbox and job.arm.model
         self.job, self.options = job, options
-        self.gate, self.sandbox, self.model = job.gate, job.sandbox, job.arm.model
-        self.kit = self.sandbox.kit_path(job.equipment.kits[0])
+        self.gateway, self.sandbox, self.model = job.gateway, job.sandbox, job.arm.model
+        self.kit = self.sandbox.shared_folder_path(job.agent_install.kits[0])
         self.program = f"{self.kit}/{program}"
         self.ca_roots = f"{self.kit}/{CA_ROOTS}"
         self.folder = f"{self.sandbox.home}/{self.folder_name}"
@@ -91,7 +91,7 @@ class Session(ABC, Generic[Options]):
         for server in reported:
             if server["status"] != "connected":
                 detail = f"the agent reports the server '{server['name']}' as {server['status']}"
-                self.gate.end(TrialError("server_start", detail))
+                self.gateway.end(TrialError("server_start", detail))
 
     @property
     def prompt(self) -> str:
@@ -103,30 +103,30 @@ class Session(ABC, Generic[Options]):
     def servers(self) -> dict[str, McpServer]:
         return {
             slug(server.name): McpServer(
-                self.gate.mcp_urls[server.name],
-                {"Authorization": f"Bearer {self.gate.token}"},
+                self.gateway.mcp_urls[server.name],
+                {"Authorization": f"Bearer {self.gateway.token}"},
                 int(server.startup_timeout) + _SPARE_SECONDS,
                 int(server.tool_timeout) + _SPARE_SECONDS,
             )
             for server in self.job.arm.servers
-            if server.name in self.gate.mcp_urls
+            if server.name in self.gateway.mcp_urls
         }
 
     @property
     def plugins(self) -> list[str]:
         """Their folders in the sandbox."""
         kit = self.kit_of("plugins")
-        root = kit and self.sandbox.kit_path(kit)
+        root = kit and self.sandbox.shared_folder_path(kit)
         return [f"{root}/{plugin.name}" for plugin in self.options.plugins]
 
-    def kit_of(self, kind: str) -> Kit | None:
-        kits = self.job.equipment.kits
+    def kit_of(self, kind: str) -> SharedFolder | None:
+        kits = self.job.agent_install.kits
         return next((kit for kit in kits if kit.name.startswith(f"{kind}-")), None)
 
     async def copy_in(self, kind: str, target: str) -> None:
         if kit := self.kit_of(kind):
             script = 'mkdir -p "$2" && cp -R "$1/." "$2"'
-            argv = ["sh", "-c", script, "sh", self.sandbox.kit_path(kit), target]
+            argv = ["sh", "-c", script, "sh", self.sandbox.shared_folder_path(kit), target]
             files.require(await self.step(argv), f"copying the {kind}")
 
     async def write(self, name: str, content: str | Mapping[str, Any]) -> str:

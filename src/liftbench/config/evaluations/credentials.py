@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from liftbench.config import document
-from liftbench.config.document import Written
+from liftbench.config.document import YamlScalar
 from liftbench.config.evaluations.schema import Credential, Credentials
 from liftbench.config.project import CONFIG, Project
 from liftbench.config.validation import validate
@@ -63,7 +63,7 @@ class Keyring:
             self._offer(tool, login)
 
     def _subscribe(
-        self, setup: dict[str, Any], place: Written, env: dict[str, str], **options: str
+        self, setup: dict[str, Any], place: YamlScalar, env: dict[str, str], **options: str
     ) -> None:
         setup["options"] |= {"login": "subscription", **options}
         setup["env"] |= env
@@ -86,7 +86,7 @@ class Keyring:
         )
 
 
-def _claude_token(file: Written) -> str:
+def _claude_token(file: YamlScalar) -> str:
     try:
         return str(json.loads(file.path().read_bytes())["claudeAiOauth"]["accessToken"])
     except (OSError, ValueError, LookupError, TypeError):

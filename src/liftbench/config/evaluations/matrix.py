@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 from typing import Any, TypeVar
 
-from liftbench.config.document import Written
+from liftbench.config.document import YamlScalar
 from liftbench.config.evaluations.built_in import Tool
 from liftbench.config.evaluations.registry import find_tool
 from liftbench.config.evaluations.schema import Axes, Block, StepAxes, WorkflowStep
@@ -22,11 +22,11 @@ T = TypeVar("T")
 class Cell:
     name: str
     """It follows from the setup alone, so that another evaluation's trials can be reused."""
-    place: Written
+    place: YamlScalar
     choices: tuple[Choice, ...]
     steps: tuple[WorkflowStep, ...]
     """One for each choice, if it is a workflow."""
-    servers: Mapping[Written, Any]
+    servers: Mapping[YamlScalar, Any]
 
 
 def cells(blocks: Sequence[Block], tools: dict[str, Tool]) -> Iterator[Cell]:
@@ -97,7 +97,7 @@ def _workflows(block: Block, tool: Tool, tools: dict[str, Tool]) -> Iterator[Cel
 
 
 def _as_defined(
-    step: WorkflowStep, tools: dict[str, Tool], model: Written | None, effort: Written | None
+    step: WorkflowStep, tools: dict[str, Tool], model: YamlScalar | None, effort: YamlScalar | None
 ) -> Choice:
     tool = find_tool(step.tool, tools)
     if tool.steps:
@@ -114,7 +114,7 @@ def _changes(step: WorkflowStep, choice: Choice) -> list[str]:
     return [f"{step.name}={'/'.join(filter(None, [choice.model, choice.effort]))}", *words]
 
 
-def _changed_options(choice: Choice, defined: Mapping[Written, Written]) -> list[str]:
+def _changed_options(choice: Choice, defined: Mapping[YamlScalar, YamlScalar]) -> list[str]:
     defaults = {name: option.default for name, option in choice.tool.options.items()}
     return [
         f"{name}={value}"

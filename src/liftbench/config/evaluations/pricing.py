@@ -6,7 +6,7 @@ from liftbench.config import document
 from liftbench.config.evaluations.schema import PricingFile, Rates
 from liftbench.config.project import Project
 from liftbench.config.validation import validate
-from liftbench.core.experiment import Model, Price
+from liftbench.core.arm import Model, Price
 
 _SHORT_PROMPT = 1000
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from liftbench.config import document
-from liftbench.config.document import Written, key_of
+from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.evaluations.built_in import TOOLS, Option, Tool
 from liftbench.config.evaluations.schema import OptionEntry, ToolFile
 from liftbench.config.project import Project
@@ -33,7 +33,7 @@ def read_tools(project: Project) -> dict[str, Tool]:
     return tools
 
 
-def find_tool(name: Written, tools: dict[str, Tool]) -> Tool:
+def find_tool(name: YamlScalar, tools: dict[str, Tool]) -> Tool:
     if name not in tools:
         raise name.error(f"there is no tool '{name}'; {suggest(name, tools)}")
     return tools[name]
@@ -78,7 +78,7 @@ def _overlaid(file: ToolFile, tools: dict[str, Tool]) -> Tool:
     )
 
 
-def _option(name: Written, entry: OptionEntry) -> Option:
+def _option(name: YamlScalar, entry: OptionEntry) -> Option:
     if not (entry.values or entry.args):
         raise name.error(f"the option '{name}' needs values")
     if entry.values and entry.default and entry.default not in entry.values:

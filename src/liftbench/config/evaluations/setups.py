@@ -6,7 +6,7 @@ from typing import Any
 
 from liftbench.agents import AGENTS
 from liftbench.agents.clis.codex import NO_OWN_SANDBOX, SANDBOX_FLAGS
-from liftbench.config.document import Written
+from liftbench.config.document import YamlScalar
 from liftbench.config.evaluations.built_in import USE_BEDROCK, Option, Tool
 from liftbench.config.evaluations.schema import Effects, ModelEntry
 from liftbench.core.errors import UsageError, suggest
@@ -16,13 +16,13 @@ from liftbench.models.names import PROVIDERS, split_name
 
 @dataclass(frozen=True)
 class Choice:
-    name: Written
+    name: YamlScalar
     """The tool's, where it was asked for."""
     tool: Tool
-    model: Written | None = None
-    effort: Written | None = None
-    options: Mapping[Written, Written] = field(default_factory=dict)
-    version: Written | None = None
+    model: YamlScalar | None = None
+    effort: YamlScalar | None = None
+    options: Mapping[YamlScalar, YamlScalar] = field(default_factory=dict)
+    version: YamlScalar | None = None
     pre: Sequence[str] = ()
 
     def keys(self) -> dict[str, Any]:
@@ -108,7 +108,7 @@ class Choice:
             raise self.model.error(f"on Bedrock, '{name}' must be an exact model id or an ARN")
         return f"{provider}/{name}"
 
-    def _entry(self, key: Written) -> ModelEntry:
+    def _entry(self, key: YamlScalar) -> ModelEntry:
         if key in self.tool.models:
             return self.tool.models[key]
         if "/" in key and key.partition("/")[0] in PROVIDERS:

@@ -9,7 +9,7 @@ from typing import Any
 from liftbench.agents import agent_of
 from liftbench.config import layers, mcpbr
 from liftbench.config.arms import ArmBuilder
-from liftbench.config.document import Written
+from liftbench.config.document import YamlScalar
 from liftbench.config.evaluations.credentials import Keyring
 from liftbench.config.evaluations.matrix import Cell, cells
 from liftbench.config.evaluations.pricing import read_prices
@@ -19,8 +19,9 @@ from liftbench.config.evaluations.setups import refuse_forges
 from liftbench.config.project import load_project
 from liftbench.config.schema import ExperimentFile
 from liftbench.config.validation import validate
+from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Arm, Experiment
+from liftbench.core.experiment import Experiment
 
 # BERBench bounds a trial by time alone. This only stops an agent that is caught in a loop.
 MAX_ITERATIONS = 1000
@@ -100,19 +101,18 @@ class Evaluation:
     def completed(self, experiment: Experiment) -> Experiment:
         models = (model for arm in experiment.arms for model in arm.models)
         warnings = dict.fromkeys([*self.project.warnings, *experiment.warnings, *self.warnings])
-        return replace(
-            experiment,
-            evaluation=self.name,
+        experiment = experiment.with_execution(
             key_advice=tuple(self._keyring.advice.values()),
-            prices={**read_prices(self.project, models), **experiment.prices},
-            warnings=tuple(warnings),
+            prices={**read_prices(self.project, models), **experiment.execution.prices},
         )
+        outputs = replace(experiment.outputs, evaluation=self.name)
+        return replace(experiment, outputs=outputs, warnings=tuple(warnings))
 
     def _keys(self, keyring: Keyring | None) -> dict[str, Any]:
-        arms: dict[Written, Any] = {}
-        agents: dict[Written, Any] = {}
+        arms: dict[YamlScalar, Any] = {}
+        agents: dict[YamlScalar, Any] = {}
         for text, cell in self._cells.items():
-            name = Written.at(text, cell.place.origin, cell.place.line)
+            name = YamlScalar.at(text, cell.place.origin, cell.place.line)
             setups = [choice.keys() for choice in cell.choices]
             for setup, choice in zip(setups, cell.choices, strict=True):
                 if keyring:
@@ -137,15 +137,15 @@ class Evaluation:
             "max_processes": defaults.max_processes,
             "allowed_hosts": list(self.project.allow_hosts),
         }
-        keys = layers.merge(_literal(shared, Written.at("", first.origin)), self._passed_on)
+        keys = layers.merge(_literal(shared, YamlScalar.at("", first.origin)), self._passed_on)
         return {**keys, "arms": arms, "agents": agents}
 
 
-def _literal(value: Any, place: Written) -> Any:
+def _literal(value: Any, place: YamlScalar) -> Any:
     """Gives text a place for messages, and keeps a ${NAME} in it for the shell."""
     if isinstance(value, dict):
         return {
-            Written.at(key, place.origin, place.line): _literal(item, place)
+            YamlScalar.at(key, place.origin, place.line): _literal(item, place)
             for key, item in value.items()
             if item is not None
         }
@@ -153,5 +153,5 @@ def _literal(value: Any, place: Written) -> Any:
         return [_literal(item, place) for item in value]
     if not isinstance(value, str):
         return value
-    place = value if isinstance(value, Written) else place
-    return Written.at(value.replace("${", "$${"), place.origin, place.line)
+    place = value if isinstance(value, YamlScalar) else place
+    return YamlScalar.at(value.replace("${", "$${"), place.origin, place.line)

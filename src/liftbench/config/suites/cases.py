@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast, get_args
 
-from liftbench.config.document import Written, key_of
+from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.suites.schema import (
     CallSection,
     CaseSection,
@@ -17,7 +17,7 @@ from liftbench.config.suites.schema import (
 )
 from liftbench.config.validation import check_pattern
 from liftbench.core.errors import UsageError, suggest
-from liftbench.core.moves import Call, Move, Turn, transcript
+from liftbench.core.next_action import Call, NextAction, Turn, transcript
 from liftbench.core.task import Task
 from liftbench.core.text import shorten
 from liftbench.graders.tool_calls.arguments import Kind, Matcher
@@ -48,9 +48,9 @@ class Case:
 
     def _reference(self) -> str | None:
         if not self.expectation.calls:
-            return Move().as_reply()
+            return NextAction().as_reply()
         exact = (Call(c.tool, dict(c.parameters)) for c in self.expectation.calls if not c.matchers)
-        return next((Move(calls=(call,)).as_reply() for call in exact), None)
+        return next((NextAction(calls=(call,)).as_reply() for call in exact), None)
 
     def record(self) -> dict[str, Any]:
         """What reports need to know of it."""
@@ -140,7 +140,7 @@ def _expected_call(data: Any, near: str, warnings: dict[str, str]) -> ExpectedCa
     return ExpectedCall(str(section.tool_name), as_json(section.parameters or {}), tuple(matchers))
 
 
-def _matcher(argument: str, kind: Written, written: Any) -> Matcher:
+def _matcher(argument: str, kind: YamlScalar, written: Any) -> Matcher:
     if kind not in get_args(Kind):
         raise kind.error(f"there is no matcher '{kind}'; {suggest(kind, get_args(Kind))}")
     is_text = kind in ("regex", "judged") and isinstance(written, str)

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from liftbench.config.document import Origin, Written
+from liftbench.config.document import Origin, YamlScalar
 from liftbench.config.suites.suite import Suite, read_suite
+from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Arm, Experiment
+from liftbench.core.experiment import Experiment
 
 ARM = "server"
 _FLAGS = {"url": "--url", "server": "--server", "headers": "--header", "strict": "--no-strict"}
@@ -26,7 +27,7 @@ def as_experiment(
             raise UsageError(f"{path} is a suite, so it takes no --{key}")
     if "strict" in overrides:
         suite = replace(suite, file=suite.file.model_copy(update={"strict": overrides["strict"]}))
-    benchmark = Written.at(str(path.absolute()).replace("${", "$${"), _origin(str(path)))
+    benchmark = YamlScalar.at(str(path.absolute()).replace("${", "$${"), _origin(str(path)))
     keys = {"benchmark": benchmark, "max_concurrent": _MAX_CONCURRENT, **arm_keys(overrides)}
     return keys, {key: value for key, value in overrides.items() if key not in _FLAGS}, suite
 
@@ -42,7 +43,7 @@ def refuse_flags(overrides: Mapping[str, Any]) -> None:
 
 
 def arm_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
-    name = Written.at(ARM, _origin("--url" if flags.get("url") else "--server"))
+    name = YamlScalar.at(ARM, _origin("--url" if flags.get("url") else "--server"))
     return {"arms": {name: {"mcp_servers": {name: server_keys(flags, "a suite")}}}}
 
 
@@ -59,7 +60,7 @@ def server_keys(flags: Mapping[str, Any], needed_by: str) -> dict[str, Any]:
 
 
 def with_either_transport(experiment: Experiment) -> Experiment:
-    return replace(experiment, arms=tuple(map(_either_transport, experiment.arms)))
+    return experiment.with_design(arms=tuple(map(_either_transport, experiment.arms)))
 
 
 def _either_transport(arm: Arm) -> Arm:
@@ -74,13 +75,13 @@ def _remote(url: str, lines: Sequence[str]) -> dict[str, Any]:
         name, colon, value = line.partition(":")
         if not (colon and len(name.split()) == 1):  # The line may hold a token, so it is not shown.
             raise UsageError('--header takes "Name: value"')
-        headers[name.strip()] = Written.at(value.strip(), _origin("--header"))
-    return {"url": Written.at(url, _origin("--url")), "headers": headers}
+        headers[name.strip()] = YamlScalar.at(value.strip(), _origin("--header"))
+    return {"url": YamlScalar.at(url, _origin("--url")), "headers": headers}
 
 
 def _local(command: str) -> dict[str, Any]:
     try:
-        words = [Written.at(word, _origin("--server")) for word in shlex.split(command)]
+        words = [YamlScalar.at(word, _origin("--server")) for word in shlex.split(command)]
     except ValueError as error:
         raise UsageError(f"--server: {str(error).lower()}") from None
     if not words:

@@ -20,7 +20,7 @@ from liftbench.config.suites import direct, profiles
 from liftbench.config.suites.cases import read_case
 from liftbench.config.validation import validate
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Experiment
+from liftbench.core.experiment import Design, Execution, Experiment
 from liftbench.core.task import Task
 from liftbench.core.tool import Tool
 from liftbench.graders.tool_calls.grader import NextMove
@@ -46,20 +46,11 @@ def drafting_experiment(server: Mapping[str, Any], overrides: Mapping[str, Any])
     file = validate(ExperimentFile, data, _LABEL)
     sections = {str(name): section for name, section in file.arms.items()}
     (arm,) = ArmBuilder(file, _LABEL, environ).build_all(sections)
-    return direct.with_either_transport(
-        Experiment(
-            benchmark="draft",
-            dataset="",
-            revision="",
-            tasks=(Task("draft", "", NextMove(Expectation(None))),),
-            arms=(arm,),
-            source=Path.cwd(),
-            budget=file.budget,
-            warnings=tuple(warnings),
-            environ=environ,
-            secrets=find_secrets([arm], arm.models, environ, data),
-        )
-    )
+    design = Design("draft", "", "", (Task("draft", "", NextMove(Expectation(None))),), (arm,))
+    secrets = find_secrets([arm], arm.models, environ, data)
+    execution = Execution(budget=file.budget, environ=environ, secrets=secrets)
+    experiment = Experiment(Path.cwd(), design, execution, warnings=tuple(warnings))
+    return direct.with_either_transport(experiment)
 
 
 def drafted_cases(

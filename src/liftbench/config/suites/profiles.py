@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from liftbench.config import document, layers
-from liftbench.config.document import Origin, Written
+from liftbench.config.document import Origin, YamlScalar
 from liftbench.config.suites.schema import Profile
 from liftbench.config.validation import validate
 from liftbench.core.errors import suggest
@@ -41,10 +41,10 @@ BUILT_IN: dict[str, dict[str, Any]] = {
 }
 
 
-def find_profile(name: Written, environ: Mapping[str, str]) -> Profile:
+def find_profile(name: YamlScalar, environ: Mapping[str, str]) -> Profile:
     if (keys := BUILT_IN.get(name.strip().lower())) is not None:
         origin = Origin(f"the profile {name}", Path.cwd())
-        model = {"model": Written.at(str(keys["model"]), origin)} if "model" in keys else {}
+        model = {"model": YamlScalar.at(str(keys["model"]), origin)} if "model" in keys else {}
         return Profile.model_validate({**keys, **model})
     if not name.path().is_file():
         hint = suggest(name, BUILT_IN)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field
 
 from liftbench.agents.options import Day, Distractors
-from liftbench.config.document import Written
+from liftbench.config.document import YamlScalar
 from liftbench.config.schema import Effort, Folded, Lines, Located, Section
 from liftbench.config.validation import validate
 from liftbench.core.errors import UsageError, suggest
@@ -68,7 +68,7 @@ class Profile(Section):
 
 def place_of(data: Any, otherwise: str) -> str:
     first = next(iter(data), None) if isinstance(data, dict) else data
-    return first.place if isinstance(first, Written) else otherwise
+    return first.place if isinstance(first, YamlScalar) else otherwise
 
 
 def read_section(
@@ -90,7 +90,7 @@ def as_json(value: Any) -> Any:
         return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list):
         return [as_json(item) for item in value]
-    if not isinstance(value, Written):
+    if not isinstance(value, YamlScalar):
         return value
     if not value.plain:
         return str(value)

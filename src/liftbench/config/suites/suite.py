@@ -9,13 +9,13 @@ from typing import Any
 from liftbench.config import layers
 from liftbench.config.arms import ArmBuilder
 from liftbench.config.benchmark import Loaded
-from liftbench.config.document import MAX_BYTES, Origin, Written, key_of
+from liftbench.config.document import MAX_BYTES, Origin, YamlScalar, key_of
 from liftbench.config.schema import ArmSection, ExperimentFile
 from liftbench.config.suites import profiles
 from liftbench.config.suites.cases import Case, by_id, read_case
 from liftbench.config.suites.schema import SuiteFile, read_section
+from liftbench.core.arm import Model
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Model
 from liftbench.core.task import TaskSet
 
 KEY = "test_cases"
@@ -89,10 +89,10 @@ class Suite:
         update["effort"] = section.effort or file.effort or profile.effort
         return section.model_copy(update=update)
 
-    def _assistant(self, options: Mapping[Any, Any]) -> Written:
-        default = Written.at(profiles.DEFAULT, Origin(str(self.path), self.path.parent))
+    def _assistant(self, options: Mapping[Any, Any]) -> YamlScalar:
+        default = YamlScalar.at(profiles.DEFAULT, Origin(str(self.path), self.path.parent))
         name = options.get("assistant") or self.file.assistant or default
-        if not isinstance(name, Written):
+        if not isinstance(name, YamlScalar):
             raise UsageError(f"{self.path}: assistant must be a profile's name or file")
         return name
 

@@ -26,7 +26,7 @@ class Answered:
 
 
 @dataclass
-class Said:
+class ReplyContent:
     text: str = ""
     thinking: str = ""
     calls: list[Called] = field(default_factory=list)
@@ -54,7 +54,7 @@ class Reply(ABC):
     def take_whole(self, body: Json) -> None: ...
 
     @abstractmethod
-    def said(self) -> Said: ...
+    def said(self) -> ReplyContent: ...
 
     @abstractmethod
     def bills(self) -> "Iterator[tuple[str, RequestUsage]]":

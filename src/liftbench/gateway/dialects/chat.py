@@ -10,7 +10,7 @@ from liftbench.gateway.dialects import (
     Called,
     Dialect,
     Reply,
-    Said,
+    ReplyContent,
     arguments_of,
     system_messages,
 )
@@ -64,9 +64,9 @@ class ChatReply(Reply):
             given = function.get("arguments") or function.get("input")
             call.pieces.append(encode(given).decode() if isinstance(given, dict) else string(given))
 
-    def said(self) -> Said:
+    def said(self) -> ReplyContent:
         calls = [Called(c.id, c.name, arguments_of("".join(c.pieces))) for c in self._calls]
-        return Said("".join(self._text), "".join(self._thinking), calls)
+        return ReplyContent("".join(self._text), "".join(self._thinking), calls)
 
     def bills(self) -> Iterator[tuple[str, RequestUsage]]:
         yield "", openai_usage(self.usage)

@@ -10,7 +10,7 @@ from liftbench.gateway.dialects import (
     Called,
     Dialect,
     Reply,
-    Said,
+    ReplyContent,
     arguments_of,
     system_messages,
 )
@@ -61,7 +61,7 @@ class MessagesReply(Reply):
         skipped = () if any(usage.get(name) for name in _PROMPT_COUNTS) else _PROMPT_COUNTS
         self.usage |= {k: v for k, v in usage.items() if v is not None and k not in skipped}
 
-    def said(self) -> Said:
+    def said(self) -> ReplyContent:
         texts, thoughts, calls = [], [], []
         for index, block in self._blocks.items():
             streamed = "".join(self._deltas[index])
@@ -72,7 +72,7 @@ class MessagesReply(Reply):
             elif block.get("type") == "tool_use":
                 arguments = arguments_of(streamed or block.get("input"))
                 calls.append(Called(string(block.get("id")), string(block.get("name")), arguments))
-        return Said("".join(texts), "\n\n".join(thoughts), calls)
+        return ReplyContent("".join(texts), "\n\n".join(thoughts), calls)
 
     def bills(self) -> Iterator[tuple[str, RequestUsage]]:
         """The totals are those of the model that answered, and leave out the other steps."""

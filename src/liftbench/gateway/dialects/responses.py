@@ -9,7 +9,7 @@ from liftbench.gateway.dialects import (
     Called,
     Dialect,
     Reply,
-    Said,
+    ReplyContent,
     arguments_of,
     qualified,
     system_messages,
@@ -52,7 +52,7 @@ class ResponsesReply(Reply):
         self.error = body.get("error") or (body.get("status") == "failed" and "the reply failed")
         self.closed = "output" in body
 
-    def said(self) -> Said:
+    def said(self) -> ReplyContent:
         texts, thoughts, calls = [], [], []
         for item in self._items:
             kind = string(item.get("type"))
@@ -63,7 +63,9 @@ class ResponsesReply(Reply):
             elif kind.endswith("_call") and item.get("call_id"):
                 calls.append(_called(item, kind))
         texts.append("".join(self._unfinished_text))
-        return Said("\n\n".join(filter(None, texts)), "\n\n".join(filter(None, thoughts)), calls)
+        return ReplyContent(
+            "\n\n".join(filter(None, texts)), "\n\n".join(filter(None, thoughts)), calls
+        )
 
     def bills(self) -> Iterator[tuple[str, RequestUsage]]:
         yield "", openai_usage(self.usage, web_searches=self._web_searches())

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from liftbench.core.errors import TrialError
+from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
 from liftbench.core.journal import artifact_name
 from liftbench.core.patch import MAX_PATCH_BYTES, paths_of
 from liftbench.core.sandbox import Limit, Sandbox
-from liftbench.core.task import Grade, Grader, Grading, ReferenceCheck, Work
 from liftbench.core.trial import Tests
 from liftbench.graders.patches.protection import Protection
 from liftbench.sandboxes import changes
@@ -22,10 +22,10 @@ _NOT_APPLIED = "patch_not_applied"
 _BEFORE_THE_TESTS = ("empty_patch", "only_tests_changed", "patch_unreadable", _NOT_APPLIED)
 _CRASHED = "tests_crashed"
 _NEEDS_NO_FIX = "its tests pass without any patch too"
-_MAY_PASS_BY = re.compile("No space left on device|Cannot allocate memory")
+_TRANSIENT = re.compile("No space left on device|Cannot allocate memory")
 _SMELLS_OF_THE_MACHINE = re.compile(
     "Temporary failure in name resolution|Could not resolve host|Name or service not known"
-    f"|Network is unreachable|EAI_AGAIN|{_MAY_PASS_BY.pattern}"
+    f"|Network is unreachable|EAI_AGAIN|{_TRANSIENT.pattern}"
 )
 
 
@@ -122,7 +122,7 @@ class PatchGrader(Grader):
             return ReferenceCheck(_NEEDS_NO_FIX if needs_no_fix else None, tested.doubts)
         is_limit = (tested.trouble or "").removeprefix("tests_") in get_args(Limit)
         return ReferenceCheck(
-            tested.summary, tested.doubts, is_limit or bool(_MAY_PASS_BY.search(tested.log))
+            tested.summary, tested.doubts, is_limit or bool(_TRANSIENT.search(tested.log))
         )
 
     async def grade(self, work: Work, grading: Grading) -> Grade:

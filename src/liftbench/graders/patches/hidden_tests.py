@@ -7,9 +7,9 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
+from liftbench.core.grading import SUITE_SECONDS, Grading, SuitePart
 from liftbench.core.patch import paths_of
 from liftbench.core.sandbox import Command, Sandbox
-from liftbench.core.task import SUITE_SECONDS, Grading, SuitePart
 from liftbench.graders.patches.grader import (
     DEFAULT_SECONDS,
     TEST_PATCH_NOT_APPLIED,

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from time import monotonic
 
-from liftbench.core.task import SuitePart
+from liftbench.core.grading import SuitePart
 from liftbench.graders.runners.suite import Suite, Target
 
 _FIRST_BATCH = 8

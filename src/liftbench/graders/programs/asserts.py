@@ -3,8 +3,8 @@
 import ast
 from dataclasses import dataclass
 
-from liftbench.core.task import Grade, Grading, Work
-from liftbench.graders.program import InOneFile, answer, below, definition, run_checks
+from liftbench.core.grading import Grade, Grading, Work
+from liftbench.graders.programs.functions import InOneFile, answer, below, definition, run_checks
 
 _EVALUATE = "lambda source: eval(source, globals())"
 # In both sets, a reference solution takes over 15 s on a busy machine.

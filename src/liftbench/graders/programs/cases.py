@@ -9,10 +9,10 @@ from decimal import Decimal
 from typing import Any
 
 from liftbench.core.errors import TrialError
+from liftbench.core.grading import Grade, Grading, Work
 from liftbench.core.sandbox import Command
-from liftbench.core.task import Grade, Grading, Work
-from liftbench.graders.program import InOneFile, answer, definition
 from liftbench.graders.programs import outputs, script
+from liftbench.graders.programs.functions import InOneFile, answer, definition
 from liftbench.graders.runners.results import json_object
 
 _READS_INPUT = r"\binput\(|\bsys\.stdin\b|\bstdin\.|\bopen\(0"

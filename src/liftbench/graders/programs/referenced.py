@@ -3,7 +3,7 @@
 from abc import abstractmethod
 
 from liftbench.core.errors import TrialError
-from liftbench.core.task import Grade, Grader, Grading, ReferenceCheck, Work
+from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
 
 
 class Referenced(Grader):
@@ -26,4 +26,4 @@ class Referenced(Grader):
     async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
         grade = await self.judge(Work(reference), grading)
         fault = None if grade.passed else grade.detail or grade.reason
-        return ReferenceCheck(fault, may_pass_by=grade.reason == "tests_timeout")
+        return ReferenceCheck(fault, is_transient=grade.reason == "tests_timeout")

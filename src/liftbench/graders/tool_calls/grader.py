@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 
-from liftbench.core.moves import Move
-from liftbench.core.task import Grade, Grader, Grading, Work
+from liftbench.core.grading import Grade, Grader, Grading, Work
+from liftbench.core.next_action import NextAction
 from liftbench.graders.judge import Judge
 from liftbench.graders.tool_calls.arguments import shown
 from liftbench.graders.tool_calls.matching import Expectation, Outcome, outcomes
@@ -21,7 +21,9 @@ class NextMove(Grader):
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         tried = []
-        for outcome in outcomes(self.expectation, Move.from_reply(work.reply))[:_MAX_JUDGED_CALLS]:
+        for outcome in outcomes(self.expectation, NextAction.from_reply(work.reply))[
+            :_MAX_JUDGED_CALLS
+        ]:
             tried.append(await self._judged(outcome, grading))
             if tried[-1].failure is None:
                 break

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from liftbench.core.moves import Call, Move
+from liftbench.core.next_action import Call, NextAction
 from liftbench.graders.tool_calls.arguments import (
     MISSING,
     Matcher,
@@ -41,7 +41,7 @@ class Outcome:
     """It passes only if a judge accepts each of these values."""
 
 
-def outcomes(expectation: Expectation, move: Move) -> list[Outcome]:
+def outcomes(expectation: Expectation, move: NextAction) -> list[Outcome]:
     """One for each way to pair a call with an expected one, the closest first. Never empty."""
     for call in move.calls:
         if call.tool in expectation.forbidden:

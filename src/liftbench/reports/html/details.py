@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from liftbench.core.errors import UsageError
 from liftbench.core.journal import Event
-from liftbench.core.moves import Move
+from liftbench.core.next_action import NextAction
 from liftbench.core.text import count, map_text, printable, shorten
 from liftbench.core.trial import Tokens, Trial
 from liftbench.reports import wording as say
@@ -97,7 +97,7 @@ def _text(value: Any, limit: int = MAX_TEXT) -> str:
 
 
 def _move(reply: str) -> str:
-    move = Move.from_reply(reply)
+    move = NextAction.from_reply(reply)
     calls = (f"→ {call.tool} {_text(call.arguments)}" for call in move.calls)
     return "\n".join([move.text, *calls]).strip()
 

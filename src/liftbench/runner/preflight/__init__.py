@@ -2,11 +2,12 @@
 
 from liftbench.agents import agent_of
 from liftbench.agents.command import code_digest
+from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Arm
+from liftbench.features.suites import preflight as cases
 from liftbench.runner import task_tools
 from liftbench.runner.bench import Bench, ReadyAgent, ReadyArm
-from liftbench.runner.preflight import cases, models, sandbox, servers, stages, tasks
+from liftbench.runner.preflight import models, sandbox, servers, stages, tasks
 
 
 async def check_setup(bench: Bench, *, dry_run: bool) -> None:
@@ -18,7 +19,7 @@ async def check_setup(bench: Bench, *, dry_run: bool) -> None:
             servers.check(bench, ready)
         except UsageError as error:
             raise UsageError(f"arm {arm.name}: {error}") from None
-    if bench.experiment.grade or bench.experiment.check_reference:
+    if bench.experiment.execution.grade or bench.experiment.execution.check_reference:
         for task in bench.experiment.tasks:
             task.grader.check()
     await models.connect(bench, need_keys=not dry_run)
@@ -30,7 +31,7 @@ async def preflight(bench: Bench, *, dry_run: bool) -> None:
     if sandbox.is_needed(bench):
         await sandbox.choose(bench)
         await tasks.check_disk(bench)
-    if bench.experiment.check_reference:
+    if bench.experiment.execution.check_reference:
         await tasks.set_aside_broken(bench, may_run=not dry_run)
     if bench.backend:
         bench.specimen = await tasks.choose_specimen(bench, may_fetch=not dry_run)
@@ -38,7 +39,7 @@ async def preflight(bench: Bench, *, dry_run: bool) -> None:
     async with stages.rehearsed(bench, dry_run=dry_run):
         for ready in bench.arms.values():
             if ready.always_needs_sandbox:
-                await sandbox.equip(bench, ready)
+                await sandbox.fetch_install(bench, ready)
             for server in ready.arm.servers:
                 await servers.prove(bench, ready, server)
     await task_tools.check(bench)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from itertools import combinations
 
+from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Arm
 from liftbench.runner.bench import Bench
 
 

@@ -56,7 +56,7 @@ def _assignments(bench: Bench) -> list[str]:
 
 
 def _require_its_history(bench: Bench, source: "ServerSource", proof: "Proof", label: str) -> None:
-    hidden = {path for path in bench.experiment.private_files if path.name == ".git"}
+    hidden = {path for path in bench.experiment.execution.private_files if path.name == ".git"}
     hidden -= {*source.starter.shown}
     named = (each.path / ".git" for each in source.launch.data)
     reads_git = any(re.match(r"git[_A-Z-]", tool) for tool in proof.tools)

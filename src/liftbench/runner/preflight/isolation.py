@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from liftbench.core.arm import Server
 from liftbench.core.errors import PreflightError, UsageError
-from liftbench.core.experiment import Experiment, Server
+from liftbench.core.experiment import Experiment
 from liftbench.core.text import is_secret_name
 from liftbench.runner.bench import Bench, ReadyArm
 from liftbench.runner.preflight import sandbox
@@ -40,7 +41,7 @@ async def choices(bench: Bench, ready: ReadyArm, server: Server) -> "list[Isolat
         raise UsageError(f"server {server.name} is on the host, which cannot see Docker's workdir")
     if server.url or server.where == "host":
         return ["none"]
-    if bench.experiment.sandbox == "host":
+    if bench.experiment.design.sandbox == "host":
         return ["copies"]
     if server.wants_sandbox or shares:
         return ["companion"]
@@ -58,7 +59,7 @@ async def _fits_a_container(bench: Bench, server: Server) -> bool:
     is_package = Path(server.command or "").name in ("npx", "uvx")
     if not is_package or any(map(_THIS_MACHINE.search, [*server.args, *server.env.values()])):
         return False
-    if bench.backend is None and bench.experiment.sandbox in ("auto", "docker"):
+    if bench.backend is None and bench.experiment.design.sandbox in ("auto", "docker"):
         with suppress(PreflightError):
             await sandbox.use(bench, "docker", "it isolates servers where bubblewrap cannot")
     return bench.sandbox_name == "docker"
@@ -66,8 +67,8 @@ async def _fits_a_container(bench: Bench, server: Server) -> bool:
 
 def harmless_histories(experiment: Experiment) -> tuple[Path, ...]:
     """The hidden `.git` folders that have never held the benchmark's files or `.env`."""
-    histories = [path for path in experiment.private_files if path.name == ".git"]
-    private = set(experiment.private_files) - {*histories, experiment.source.absolute()}
+    histories = [path for path in experiment.execution.private_files if path.name == ".git"]
+    private = set(experiment.execution.private_files) - {*histories, experiment.source.absolute()}
     return tuple(each for each in histories if not _has_held(each.parent, private))
 
 
@@ -88,7 +89,7 @@ def _has_held(repository: Path, paths: set[Path]) -> bool:
 
 
 def dot_env_lines(experiment: Experiment) -> Iterator[str]:
-    for path in experiment.private_files:
+    for path in experiment.execution.private_files:
         if path.name.startswith(".env"):
             with suppress(OSError):
                 lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()

@@ -15,7 +15,7 @@ _GATEWAYS_VARIABLE = re.compile(
 
 async def connect(bench: Bench, *, need_keys: bool) -> None:
     experiment = bench.experiment
-    if experiment.judge or any(arm.models for arm in experiment.arms):
+    if experiment.design.judge or any(arm.models for arm in experiment.arms):
         from liftbench.models.pool import ModelPool
 
         bench.models = ModelPool(experiment, bench.ledger)
@@ -23,16 +23,16 @@ async def connect(bench: Bench, *, need_keys: bool) -> None:
     if any(ready.agent.sealed for ready in bench.agents):
         from liftbench.gateway.server import Gateway
 
-        bench.gateway = Gateway(bench.models, experiment.environ)
+        bench.gateway = Gateway(bench.models, experiment.execution.environ)
         bench.push_async_exit(bench.gateway)
         await bench.gateway.start()
     try:
         for ready in bench.agents:
             _connect_agent(bench, ready)
-        if bench.models and experiment.judge:
-            bench.judge = bench.models.client(experiment.judge, None, {"cache": False})
+        if bench.models and experiment.design.judge:
+            bench.judge = bench.models.client(experiment.design.judge, None, {"cache": False})
     except MissingKeyError as error:
-        message = "\n".join([str(error), *experiment.key_advice])
+        message = "\n".join([str(error), *experiment.execution.key_advice])
         if need_keys:
             raise MissingKeyError(message) from None
         bench.warnings.append(message)
@@ -42,7 +42,7 @@ async def connect(bench: Bench, *, need_keys: bool) -> None:
 def _connect_agent(bench: Bench, ready: ReadyAgent) -> None:
     arm = ready.arm
     if ready.login_hosts:
-        if bench.experiment.budget is not None:
+        if bench.experiment.execution.budget is not None:
             raise UsageError(f"{ready.label} has a login of its own, so no budget can be kept")
     elif not (arm.model and bench.models):
         return

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from liftbench.core.arm import Server
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Server
 from liftbench.core.task import Task
 
 _PLAIN = re.compile(r"(?!-)(?!.*\.\.)[\w.@+=:,/-]*")

@@ -3,10 +3,10 @@
 import asyncio
 from dataclasses import replace
 
-from liftbench.agents import Outfitting
+from liftbench.agents import InstallRequest
 from liftbench.core.errors import PreflightError, TrialError, UsageError
 from liftbench.core.experiment import DockerSettings, Experiment
-from liftbench.core.sandbox import Command, Equipment
+from liftbench.core.sandbox import AgentInstall, Command
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
 from liftbench.runner.bench import Bench, ReadyAgent, ReadyArm
@@ -28,21 +28,21 @@ def _needs_docker(experiment: Experiment) -> str | None:
     for workspace in filter(None, (task.workspace for task in experiment.tasks)):
         recipe = workspace.recipe
         is_made_for_docker = not recipe or recipe.dockerfile or recipe.published
-        can_do_without = recipe and recipe.steps and experiment.sandbox != "auto"
+        can_do_without = recipe and recipe.steps and experiment.design.sandbox != "auto"
         if any(workspace.environment) and is_made_for_docker and not can_do_without:
             return "the tasks have an image"
     if any(task.grader.images for task in experiment.tasks):
         return "the tasks are graded in an image"
     if any(server.image or server.install for arm in experiment.arms for server in arm.servers):
         return "a server has an image or install steps"
-    if experiment.limits.cpus or experiment.limits.gpus:
+    if experiment.design.limits.cpus or experiment.design.limits.gpus:
         return "cpus or gpus is set"
     return None
 
 
 async def choose(bench: Bench) -> None:
     """`auto` never means the host."""
-    name, reason = bench.experiment.sandbox, _needs_docker(bench.experiment)
+    name, reason = bench.experiment.design.sandbox, _needs_docker(bench.experiment)
     if reason and name in ("local", "host"):
         raise UsageError(f"sandbox is {name}, but {reason}, which needs Docker")
     if name != "auto":
@@ -57,9 +57,9 @@ async def choose(bench: Bench) -> None:
                 await use(bench, "docker", "bubblewrap is not usable here")
             except PreflightError as no_docker:
                 raise PreflightError(f"{no_bubblewrap}\nNor is Docker: {no_docker}") from None
-    if bench.sandbox_name != "docker" and bench.experiment.docker != DockerSettings():
+    if bench.sandbox_name != "docker" and bench.experiment.design.docker != DockerSettings():
         bench.warnings.append(f"'docker' has no effect, as the sandbox is {bench.sandbox_name}")
-    if bench.sandbox_name != "docker" and bench.experiment.drop_images:
+    if bench.sandbox_name != "docker" and bench.experiment.execution.drop_images:
         bench.warnings.append(f"drop_images has no effect, as the sandbox is {bench.sandbox_name}")
 
 
@@ -69,46 +69,46 @@ async def use(bench: Bench, name: str, reason: str | None = None) -> None:
     await backend.check()
     bench.backend, bench.sandbox_name, bench.sandbox_reason = backend, name, reason
     bench.images = getattr(backend, "environments", None)
-    limits = replace(bench.experiment.limits, timeout_seconds=0, max_iterations=0)
-    bench.references.place = [name, limits, bench.experiment.docker]
+    limits = replace(bench.experiment.design.limits, timeout_seconds=0, max_iterations=0)
+    bench.references.place = [name, limits, bench.experiment.design.docker]
 
 
-async def equipment(bench: Bench, ready: ReadyAgent, task: Task) -> Equipment:
+async def agent_install(bench: Bench, ready: ReadyAgent, task: Task) -> AgentInstall:
     """Fetched and tried once for each platform that the tasks' images turn out to have."""
     if not (ready.agent.sealed and bench.backend):
-        return Equipment()
+        return AgentInstall()
     settings, arm = bench.settings, ready.arm
     platform = await bench.backend.platform(task.workspace or Workspace())
     async with ready.equipping:
-        if platform not in ready.equipment:
-            asked = Outfitting(
+        if platform not in ready.agent_install:
+            asked = InstallRequest(
                 arm, platform, settings.home, settings.environ, settings.say, settings.hidden
             )
-            fetched = await asyncio.to_thread(ready.agent.equip, asked)
+            fetched = await asyncio.to_thread(ready.agent.fetch_install, asked)
             if arm.custom or (arm.agent, platform, fetched) not in bench.started:
                 async with bench.sandbox(task.workspace, fetched) as sandbox:
                     relay = await sandbox.run(Command(["sh", "-c", ":"], reach=[_ANY_PORT]))
                     files.require(relay, "opening the way to the gateway")
                     await ready.agent.try_out(arm, sandbox, fetched)
                 bench.started.add((arm.agent, platform, fetched))
-            ready.equipment[platform] = fetched
-    return ready.equipment[platform]
+            ready.agent_install[platform] = fetched
+    return ready.agent_install[platform]
 
 
-async def all_equipment(bench: Bench, ready: ReadyArm, task: Task) -> Equipment:
+async def all_equipment(bench: Bench, ready: ReadyArm, task: Task) -> AgentInstall:
     """A workflow's steps share one sandbox."""
-    parts = [await equipment(bench, agent, task) for agent in ready.agents]
+    parts = [await agent_install(bench, agent, task) for agent in ready.agents]
     kits = dict.fromkeys(kit for part in parts for kit in part.kits)
     installs = dict.fromkeys(part.install for part in parts)
-    return Equipment(tuple(kits), tuple(line for install in installs for line in install))
+    return AgentInstall(tuple(kits), tuple(line for install in installs for line in install))
 
 
-async def equip(bench: Bench, ready: ReadyArm) -> None:
+async def fetch_install(bench: Bench, ready: ReadyArm) -> None:
     arm, task = ready.arm, bench.specimen
     try:
         for agent in ready.agents:
             label = agent.label
-            await equipment(bench, agent, task)
+            await agent_install(bench, agent, task)
         label = f"arm {arm.name}"
         if arm.steps and (together := await all_equipment(bench, ready, task)).install:
             async with bench.sandbox(task.workspace, together):

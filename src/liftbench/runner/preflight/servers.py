@@ -7,8 +7,8 @@ from fnmatch import filter as matching
 from functools import partial
 from typing import TYPE_CHECKING
 
+from liftbench.core.arm import Server
 from liftbench.core.errors import PreflightError, TrialError, UsageError, suggest
-from liftbench.core.experiment import Server
 from liftbench.runner.bench import Bench, ReadyArm
 from liftbench.runner.preflight import hidden_inputs, isolation, placeholders
 
@@ -28,7 +28,7 @@ _HINTS = {
 def check(bench: Bench, ready: ReadyArm) -> None:
     for server in ready.arm.servers:
         placeholders.check(server, bench.experiment.tasks)
-        if server.wants_sandbox and bench.experiment.sandbox == "host":
+        if server.wants_sandbox and bench.experiment.design.sandbox == "host":
             raise UsageError(f"server {server.name} needs a sandbox, but `sandbox: host` has none")
         in_workspace = server.mentions("{workdir}") and isolation.shares_workspace(
             bench, ready, server
@@ -55,7 +55,7 @@ async def _prepare(bench: Bench, server: Server, how: "Isolation") -> "Launch":
     from liftbench.servers.copies import too_large
     from liftbench.servers.launch import prepare
 
-    environ, private = bench.experiment.environ, bench.settings.private_paths()
+    environ, private = bench.experiment.execution.environ, bench.settings.private_paths()
     launch = await asyncio.to_thread(prepare, server, environ, how, private)
     if how == "copies" and (folder := too_large(launch.data, private)):
         raise PreflightError(
@@ -93,7 +93,7 @@ async def _prove_isolated(bench: Bench, ready: ReadyArm, server: Server, how: "I
     label = f"Server {server.name}" + ("" if arm.name == server.name else f" of arm {arm.name}")
     try:
         source = await _source(bench, await _prepare(bench, server, how))
-        async with bench.site(task, sandboxed=how == "companion" or bool(task.workspace)) as site:
+        async with bench.area(task, sandboxed=how == "companion" or bool(task.workspace)) as site:
             if failure := await source.set_up(site):
                 bench.warnings.append(f"{label}: {failure}")
             proof = await source.prove(site)
@@ -118,7 +118,7 @@ async def _source(bench: Bench, launch: "Launch") -> "ServerSource":
     from liftbench.servers.source import ServerSource
 
     experiment, server = bench.experiment, launch.server
-    source = await bench.enter_async_context(ServerSource(launch, bench.settings, bench.site))
+    source = await bench.enter_async_context(ServerSource(launch, bench.settings, bench.area))
     if launch.isolation == "private_host":
         source.starter.shown = await asyncio.to_thread(isolation.harmless_histories, experiment)
     elif launch.isolation != "companion" and server.where != "host":
@@ -127,7 +127,9 @@ async def _source(bench: Bench, launch: "Launch") -> "ServerSource":
     if has_a_released_fix and launch.sandboxed and server.network and not server.whole_network:
         from liftbench.runner.server_network import without_forges_and_indexes
 
-        source.starter.open_egress = partial(without_forges_and_indexes, server, experiment.environ)
+        source.starter.open_egress = partial(
+            without_forges_and_indexes, server, experiment.execution.environ
+        )
     return source
 
 

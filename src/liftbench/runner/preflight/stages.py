@@ -4,16 +4,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from liftbench.core.arm import Arm
 from liftbench.core.errors import PreflightError, TrialError, UsageError
-from liftbench.core.experiment import Arm, Experiment
+from liftbench.core.experiment import Experiment
 from liftbench.runner.bench import Bench
 
 
 def refuse_cluster(experiment: Experiment) -> None:
     """One worker would restore the sites under another's trial."""
-    if experiment.infrastructure and any(task.stage for task in experiment.tasks):
+    if experiment.execution.infrastructure and any(task.stage for task in experiment.tasks):
         raise UsageError(
-            f"{experiment.benchmark} cannot run on a cluster, as its trials share the same sites"
+            f"{experiment.design.benchmark} cannot run on a cluster, as its trials share the same sites"
         )
 
 
@@ -44,8 +45,8 @@ async def rehearsed(bench: Bench, *, dry_run: bool) -> AsyncIterator[None]:
     name, stages = specimen.stage.placeholder, [t.stage for t in experiment.tasks if t.stage]
     for arm in experiment.arms:
         _require_attached(arm, f"{{{name}}}")
-    if experiment.max_concurrent > 1 and any(each.is_exclusive for each in stages):
-        bench.experiment = replace(experiment, max_concurrent=1)
+    if experiment.execution.max_concurrent > 1 and any(each.is_exclusive for each in stages):
+        bench.experiment = experiment.with_execution(max_concurrent=1)
         bench.warnings.append("Trials run one at a time, as some change what the others would see.")
     is_used = any(arm.servers or arm.custom for arm in experiment.arms)
     needed = {each.kind: each for each in stages if is_used or each.is_examined}

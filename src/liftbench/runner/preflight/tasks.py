@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from liftbench.core.errors import PreflightError, TrialError
+from liftbench.core.grading import Work
 from liftbench.core.journal import Journal
-from liftbench.core.task import Task, Work
+from liftbench.core.task import Task
 from liftbench.core.text import count
 from liftbench.core.workspace import Workspace
 from liftbench.runner import supply
@@ -88,15 +89,15 @@ async def check_disk(bench: Bench) -> None:
         return
     distinct = {workspace.environment: workspace for workspace in large}.values()
     missing = [each.image_gb for each in distinct if not await images.is_here(each)]
-    if experiment.drop_images:
-        missing = missing[: experiment.max_concurrent + supply.ahead(bench)]
+    if experiment.execution.drop_images:
+        missing = missing[: experiment.execution.max_concurrent + supply.ahead(bench)]
     needed, free = sum(missing) + _SPARE_GB, await images.free_gb()
     if free is None:
         bench.warnings.append(
             f"Docker's free space is unknown; the run needs {needed:.0f} GB or more."
         )
     elif free < needed:
-        advice = "" if experiment.drop_images else ", or add --drop-images"
+        advice = "" if experiment.execution.drop_images else ", or add --drop-images"
         raise PreflightError(
             f"Docker has {free:.0f} GB free, and this run needs at least {needed:.0f} GB, with "
             f"{count(len(missing), 'image')} still to fetch. Make room, run fewer tasks{advice}."
@@ -124,7 +125,7 @@ async def set_aside_broken(bench: Bench, *, may_run: bool) -> None:
     if unknown:
         tense = "Checking" if may_run else "A real run would first check"
         bench.settings.say(f"{tense} the reference solution of {count(len(unknown), 'task')}.")
-    images, queue = supply.Supply(bench, unknown), iter(unknown if may_run else ())
+    images, queue = supply.ImagePrefetcher(bench, unknown), iter(unknown if may_run else ())
 
     async def work() -> None:
         for task in queue:
@@ -136,7 +137,7 @@ async def set_aside_broken(bench: Bench, *, may_run: bool) -> None:
 
     try:
         async with asyncio.TaskGroup() as workers:
-            for _ in range(bench.experiment.max_concurrent):
+            for _ in range(bench.experiment.execution.max_concurrent):
                 workers.create_task(work())
     except* PreflightError as stopped:
         raise stopped.exceptions[0] from None
@@ -146,7 +147,7 @@ async def set_aside_broken(bench: Bench, *, may_run: bool) -> None:
         name, fault = next(iter(bench.set_aside.items()))
         raise PreflightError(f"the reference solution of every task fails. For {name}: {fault}")
     if faults:
-        bench.experiment = replace(bench.experiment, tasks=sound)
+        bench.experiment = bench.experiment.with_design(tasks=sound)
         bench.warnings.append(
             f"Set aside, as the reference solution fails or cannot be run ({count(len(faults), 'task')}): "
             f"{', '.join(bench.set_aside)}. The results' metadata says why; --rebuild checks again."

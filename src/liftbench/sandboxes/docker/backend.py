@@ -9,10 +9,10 @@ from shlex import join, quote
 from typing import Any
 
 from liftbench.core.errors import PreflightError, TrialError
-from liftbench.core.sandbox import Equipment, Platform, Sandbox
+from liftbench.core.sandbox import AgentInstall, Platform, Sandbox
 from liftbench.core.workspace import Workspace
 from liftbench.sandboxes import Settings
-from liftbench.sandboxes.docker import archive, keeper, kits, layout, leftovers
+from liftbench.sandboxes.docker import archive, layout, leftovers, shared_folders, supervisor
 from liftbench.sandboxes.docker.commands import Commands, LastingCommands
 from liftbench.sandboxes.docker.container import Spec, new_name, running
 from liftbench.sandboxes.docker.destruction import raise_if_destroyed
@@ -29,7 +29,7 @@ from liftbench.sandboxes.docker.stack_sandbox import DockerStackSandbox
 _CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
 
 
-async def _make_folders(shell: keeper.Keeper, workdir: str, owner: tuple[int, int]) -> bool:
+async def _make_folders(shell: supervisor.Supervisor, workdir: str, owner: tuple[int, int]) -> bool:
     """Those of `archive.first_files`, without the cost of an upload."""
     own = f"{quote(workdir)} {layout.HOME}"
     steps = (f"mkdir -p /tmp {own}", "chown {}:{} /tmp ".format(*owner) + own, "chmod 1777 /tmp")
@@ -70,22 +70,24 @@ class DockerBackend:
         return (await self._profile(await self.environments.image(workspace), workspace)).platform
 
     @asynccontextmanager
-    async def open(self, workspace: Workspace, equipment: Equipment) -> AsyncIterator[Sandbox]:
+    async def open(
+        self, workspace: Workspace, agent_install: AgentInstall
+    ) -> AsyncIterator[Sandbox]:
         engine, settings = self.engine, self.settings
         await engine.outwait_restart()
         image = await self.environments.image(workspace)
         profile = await self._profile(image, workspace)
-        if equipment.install:
-            install = partial(self._install, image, profile, equipment.install)
-            image = await engine.once(("install", image.id, equipment.install), install)
+        if agent_install.install:
+            install = partial(self._install, image, profile, agent_install.install)
+            image = await engine.once(("install", image.id, agent_install.install), install)
             if workspace.activate and not workspace.stack:  # Its PATH has changed.
                 profile = await self._profile(image, workspace)
-        for kit in equipment.kits:
-            provide = partial(kits.provide, kit, engine, self.images, settings)
+        for kit in agent_install.kits:
+            provide = partial(shared_folders.provide, kit, engine, self.images, settings)
             await engine.once(("kit", kit.name), provide)
         opening = self._open_stack if workspace.stack else self._open_plain
         async with opening(
-            workspace, image, profile, list(map(kits.mount, equipment.kits))
+            workspace, image, profile, list(map(shared_folders.mount, agent_install.kits))
         ) as sandbox:
             try:
                 yield sandbox
@@ -107,7 +109,7 @@ class DockerBackend:
         network = await self.images.network() if workspace.network else "none"
         spec = Spec(
             image.id,
-            keeper.ARGV,
+            supervisor.ARGV,
             "0:0",
             name,
             env=profile.env,
@@ -121,7 +123,7 @@ class DockerBackend:
         stack = AsyncExitStack()
         try:
             stack.push_async_callback(self._remove_workspace, name)
-            shell = keeper.Keeper(await stack.enter_async_context(running(engine, spec)))
+            shell = supervisor.Supervisor(await stack.enter_async_context(running(engine, spec)))
             await shell.ask(profile.preparation)
             if workspace.files or not await _make_folders(shell, workdir, profile.owner):
                 await engine.upload(name, archive.first_files(workspace, workdir, profile.owner))

@@ -11,7 +11,7 @@ from liftbench.core.experiment import Limits
 from liftbench.core.sandbox import Command, Limit, Outcome
 from liftbench.sandboxes.disk import DiskWatch
 from liftbench.sandboxes.docker.engine import STDOUT, Channel, Engine, EngineError
-from liftbench.sandboxes.docker.keeper import Keeper, Sight
+from liftbench.sandboxes.docker.supervisor import Sight, Supervisor
 
 _WATCH_SECONDS = 0.1
 _DISK_SECONDS = 0.5
@@ -120,7 +120,7 @@ class _Execution:
 class _Room:
     """Watches the engine's disk during one command."""
 
-    def __init__(self, engine: Engine, keeper: Keeper, *folders: str) -> None:
+    def __init__(self, engine: Engine, keeper: Supervisor, *folders: str) -> None:
         self._engine, self._keeper, self._folders = engine, keeper, ("/", *folders)
         self._times_full = engine.times_seen_full
         self._disk = DiskWatch()
@@ -148,7 +148,7 @@ class _Room:
 
 class Commands:
     def __init__(
-        self, engine: Engine, keeper: Keeper, user: str, workdir: str, limits: Limits
+        self, engine: Engine, keeper: Supervisor, user: str, workdir: str, limits: Limits
     ) -> None:
         self.workdir = workdir
         self._engine = engine

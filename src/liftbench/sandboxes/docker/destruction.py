@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from liftbench.core.errors import TrialError
 from liftbench.sandboxes.destroyed import SandboxDestroyedError
-from liftbench.sandboxes.docker import keeper
+from liftbench.sandboxes.docker import supervisor
 from liftbench.sandboxes.docker.engine import Engine, EngineError
 
 _DEATH_SECONDS = 2.0
@@ -38,7 +38,7 @@ async def raise_if_destroyed(engine: Engine, container: str, error: TrialError) 
 async def _is_shell_suspended(engine: Engine, container: str) -> bool:
     """SIGSTOP gives a process the state T, which `docker pause` does not."""
     listing = await engine.call("GET", f"containers/{container}/top", ps_args="-eo pid,stat,args")
-    shell = " ".join(keeper.ARGV)
+    shell = " ".join(supervisor.ARGV)
     return any(row[1].startswith("T") and row[-1] == shell for row in listing["Processes"] or ())
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from liftbench.core.profile import Footprint
-from liftbench.core.sandbox import Command, Kit, Outcome, Process, Program
+from liftbench.core.sandbox import Command, Outcome, Process, Program, SharedFolder
 from liftbench.sandboxes import Settings
-from liftbench.sandboxes.docker import execs, kits, layout
+from liftbench.sandboxes.docker import execs, layout, shared_folders
 from liftbench.sandboxes.docker.commands import Commands
 from liftbench.sandboxes.docker.container import Spec, labels, running
 from liftbench.sandboxes.docker.egress import egress_network
@@ -55,8 +55,8 @@ class DockerSandbox:
     def workdir(self) -> str:
         return self.commands.workdir
 
-    def kit_path(self, kit: Kit) -> str:
-        return kits.path(kit)
+    def shared_folder_path(self, kit: SharedFolder) -> str:
+        return shared_folders.path(kit)
 
     async def run(self, command: Command) -> Outcome:
         if not self._copied.issuperset(command.mounts):

@@ -15,7 +15,7 @@ from liftbench.core.errors import TrialError
 from liftbench.core.sandbox import Command, Outcome
 from liftbench.core.stack import IDLE, ROOT, Health, Service, Stack
 from liftbench.sandboxes import Settings
-from liftbench.sandboxes.docker import archive, keeper
+from liftbench.sandboxes.docker import archive, supervisor
 from liftbench.sandboxes.docker.container import Container, Spec, labels, new_name, running
 from liftbench.sandboxes.docker.engine import Engine, EngineError
 from liftbench.sandboxes.docker.environments import Environments
@@ -60,13 +60,13 @@ class Services:
 
     async def start_keeper(
         self, image: Image, workdir: str, mounts: Sequence[dict[str, Any]]
-    ) -> keeper.Keeper:
+    ) -> supervisor.Supervisor:
         main = self._stack.main
         spec = await self._spec(main, image, self.name, mounts)
-        spec = replace(spec, argv=keeper.ARGV, user=ROOT, cwd="/")
-        return keeper.Keeper(await self._run(main, spec, workdir))
+        spec = replace(spec, argv=supervisor.ARGV, user=ROOT, cwd="/")
+        return supervisor.Supervisor(await self._run(main, spec, workdir))
 
-    async def start(self, image: Image, shell: keeper.Keeper) -> None:
+    async def start(self, image: Image, shell: supervisor.Supervisor) -> None:
         """`image` is the main service's, as the task made it."""
         stack = self._stack
         by_name = {each.name: each for each in stack.services}
@@ -158,7 +158,7 @@ class Services:
 
         return await self._life.enter_async_context(running(self._engine, spec, prepare))
 
-    async def _start_main(self, image: Image, shell: keeper.Keeper) -> None:
+    async def _start_main(self, image: Image, shell: supervisor.Supervisor) -> None:
         main = self._stack.main
         if (argv := _argv(main, image)) in (IDLE, ()):
             return

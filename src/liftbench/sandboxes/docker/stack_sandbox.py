@@ -11,9 +11,9 @@ from liftbench.core.errors import TrialError
 from liftbench.core.sandbox import Command, Outcome, Process
 from liftbench.core.stack import ROOT, Service, Stack
 from liftbench.sandboxes.docker import execs
-from liftbench.sandboxes.docker.keeper import Keeper
 from liftbench.sandboxes.docker.sandbox import DockerSandbox
 from liftbench.sandboxes.docker.stack import Services
+from liftbench.sandboxes.docker.supervisor import Supervisor
 from liftbench.sandboxes.relay import listen
 
 _START_SECONDS = 120
@@ -23,7 +23,7 @@ _START_SECONDS = 120
 class DockerStackSandbox(DockerSandbox):
     stack: Stack
     services: Services
-    keeper: Keeper
+    keeper: Supervisor
     own_user: str
     flags: Sequence[str]
 

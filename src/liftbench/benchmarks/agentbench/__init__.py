@@ -1,0 +1,1 @@
+"""AgentBench's operating system and database environments, by Liu et al. (Tsinghua)."""

@@ -1,0 +1,122 @@
+"""AgentBench's database environment, by Liu et al. (Tsinghua)."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from liftbench.benchmarks.agentbench import graders as graders
+from liftbench.benchmarks.agentbench.operating_system import MAKERS, SOURCE
+from liftbench.core.task import Task
+from liftbench.graders.answer_file import FILE_HINT
+from liftbench.tasks import Benchmark, Card
+from liftbench.tasks.rows import Record, Row, read_records
+from liftbench.worlds import machines
+
+_COLUMNS = ("description", "label", "table", "type")
+_HOW = f"""\
+{machines.HAS_DATABASE.format(graders.DATABASE)} If you are asked to change the data, change it \
+there. If you are asked a question, end your reply with a line that has the exact values as a JSON \
+list, as in: Answer: ["first", "second"]
+{FILE_HINT}"""
+
+
+class _Column(BaseModel):
+    name: str
+
+
+class _Contents(BaseModel):
+    columns: list[_Column] = Field(min_length=1)
+    rows: list[list[Any]]
+
+
+class _Table(BaseModel):
+    table_name: str
+    table_info: _Contents
+
+    @property
+    def names(self) -> list[str]:
+        return [_name(column.name) for column in self.table_info.columns]
+
+    @property
+    def sql(self) -> str:
+        """Every column is text, whatever type the row names."""
+        name, columns = _name(self.table_name), ", ".join(f"{each} TEXT" for each in self.names)
+        rows = ", ".join(f"({', '.join(map(_value, row))})" for row in self.table_info.rows)
+        filling = f"INSERT INTO {name} VALUES {rows};\n" if rows else ""
+        return f"CREATE TABLE {name} ({columns});\n{filling}"
+
+
+_TABLES = TypeAdapter(list[_Table])
+
+
+def _name(name: str) -> str:
+    return f"`{name.replace('`', '``')}`"
+
+
+def _value(value: object) -> str:
+    return f"x'{str(value).encode(errors='replace').hex()}'"
+
+
+def _read(path: Path) -> Iterable[Record]:
+    inside = machines.within(path, "data/dbbench") / "standard.jsonl"
+    return read_records(inside if path.is_dir() else path, _COLUMNS)
+
+
+def _kind(row: Row) -> str:
+    return next(iter(row.texts("type")), "")
+
+
+def _task(row: Row, options: machines.DatabaseMachine) -> Task:
+    given = row.raw("table")
+    try:
+        tables = _TABLES.validate_python(given if isinstance(given, list) else [given])
+    except ValidationError:
+        raise row.error("'table' needs table_name, and table_info with columns and rows") from None
+    if row.values.get("user_sqlite"):
+        raise row.error("rows for SQLite are training data, which the makers cannot grade whole")
+    notes = [row.text(each) for each in ("evidence", "add_description") if row.values.get(each)]
+    prompt = "\n\n".join([*notes, row.text("description"), _HOW])
+    start = f"CREATE DATABASE {graders.DATABASE}; USE {graders.DATABASE};\n"
+    workspace = machines.database(options, "".join([start, *(t.sql for t in tables)]).encode())
+    name, label = f"agentbench_db_{row.index}", row.texts("label")
+    if _kind(row) not in ("INSERT", "UPDATE", "DELETE"):
+        grader = graders.Answered(graders.SameValues(tuple(label)))
+        return Task(name, prompt, grader, f"Answer: {json.dumps(label)}", workspace)
+    hashed = tuple((_name(each.table_name), ", ".join(each.names)) for each in tables)
+    changed = graders.SameTables(hashed, graders.bare_digest(row.text("answer_md5")))
+    return Task(name, prompt, changed, next(iter(label), None), workspace)
+
+
+DATABASE = Benchmark(
+    name="agentbench-db",
+    summary="AgentBench's 300 database tasks, on a live MariaDB server",
+    dataset=f"{SOURCE}/data/dbbench/standard.jsonl",
+    columns=_COLUMNS,
+    read=_read,
+    to_task=_task,
+    options=machines.DatabaseMachine,
+    has_broken_tasks=True,
+    filters={"category": _kind},
+    card=Card(
+        makers=MAKERS,
+        size="300: 100 questions, 100 inserts and 100 updates",
+        metric="Success rate. An answer matches the label as a set, with numbers within 0.01. A "
+        "change gives the table the makers' hash",
+        licence="Apache-2.0",
+        checked="On real rows: 197 of the 200 reference statements give the makers' hash, and no "
+        "untouched table does. Two fail on MariaDB and one gives another hash, so they are set "
+        "aside. In whole trials of the 60 dev rows, 59 references pass and doing nothing passes "
+        "none; the other has a column without a name, and is set aside. Matching agrees with the "
+        "makers' code on 5,000 random cases",
+        needs=("Docker",),
+        departures=(
+            machines.ON_MARIADB,
+            "The agent has a shell and the experiment's limits, in place of an SQL tool with "
+            "results cut at 800 characters and 15 rounds.",
+            "An empty answer fails. The makers read it as 0.",
+        ),
+    ),
+)

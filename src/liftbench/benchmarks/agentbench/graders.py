@@ -1,0 +1,191 @@
+"""AgentBench's checks of an answer, a machine and a table."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+import regex
+
+from liftbench.core.errors import TrialError
+from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
+from liftbench.core.sandbox import Command, Sandbox
+from liftbench.core.text import shorten
+from liftbench.graders.answer_file import ANSWER_FILE, InReplyOrFile
+from liftbench.graders.in_place import InPlace
+from liftbench.sandboxes import files
+from liftbench.worlds import database
+
+DATABASE = "agentbench"
+_SECONDS = 120.0
+_MAX_ARGUMENT_BYTES = 100_000  # Linux takes 128 KB.
+_LABEL = re.compile(r"^[ \t>#*_]*(?:final )?answer[*_]*:(?:\*\*|__)?", re.IGNORECASE | re.MULTILINE)
+_WRAPPED = re.compile(r"```\w*\n(.*)\n```|`([^`]*)`|\*\*(.*)\*\*", re.DOTALL)
+_NOTHING = {"", "none", "null", "undefined", "nan", "inf", "infinity", "-inf", "-infinity"}
+
+Script = tuple[str, ...]
+"""The start of a command line, to which the answer and the earlier checks' outputs are added."""
+
+
+def stated(reply: str) -> str:
+    """What follows the last `Answer:`, or else all of it, without Markdown around it."""
+    *before, text = _LABEL.split(reply.replace("\r\n", "\n"))
+    text = text.strip()
+    if before and "**" not in text[:-2]:  # All of the line was bold.
+        text = text.removesuffix("**")
+    found = _WRAPPED.fullmatch(text)
+    return found[found.lastindex or 0].strip() if found else text
+
+
+def _verdict(passed: bool, answer: str, detail: str | None = None) -> Grade:
+    reason = None if passed else "wrong_answer"
+    return Grade(passed, reason, shorten(answer, 2000) or None, None if passed else detail)
+
+
+@dataclass(frozen=True)
+class Answered(InReplyOrFile):
+    """Grading needs no sandbox, but a task whose set-up fails is broken all the same."""
+
+    async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
+        async with grading.fresh_sandbox():
+            return await super().try_reference(reference, grading)
+
+
+@dataclass(frozen=True)
+class Matches(Grader):
+    wanted: str
+    is_pattern: bool = False
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        if not (answer := stated(work.reply)):
+            return Grade(False, "no_answer")
+        if not self.is_pattern:
+            return _verdict(answer == self.wanted, answer)
+        try:
+            return _verdict(bool(regex.search(self.wanted, answer, timeout=5)), answer)
+        except TimeoutError:
+            raise TrialError("grader_error", "the task's pattern takes too long") from None
+
+
+@dataclass(frozen=True)
+class PassesChecks(InPlace):
+    checks: tuple[Script, ...]
+    example: Script
+    is_question: bool
+    """The example works out the answer, so a trial that gives none cannot pass."""
+
+    async def act_out(self, reference: str, sandbox: Sandbox) -> str:
+        outcome = await sandbox.run(Command(self.example, timeout=_SECONDS))
+        return f"Answer: {outcome.stdout.decode(errors='replace')}"
+
+    async def examine(self, sandbox: Sandbox, reply: str, timeout: float | None) -> bytes | None:
+        written = await files.read_file(sandbox, ANSWER_FILE)
+        if written.ok:  # A check may count the files.
+            await sandbox.run(Command(["rm", "-f", ANSWER_FILE], timeout=_SECONDS))
+        answer = stated(written.stdout.decode("utf-8-sig", errors="replace")) or stated(reply)
+        is_missing = self.is_question and not answer
+        fault = None if is_missing else await self._fault(sandbox, answer, timeout or _SECONDS)
+        return json.dumps([shorten(answer, 2000), fault]).encode()
+
+    async def _fault(self, sandbox: Sandbox, answer: str, seconds: float) -> str | None:
+        said = [answer.encode(errors="replace")]
+        for number, check in enumerate(self.checks, 1):
+            if any(len(each) > _MAX_ARGUMENT_BYTES or b"\0" in each for each in said):
+                return f"the answer or an output cannot be passed to check {number}"
+            argv = [*check, *(each.decode(errors="replace") for each in said)]
+            outcome = await sandbox.run(Command(argv, timeout=seconds))
+            if not outcome.ok:
+                why = outcome.limit or f"exit code {outcome.exit_code}"
+                return f"check {number} failed ({why}) {outcome.text[-300:]}".strip()
+            said.append(outcome.stdout)
+        return None
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        answer, fault = json.loads(work.files or b'["", "nothing was checked"]')
+        if self.is_question and not answer:
+            return Grade(False, "no_answer")
+        return _verdict(fault is None, answer, fault)
+
+
+def _plain(value: object) -> str:
+    text = str(value).strip().strip("'\"").strip()
+    if text.endswith("%"):
+        return text[:-1].strip()
+    if not (text.startswith("[") or text.endswith("]")):
+        text = text.replace(",", "")
+    return "0" if text.lower() in _NOTHING else text
+
+
+def same_values(given: list[object], wanted: list[object]) -> bool:
+    """Numbers pair off within 0.01. With any text among them, they are equal as sets."""
+    ours, theirs = list(map(_plain, given)), list(map(_plain, wanted))
+    try:
+        numbers, left = list(map(float, ours)), list(map(float, theirs))
+    except ValueError:
+        return set(ours) == set(theirs)
+    for number in numbers:
+        if (near := next((each for each in left if abs(each - number) <= 0.01), None)) is None:
+            return False
+        left.remove(near)
+    return not left
+
+
+@dataclass(frozen=True)
+class SameValues(Grader):
+    label: tuple[str, ...]
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        if not (answer := stated(work.reply)):
+            return Grade(False, "no_answer")
+        values = None
+        with suppress(ValueError, RecursionError):
+            values = json.loads(answer, parse_float=str, parse_int=str)
+        values = values if isinstance(values, list) else [answer]
+        return _verdict(same_values(values, [*self.label]), answer)
+
+
+@dataclass(frozen=True)
+class SameTables(Grader):
+    """The agent never learns the hash, so it gains nothing by tampering with its own server."""
+
+    tables: tuple[tuple[str, str], ...]
+    """Each one's name and list of columns, as SQL."""
+    digest: str
+
+    needs_sandbox = True
+
+    async def capture(self, sandbox: Sandbox) -> bytes | None:
+        digests = []
+        for name, columns in self.tables:
+            rows = f"SELECT LEFT(MD5(CONCAT_WS(',', {columns})), 5) AS part FROM {name}"
+            whole = f"SELECT MD5(GROUP_CONCAT(part ORDER BY part)) FROM ({rows}) AS parts"
+            try:
+                digests.append("".join(await database.query(sandbox, DATABASE, whole) or ()))
+            except (database.QueryError, ValueError) as error:
+                return f"no hash: {error}".encode(errors="replace")
+        return "_".join(sorted(map(bare_digest, digests))).encode()
+
+    async def act_out(self, reference: str, sandbox: Sandbox) -> str:
+        try:
+            await database.query(sandbox, DATABASE, reference)
+        except database.QueryError as error:
+            return f"The statement fails: {error}"
+        return "Done."
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        digest = (work.files or b"").decode()
+        return _verdict(digest == self.digest, digest, "the table is not as it should be")
+
+    async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
+        async with grading.fresh_sandbox() as sandbox:
+            if await self.capture(sandbox) == self.digest.encode():
+                return ReferenceCheck("the table has the wanted hash before any change")
+            said = await self.act_out(reference, sandbox)
+            if await self.capture(sandbox) == self.digest.encode():
+                return ReferenceCheck(None)
+        return ReferenceCheck("its statement gives another hash" if said == "Done." else said)
+
+
+def bare_digest(result: str) -> str:
+    """From a printed result, such as `[('5d41',)]`."""
+    return result.strip("[](),' ")

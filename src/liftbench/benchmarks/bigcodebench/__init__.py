@@ -1,0 +1,1 @@
+"""BigCodeBench, by Zhuo et al. (BigCode), Apache-2.0."""

@@ -1,0 +1,77 @@
+"""BigCodeBench, by Zhuo et al. (BigCode), Apache-2.0."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from liftbench.benchmarks.bigcodebench.grader import UnitTests
+from liftbench.core.task import Task
+from liftbench.core.workspace import Workspace
+from liftbench.tasks import Benchmark, Card, Options
+from liftbench.tasks.programming import HAS_TOOLS, NO_IMAGE, fenced, one_file_task
+from liftbench.tasks.rows import Row
+
+_IMAGE = "bigcodebench/bigcodebench-evaluate"
+# The makers' image has the whole dataset there. Only root could read it.
+_HIDE_ANSWERS = "[ ! -w /root ] || rm -rf /root/.cache/bigcodebench /root/.cache/huggingface"
+
+
+class BigCodeOptions(Options):
+    prompt: Literal["instruct", "complete"] = Field(
+        "instruct", description="Instructions in words, or a full docstring. Each is its own score."
+    )
+    image: str = Field(
+        _IMAGE,
+        min_length=1,
+        description=f"The Docker image with the libraries. `{NO_IMAGE}` uses the sandbox's Python.",
+    )
+
+
+def _task(row: Row, options: BigCodeOptions) -> Task:
+    head, complete = row.text("code_prompt"), row.text("complete_prompt")
+    if options.prompt == "instruct":
+        stub, problem = head, row.text("instruct_prompt")
+    else:
+        stub, problem = complete, f"Complete this Python function.\n\n{fenced(complete)}"
+    in_image = Workspace(image=options.image, before_agent=(_HIDE_ANSWERS,))
+    return one_file_task(
+        f"bigcodebench_{row.text('task_id').strip().rpartition('/')[2]}",
+        problem,
+        UnitTests(stub, head, row.text("entry_point").strip(), row.text("test")),
+        complete + row.text("canonical_solution"),
+        stub,
+        Workspace() if options.image == NO_IMAGE else in_image,
+    )
+
+
+BIGCODEBENCH = Benchmark(
+    name="bigcodebench",
+    summary="1,140 Python functions that use many libraries, graded by hidden unit tests",
+    dataset="bigcode/bigcodebench",
+    split="v0.1.4",
+    columns=(
+        *("task_id", "complete_prompt", "instruct_prompt", "code_prompt"),
+        *("canonical_solution", "test", "entry_point"),
+    ),
+    to_task=_task,
+    options=BigCodeOptions,
+    card=Card(
+        makers="Zhuo et al., BigCode",
+        size="1,140; `dataset: bigcode/bigcodebench-hard` has 148 of them",
+        metric="Calibrated pass@1: no test of the class `TestCases` fails within 240 s",
+        licence="Apache-2.0",
+        checked="On 77 real rows of June 2024, outside the makers' image, which was not tried: "
+        "every reference solution passes, and no empty answer does.",
+        needs=("Docker, for the makers' image",),
+        departures=(
+            HAS_TOOLS,
+            "The tests have no network. Where a task's own solution fails too, a failure is an "
+            "error and is left out; the original counts it.",
+            "An answer is cut to its imports and the definitions that the function reaches, as in "
+            "the original, but of two definitions of one name the last counts, not the first.",
+            "A solution fails if it exits, skips a test, changes unittest or returns an object "
+            "that equals anything. It still shares a process with the tests, which patch it.",
+            "The sandbox's limits take the place of the original's list of disabled functions.",
+        ),
+    ),
+)

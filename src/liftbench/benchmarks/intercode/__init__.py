@@ -1,0 +1,1 @@
+"""InterCode's Bash, SQL and Python environments, by Yang et al. (Princeton)."""

@@ -1,0 +1,112 @@
+"""Runs an answer and the reference, each on a fresh copy, and gives InterCode's reward."""
+
+import textwrap
+from dataclasses import dataclass, replace
+
+from liftbench.benchmarks.intercode import rewards
+from liftbench.core.errors import TrialError
+from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
+from liftbench.core.sandbox import Command, Outcome
+from liftbench.core.text import shorten
+from liftbench.graders.answer_file import InReplyOrFile
+from liftbench.graders.programs.asserts import Asserts
+from liftbench.replies.code_blocks import programs
+from liftbench.worlds import database
+
+_BASH_SECONDS = 60.0
+# The makers hash the other paths with md5deep, which their image lacks, so those always agree.
+_CHANGES = r"""git status --porcelain --no-renames -z | while IFS= read -rd '' entry; do
+  path=${entry:3} state=${entry:0:2} sum=
+  [[ $path == *.* && -f $path ]] && sum=$(md5sum <"$path")
+  printf '%s\0' "${state// } $path" "$sum"
+done; exit "${PIPESTATUS[0]}" """
+
+
+def _handed_in(reply: str) -> str:
+    blocks = programs(reply)
+    return textwrap.dedent(blocks[-1].code if blocks else reply).replace("\r\n", "\n").strip()
+
+
+def _graded(reward: float, answer: str | None, detail: str) -> Grade:
+    if reward == 1:
+        return Grade(True, extracted=answer and shorten(answer, 2000))
+    shown = answer and shorten(answer, 2000)
+    return Grade(False, "wrong_answer", shown, detail, score=max(reward, 0.0))
+
+
+@dataclass(frozen=True)
+class HandedIn(InReplyOrFile):
+    """Says why a reference fails, as it is only ever compared with itself."""
+
+    async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
+        try:
+            grade = await self.grade(Work(reference), grading)
+        except TrialError as error:
+            if error.cause != "broken_task":
+                raise
+            return ReferenceCheck(str(error))
+        return ReferenceCheck(None if grade.passed else f"two runs of it differ: {grade.detail}")
+
+
+@dataclass(frozen=True)
+class SameEffect(Grader):
+    commands: str
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        if not (commands := _handed_in(work.reply)):
+            return Grade(False, "no_answer")
+        wanted, wanted_changes = await _effect(self.commands, grading)
+        if wanted.limit or wanted_changes is None:
+            raise TrialError("broken_task", f"the reference broke off: {wanted.limit or 'git'}")
+        given, changes = await _effect(commands, grading)
+        if changes is None:
+            return _graded(0, commands, "the commands broke the machine")
+        output = "Command timed out" if given.limit == "timeout" else given.text
+        parts = rewards.bash_parts(changes, wanted_changes, output, wanted.text)
+        detail = ", ".join(f"{part} {points:g} of 0.33" for part, points in parts.items())
+        return _graded(round(0.01 + sum(parts.values()), 2), commands, detail)
+
+
+async def _effect(commands: str, grading: Grading) -> tuple[Outcome, dict[str, str] | None]:
+    # On stdin, since an argument may be neither long nor hold a zero.
+    argv = ["bash", "-c", 'exec bash -c "$(cat)" </dev/null 2>&1']
+    seconds = grading.timeout or _BASH_SECONDS
+    async with grading.fresh_sandbox() as sandbox:
+        outcome = await sandbox.run(Command(argv, commands.encode(errors="replace"), seconds))
+        listed = await sandbox.run(Command(["bash", "-c", _CHANGES], timeout=_BASH_SECONDS))
+    fields = listed.stdout.decode(errors="replace").split("\0")
+    return outcome, dict(zip(fields[::2], fields[1::2], strict=False)) if listed.ok else None
+
+
+@dataclass(frozen=True)
+class SameRows(Grader):
+    database: str
+    query: str
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        if not (query := _handed_in(work.reply)):
+            return Grade(False, "no_answer")
+        async with grading.fresh_sandbox() as sandbox:
+            try:  # First, as the answer may change the tables.
+                wanted = await database.query(sandbox, self.database, self.query, grading.timeout)
+            except database.QueryError as error:
+                raise TrialError("broken_task", f"the reference query fails: {error}") from None
+            try:
+                rows = await database.query(sandbox, self.database, query, grading.timeout)
+            except database.QueryError as error:
+                return _graded(0, query, f"the query fails: {error}")
+        if rows is None:
+            return _graded(0, query, "the statement is not a query")
+        detail = f"rows: {len(rows)}, and {len(wanted or [])} from the reference"
+        return _graded(rewards.sql_reward(rows, wanted or []), query, detail)
+
+
+@dataclass(frozen=True)
+class ShareOfAsserts(Asserts):
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        whole = await Asserts.grade(self, work, grading)
+        if whole.passed or whole.reason == "no_answer":
+            return whole
+        alone = (replace(self, asserts=(each,)) for each in self.asserts)
+        passes = [(await Asserts.grade(each, work, grading)).passed for each in alone]
+        return Grade(True) if all(passes) else replace(whole, score=sum(passes) / len(passes))

@@ -1,0 +1,1 @@
+"""Aider's polyglot benchmark, by Paul Gauthier. The exercises are Exercism's."""

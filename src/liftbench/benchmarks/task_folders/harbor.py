@@ -1,0 +1,141 @@
+"""A folder in Harbor's format to a task."""
+
+import posixpath
+import re
+from dataclasses import replace
+from typing import Any
+
+from liftbench.benchmarks.task_folders import compose
+from liftbench.benchmarks.task_folders.harbor_schema import TaskFile
+from liftbench.benchmarks.task_folders.harbor_stack import FILE, is_online, server_of, stack_in
+from liftbench.benchmarks.task_folders.harbor_verifier import MAIN, Hook, Rewards
+from liftbench.benchmarks.task_folders.options import FolderSettings
+from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError, checked, lacking
+from liftbench.benchmarks.task_folders.separate_verifier import Artifact, SeparateRewards
+from liftbench.benchmarks.task_folders.verifier import Script
+from liftbench.core.stack import Stack
+from liftbench.core.task import Task
+from liftbench.core.workspace import Workspace
+
+_TEST, _SOLVE = "tests/test.sh", "solution/solve.sh"
+_CANARY = re.compile(r"(?=.*canary)(?:<!--.*-->|#.*)", re.IGNORECASE)
+_READ_FOR_NAMES = 2**20
+
+
+def read(task: TaskFolder, options: FolderSettings) -> tuple[Task, dict[str, Any]]:
+    """Also gives its metadata."""
+    file = checked(TaskFile, task.toml(FILE), FILE)
+    task.notes.extend(f"{FILE} has the unknown key `{key}`" for key in file.unknown_keys())
+    if file.steps:
+        raise lacking(FILE, "tasks of several steps")
+    if task.has("trajectory.json"):
+        raise lacking("trajectory.json", "starting from a trajectory")
+    prompt = _instruction(task.text("instruction.md"))
+    stack = stack_in(task, "environment", file.environment)
+    servers = {each.name: server_of(task, each, stack) for each in file.environment.mcp_servers}
+    stack = replace(
+        stack,
+        user=file.agent.user,
+        online=is_online(file.agent, stack.online) and options.agent_network,
+        servers=tuple(servers.values()),
+    )
+    seconds = file.agent.timeout_sec and file.agent.timeout_sec * options.timeout_multiplier
+    made = Task(
+        id=file.task.name.partition("/")[2] if file.task else task.path.name,
+        prompt=prompt,
+        grader=_grader(task, file, stack, options),
+        reference=task.script(_SOLVE) if task.has(_SOLVE) else None,
+        workspace=Workspace(stack=stack),
+        allowed_hosts=("*",) if stack.online else (),
+        timeout_seconds=seconds,
+    )
+    return made, file.metadata
+
+
+def _instruction(text: str) -> str:
+    """Without the canary lines that it opens with."""
+    lines = text.split("\n")
+    first = next(
+        (n for n, line in enumerate(lines) if not _CANARY.fullmatch(line.strip())), len(lines)
+    )
+    if not (prompt := "\n".join(lines[first:]).lstrip("\n")).strip():
+        raise UnusableError("instruction.md: it is empty")
+    return prompt
+
+
+def _script(task: TaskFolder, name: str, *, is_in_image: bool = False) -> Script:
+    folder = name.partition("/")[0]
+    files = () if is_in_image else ((task.tree(folder), f"/{folder}"),)
+    if not is_in_image:
+        task.script(name)
+    return Script(("bash", "-c", f"/{name}"), files, executable=f"/{name}")
+
+
+def _grader(task: TaskFolder, file: TaskFile, stack: Stack, options: FolderSettings) -> Rewards:
+    verifier = file.verifier
+    if verifier.environment and verifier.environment_mode == "shared":
+        raise UnusableError(f"{FILE}: a shared verifier cannot have a [verifier.environment]")
+    for name in {each.service for each in verifier.collect} | {
+        each.service for each in file.artifacts
+    }:
+        if name not in (service.name for service in stack.services):
+            raise UnusableError(f"{FILE}: there is no service named {name}")
+    own, is_in_image = _verifiers_stack(task, file)
+    solution = None
+    if task.has(_SOLVE):
+        env = (("DEBIAN_FRONTEND", "noninteractive"), *task.resolve(file.solution.env, FILE))
+        solution = replace(_script(task, _SOLVE), env=env)
+    shared = Rewards(
+        tests=replace(
+            _script(task, _TEST, is_in_image=is_in_image),
+            env=task.resolve(verifier.env, FILE),
+            user=verifier.user,
+            seconds=verifier.timeout_sec * options.timeout_multiplier,
+        ),
+        solution=solution,
+        online=is_online(verifier, (own or stack).starts_online),
+        hooks=tuple(Hook(h.command, h.service, h.timeout_sec, h.user) for h in verifier.collect),
+        files=Rewards.files if is_in_image else _reward_files(task),
+        key=options.reward_key,
+        lowest=options.reward_range[0],
+        highest=options.reward_range[1],
+    )
+    if not own:
+        return shared
+    own = replace(own, online=shared.online)
+    return SeparateRewards(**vars(shared), stack=own, artifacts=_artifacts(file))
+
+
+def _verifiers_stack(task: TaskFolder, file: TaskFile) -> tuple[Stack | None, bool]:
+    """Also whether its image has the tests in it."""
+    own = file.verifier.environment
+    if not (own or file.verifier.environment_mode == "separate"):
+        return None, False
+    table = (own or file.environment).model_copy(update={"healthcheck": None, "skills_dir": None})
+    if any(task.has(f"tests/{name}") for name in ("Dockerfile", compose.FILE)) or (
+        own and own.docker_image
+    ):
+        table.docker_image = own.docker_image if own else None
+        return stack_in(task, "tests", table, uploads=False), True
+    table.docker_image = file.environment.docker_image
+    return stack_in(task, "environment", table), False
+
+
+def _artifacts(file: TaskFile) -> tuple[Artifact, ...]:
+    found = {("/logs/artifacts", MAIN): Artifact("/logs/artifacts")}
+    for each in file.artifacts:
+        source = posixpath.normpath(f"/{each.source.lstrip('/')}")
+        if ".." in each.source.split("/") or source == "/":
+            raise UnusableError(f"{FILE}: {each.source} cannot be an artifact")
+        found[source, each.service] = Artifact(source, each.service, each.exclude)
+    return tuple(found.values())
+
+
+def _reward_files(task: TaskFolder) -> tuple[str, ...]:
+    """Where the tests name only reward.txt, a reward.json is from the code that they ran."""
+    named = set()
+    for path in task.inside("tests").rglob("*"):
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as text:
+                named.update(re.findall(rb"reward(?:\.txt|\.json|kit)", text.read(_READ_FOR_NAMES)))
+    return ("reward.txt",) if named == {b"reward.txt"} else Rewards.files

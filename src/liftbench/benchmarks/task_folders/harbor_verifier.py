@@ -1,0 +1,146 @@
+"""Harbor's verifier: a script that writes a reward to /logs/verifier.
+
+What the agent left running must run on, since the tests may call it. To keep it from the reward,
+/logs/verifier becomes a link through /proc to a folder that the tests' shell holds open. The
+kernel lets only processes of that shell's user and group follow it, and the tests get a group
+that no other process has. Code that the tests start has that group too, so a reward that changes
+after they have ended does not count either.
+"""
+
+import io
+import json
+import math
+import secrets
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from liftbench.benchmarks.task_folders.verifier import (
+    STEP_SECONDS,
+    Evidence,
+    FolderGrader,
+    as_root,
+    read_log,
+)
+from liftbench.core.errors import TrialError
+from liftbench.core.grading import Grade
+from liftbench.core.sandbox import Command, Sandbox
+from liftbench.core.stack import StackSandbox, stack_of
+
+LOGS = "/logs/verifier"
+MAIN = "main"
+_MAX_REWARD_BYTES = 2**20
+_GROUPS = range(61_000, 64_000)  # Within what a rootless engine maps, and unused by Debian.
+_EMPTY = "[ -L /logs ] && rm /logs; rm -rf {0}; mkdir -p /logs {0}; chmod 777 /logs {0}"
+_PAUSE_SECONDS = 0.5  # In it, a process that keeps writing the reward gives itself away.
+_RUN = f"""folder=$1; shift; (exec "$@" </dev/null >"$folder/test-stdout.txt" 2>&1 9<&-)
+: >"$folder/.ended"; sleep {_PAUSE_SECONDS}; exit"""
+_WRITTEN_LATE = "find {0} -maxdepth 1 -name 'reward.*' -newer {0}/.ended"
+# It tries again, as a process may keep making the folder anew.
+_LINK = f"""exec 9<"$1"; tries=0
+until rm -rf {LOGS}; ln -sT /proc/$$/fd/9 {LOGS}; do [ $((tries += 1)) = 200 ] && exit; done
+"""
+
+
+@dataclass(frozen=True)
+class Hook:
+    """Turns live state into files before the tests. Its failure is passed over, as in Harbor."""
+
+    script: str
+    service: str
+    seconds: float
+    user: str | None
+
+    async def run(self, sandbox: StackSandbox) -> None:
+        shell = "bash" if self.service == MAIN else "sh"
+        command = Command([shell, "-c", self.script], timeout=self.seconds)
+        try:
+            await sandbox.run_in(self.service, command, self.user)
+        except TrialError:
+            if self.service == MAIN:  # A sidecar may have stopped by the agent's doing.
+                raise
+
+
+@dataclass(frozen=True)
+class Rewards(FolderGrader):
+    hooks: tuple[Hook, ...] = ()
+    files: tuple[str, ...] = ("reward.json", "reward.txt")
+    """The first that is there counts."""
+    key: str | None = None
+    lowest: float = 0.0
+    highest: float = 1.0
+
+    async def examine(self, sandbox: Sandbox, reply: str, timeout: float | None) -> bytes | None:
+        for hook in sorted(self.hooks, key=lambda hook: hook.service != MAIN):
+            await hook.run(stack_of(sandbox))
+        return await super().examine(sandbox, reply, timeout)
+
+    async def run_tests(self, sandbox: StackSandbox, seconds: float) -> Evidence:
+        tests, folder, user, script = self.tests, LOGS, self.tests.user, _RUN
+        if self.in_place and await sandbox.count_processes():
+            folder, script = f"/var/.{secrets.token_hex(12)}", _LINK + _RUN
+            user = await _with_own_group(sandbox, user)
+            await as_root(sandbox, f"rm -rf {LOGS}")
+        await as_root(sandbox, _EMPTY.format(folder))
+        await tests.place(sandbox)
+        argv = ["sh", "-c", script, "sh", folder, *tests.argv]
+        command = Command(argv, b"", seconds + _PAUSE_SECONDS, dict(tests.env))
+        outcome = await sandbox.run_as(user, command)
+        await sandbox.end_processes()
+        log = await read_log(sandbox, f"{folder}/test-stdout.txt") or outcome.text
+        if outcome.limit == "timeout":
+            return Evidence(tests.digest, log, {}, f"stopped after {seconds:g} s", timed_out=True)
+        if await as_root(sandbox, _WRITTEN_LATE.format(folder)):
+            return Evidence(tests.digest, log, {}, "the reward was written after the tests ended")
+        try:
+            return Evidence(tests.digest, log, await self._read(sandbox, folder))
+        except (ValueError, OverflowError, RecursionError) as error:
+            return Evidence(tests.digest, log, {}, f"the tests gave no reward ({error})"[:300])
+
+    async def _read(self, sandbox: StackSandbox, folder: str) -> dict[str, float]:
+        for name in self.files:
+            if packed := await sandbox.take(MAIN, f"{folder}/{name}", _MAX_REWARD_BYTES):
+                with tarfile.open(fileobj=io.BytesIO(packed)) as tar:
+                    entry = tar.getmembers()[0]
+                    if not (file := entry.isreg() and tar.extractfile(entry)):
+                        raise ValueError(f"{name} is not a plain file")
+                    return parse_reward(name, file.read())
+        raise ValueError(f"there is no {LOGS}/{self.files[-1]}")
+
+    def judge(self, results: Mapping[str, float]) -> Grade:
+        key = self.key or "reward"
+        if len(results) == 1 and (not self.key or "reward" in results):
+            (key,) = results
+        if key not in results:
+            raise TrialError(
+                "grader_error",
+                f"its rewards are {', '.join(results)}: name one in benchmark_options.reward_key",
+            )
+        if not self.lowest <= (reward := results[key]) <= self.highest:
+            raise TrialError(
+                "grader_error",
+                f"its reward, {reward:g}, is not from {self.lowest:g} to {self.highest:g}: "
+                "set benchmark_options.reward_range",
+            )
+        score = (reward - self.lowest) / (self.highest - self.lowest)
+        reason = None if score == 1 else "partial_reward" if score else "tests_failed"
+        return Grade(score == 1, reason, extracted=f"{reward:g}", score=score)
+
+
+def parse_reward(name: str, content: bytes) -> dict[str, float]:
+    if not content.strip():
+        raise ValueError(f"{name} is empty")
+    rewards = json.loads(content) if name.endswith(".json") else {"reward": float(content)}
+    if not (isinstance(rewards, dict) and rewards):
+        raise ValueError(f"{name} must hold an object of named numbers")
+    for key, value in rewards.items():
+        if not (isinstance(value, int | float) and math.isfinite(value)):
+            raise ValueError(f"'{key}' in {name} is not a finite number")
+    return {key: float(value) for key, value in rewards.items()}
+
+
+async def _with_own_group(sandbox: StackSandbox, user: str | None) -> str:
+    asked = await sandbox.run_as(user, Command(["id", "-u"], timeout=STEP_SECONDS))
+    uid, group = asked.text.strip(), secrets.choice(_GROUPS)
+    await as_root(sandbox, f"echo verifier:x:{group}: >>/etc/group")
+    return f"{uid if uid.isdecimal() else 0}:{group}"

@@ -1,0 +1,188 @@
+"""What the graders of task folders share: a solution, a test script, and the evidence of its run."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from hashlib import sha256
+from shlex import join
+
+from liftbench.benchmarks.task_folders import tampering
+from liftbench.core.errors import TrialError
+from liftbench.core.grading import Grade, Grading, ReferenceCheck, Work
+from liftbench.core.sandbox import Command, Sandbox
+from liftbench.core.stack import ROOT, Pairs, StackSandbox, Tree, stack_of
+from liftbench.core.text import shorten
+from liftbench.graders.in_place import REFERENCE_SECONDS, InPlace, fault_in
+from liftbench.sandboxes.files import archive
+from liftbench.sandboxes.terminal import outliving
+
+STEP_SECONDS = 120
+_READ_LOG_BYTES = 8 * 2**20
+_KEPT_LOG_CHARACTERS = 100_000
+# The image's own files there stay, as the makers leave them. /etc/hostname is as old as the trial.
+_REMOVE_PLANTED = """[ -d /tests ] && [ ! -L /tests ] || rm -f /tests
+case $PWD/ in /tests/*) ;; *) find /tests -mindepth 1 -cnewer /etc/hostname -delete;; esac"""
+
+
+@dataclass(frozen=True)
+class Script:
+    argv: tuple[str, ...]
+    files: tuple[tuple[Tree, str], ...] = ()
+    """Each is put at its path first."""
+    executable: str | None = None
+    env: Pairs = ()
+    user: str | None = None
+    seconds: float = REFERENCE_SECONDS
+    replaced: tuple[tuple[str, bytes], ...] = ()
+    """Other contents for some of those files."""
+
+    async def place(self, sandbox: StackSandbox) -> None:
+        for tree, target in self.files:
+            await sandbox.put(tree.path, target)
+        if replaced := {path.lstrip("/"): content for path, content in self.replaced}:
+            await sandbox.put(archive(replaced, replaced), "/")
+        if self.executable:
+            await as_root(sandbox, join(["chmod", "+x", self.executable]))
+
+    @property
+    def digest(self) -> str:
+        parts = [self.argv, [(tree.digest, target) for tree, target in self.files]]
+        return sha256(json.dumps(parts).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Stored as the trial's work."""
+
+    tests: str
+    """Their digest."""
+    log: str
+    results: Mapping[str, float] = field(default_factory=dict)
+    """Empty if the tests gave none."""
+    trouble: str | None = None
+    timed_out: bool = False
+    doubts: Sequence[str] = ()
+    """Signs that the tests could not have failed."""
+
+    def encode(self) -> bytes:
+        kept = {**asdict(self), "log": shorten(self.log, _KEPT_LOG_CHARACTERS)}
+        return json.dumps(kept, indent=1).encode()
+
+
+async def as_root(sandbox: StackSandbox, script: str) -> str:
+    """A failure shows later, as tests without a result: the agent may have broken any program."""
+    command = Command(["sh", "-c", script], timeout=STEP_SECONDS)
+    return (await sandbox.run_as(ROOT, command)).stdout.decode(errors="replace")
+
+
+async def read_log(sandbox: StackSandbox, path: str) -> str:
+    return await as_root(sandbox, join(["tail", "-c", str(_READ_LOG_BYTES), path]))
+
+
+@dataclass(frozen=True)
+class FolderGrader(InPlace):
+    tests: Script
+    solution: Script | None
+    online: bool
+    """Whether the tests have the network."""
+
+    async def run_tests(self, sandbox: StackSandbox, seconds: float) -> Evidence:
+        raise NotImplementedError
+
+    def judge(self, results: Mapping[str, float]) -> Grade:
+        raise NotImplementedError
+
+    async def act_out(self, reference: str, sandbox: Sandbox) -> str:
+        """Its exit code does not count, as with the makers' oracles."""
+        solution = self.solution
+        assert solution
+        await solution.place(stack_of(sandbox))
+        command = Command(outliving(solution.argv), b"", solution.seconds, dict(solution.env))
+        return (await sandbox.run(command)).text[-2000:]
+
+    async def examine(self, sandbox: Sandbox, reply: str, timeout: float | None) -> bytes | None:
+        stack = stack_of(sandbox)
+        await stack.set_online(self.online)
+        await as_root(stack, _REMOVE_PLANTED)
+        seconds = timeout or self.tests.seconds
+        evidence = await self.run_tests(stack, seconds)
+        if self._points(evidence):
+            evidence = replace(evidence, doubts=await self._doubts(stack, seconds, evidence))
+        return evidence.encode()
+
+    def _points(self, evidence: Evidence) -> float:
+        try:
+            return self.judge(evidence.results).points if evidence.results else 0
+        except TrialError:  # `grade` reports it.
+            return 0
+
+    async def _doubts(self, sandbox: StackSandbox, seconds: float, real: Evidence) -> list[str]:
+        tests = self.tests
+        doubts = await tampering.programs_that_cannot_fail(sandbox, tests.user, tests.env)
+        # Only a reference can show whether a task's reward depends on its pytest files at all.
+        controls = tampering.tests_that_must_fail(
+            tests.argv, tests.files, with_pytest=bool(self.solution) and self._points(real) == 1
+        )
+        for meaning, replaced in controls:
+            control = replace(self, tests=replace(tests, replaced=replaced))
+            if self._points(await control.run_tests(sandbox, seconds)) >= self._points(real):
+                doubts.append(meaning)
+        return doubts
+
+    async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
+        doubts: list[str] = []
+
+        async def as_itself(afresh: bool) -> ReferenceCheck:
+            """Grading the solution must not wait for the check of the solution, which this is."""
+            return ReferenceCheck(None, tuple(doubts))
+
+        async with grading.fresh_sandbox() as sandbox:
+            reply = await self.act_out(reference, sandbox)
+            work = Work(reply, await self.examine(sandbox, reply, grading.timeout))
+        if self.in_place:
+            doubts += (await self.evidence_of(work, grading)).doubts
+        grade = await self.grade(work, replace(grading, check_reference=as_itself))
+        return ReferenceCheck(fault_in(grade), tuple(doubts))
+
+    async def evidence_of(self, work: Work, grading: Grading) -> Evidence:
+        evidence = Evidence(**json.loads(work.files)) if work.files else None
+        if not evidence or evidence.tests != self.tests.digest:
+            detail = "the tests have changed, and the container that they need is gone; run again"
+            raise TrialError("grader_error", detail)
+        return evidence
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        evidence = await self.evidence_of(work, grading)
+        tail = evidence.log[-1000:].strip()
+        if doubts := await self._own_doubts(evidence, grading):
+            return Grade(
+                False, "results_forged", detail="; ".join(doubts), flags=("results_forged",)
+            )
+        if evidence.results:
+            grade = self.judge(evidence.results)
+            return grade if grade.passed else Grade(**{**asdict(grade), "detail": tail})
+        detail = f"{evidence.trouble}: {tail}".strip(": \n")
+        await self._require_sound(grading, detail)
+        return Grade(False, "tests_timeout" if evidence.timed_out else "no_result", detail=detail)
+
+    async def _own_doubts(self, evidence: Evidence, grading: Grading) -> list[str]:
+        """Those that the task's own solution does not raise too."""
+        doubts = list(evidence.doubts)
+        for afresh in (False, True):  # A kept check may be from before the task's image changed.
+            if doubts and self.solution:
+                reference = await grading.check_reference(afresh)
+                doubts = [doubt for doubt in doubts if doubt not in reference.doubts]
+                if afresh and reference.fault and doubts == [tampering.IGNORES_PYTEST]:
+                    # Only a solution that passes shows whether the reward depends on those tests.
+                    detail = f"{doubts[0]}, and the task's solution fails: {reference.fault}"
+                    raise TrialError("broken_task", detail)
+        return doubts
+
+    async def _require_sound(self, grading: Grading, detail: str) -> None:
+        """Or an agent that breaks the tests would be left out of the pairs, and gain by it."""
+        if self.solution and not (await grading.check_reference(False)).fault:
+            return
+        async with grading.fresh_sandbox() as sandbox:
+            untouched = Work("", await self.examine(sandbox, "", grading.timeout))
+        if not (await self.evidence_of(untouched, grading)).results:
+            raise TrialError("broken_task", f"{detail}\nIt is the same when no agent has worked.")

@@ -1,0 +1,1 @@
+"""ToolBench, by Qin et al. (OpenBMB)."""

@@ -1,0 +1,134 @@
+"""ToolBench, by Qin et al. (OpenBMB)."""
+
+import json
+import re
+from typing import Any
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from liftbench.benchmarks.toolbench.grader import ToolEval
+from liftbench.core.errors import UsageError
+from liftbench.core.task import HostServer, Task
+from liftbench.tasks import Benchmark, Card, Options
+from liftbench.tasks.programming import nested
+from liftbench.tasks.rows import Row
+
+_DESCRIPTION_CHARACTERS = 256
+_TYPES = {"NUMBER": "integer", "BOOLEAN": "boolean"}
+_RESERVED = ("from", "class", "return", "false", "true", "id", "and")
+_HOW = "Use the tools for this. The user sees only your last reply, so put the whole answer there."
+
+
+class ToolBenchOptions(Options):
+    service_url: str = Field(
+        "",
+        pattern=r"^(https?://[^/\s]+\S*)?$",
+        description="Required: where API calls go, such as the makers' RapidAPI server or a "
+        "StableToolBench server of your own.",
+    )
+    votes: int = Field(4, ge=1, le=15, description="How often the judge rates each trial.")
+
+
+class _Parameter(BaseModel):
+    name: str
+    type: str = "STRING"
+    description: str | None = None
+    default: Any = ""
+
+
+class _Api(BaseModel):
+    category_name: str
+    tool_name: str
+    api_name: str
+    api_description: str | None = None
+    required_parameters: list[_Parameter] = []
+    optional_parameters: list[_Parameter] = []
+
+
+_APIS = TypeAdapter(list[_Api])
+
+
+def _standard(name: str) -> str:
+    """As the service knows it."""
+    plain = re.sub(r"[^\u4e00-\u9fa5a-zA-Z0-9^]+", "_", name).lower().strip("_")
+    return f"get_{plain}" if plain[:1].isdigit() else plain
+
+
+def _identifier(name: str) -> str:
+    return f"is_{plain}" if (plain := _standard(name)) in _RESERVED else plain
+
+
+def _property(parameter: _Parameter) -> dict[str, Any]:
+    about = (parameter.description or "")[:_DESCRIPTION_CHARACTERS]
+    example = {} if parameter.default in ("", None) else {"examples": [parameter.default]}
+    return {"type": _TYPES.get(parameter.type, "string"), "description": about, **example}
+
+
+def _tool(api: _Api) -> dict[str, Any]:
+    tool, name = _standard(api.tool_name), _identifier(api.api_name)
+    about = (api.api_description or "").strip()[:_DESCRIPTION_CHARACTERS]
+    parameters = [*api.required_parameters, *api.optional_parameters]
+    return {
+        "name": f"{name}_for_{tool}"[-64:],
+        "description": f'A function of the tool "{tool}". {about}'.strip(),
+        "schema": {
+            "type": "object",
+            "properties": {_identifier(each.name): _property(each) for each in parameters},
+            "required": sorted({_identifier(each.name) for each in api.required_parameters}),
+        },
+        "route": {"category": api.category_name, "tool_name": tool, "api_name": name},
+    }
+
+
+def _task(row: Row, options: ToolBenchOptions) -> Task:
+    if not options.service_url:
+        raise UsageError(
+            "toolbench needs a service that runs its API calls, as in "
+            "`benchmark_options: {service_url: http://localhost:8080/virtual}`"
+        )
+    try:
+        apis = _APIS.validate_python(nested(row, "api_list"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, ("api_list", *first["loc"])))
+        raise row.error(f"'{place}': {first['msg']}") from None
+    if not (tools := {tool["name"]: tool for tool in map(_tool, apis)}):
+        raise row.error("'api_list' is empty")
+    query, listed = row.text("query").strip(), json.dumps([*tools.values()], ensure_ascii=False)
+    settings = (("TOOLS", listed), ("SERVICE_URL", options.service_url))
+    return Task(
+        f"toolbench_{row.text('query_id').strip()}",
+        f"{query}\n\n{_HOW}",
+        ToolEval(query, listed, options.votes),
+        server=HostServer("apis", f"{__package__}.server", settings, keys=("TOOLBENCH_KEY",)),
+    )
+
+
+TOOLBENCH = Benchmark(
+    name="toolbench",
+    summary="ToolBench's requests for RapidAPI services, rated by a judge",
+    dataset="",
+    columns=("query_id", "query", "api_list"),
+    to_task=_task,
+    options=ToolBenchOptions,
+    needs_judge=True,
+    caveat="As in ToolEval, any reply passes a request that the judge finds unsolvable, and a coin "
+    "decides where the judge is unsure.",
+    card=Card(
+        makers="Qin et al., OpenBMB. The test sets are in `test_instruction` of the archive that "
+        "the README of OpenBMB/ToolBench links",
+        size="Six test sets of up to 200 requests, one a file",
+        metric="ToolEval's pass rate: at least half of the judge's votes find the request solved "
+        "or unsolvable. An unsure vote is a coin toss",
+        licence="Apache-2.0",
+        checked="On one real request and one of our own, with a stand-in service and a scripted "
+        "judge only. The 10 example rows load; the test sets were not at hand",
+        needs=("A judge", "A ToolBench or StableToolBench service", "`TOOLBENCH_KEY`"),
+        departures=(
+            "The agent's reply stands for the makers' `Finish` call, and there is no tree search.",
+            "The APIs are described from the row, without the makers' summary of each tool.",
+            "The judge has the makers' criteria in our words. The coin is seeded by the request.",
+            "There is no win rate, and no reference solution.",
+        ),
+    ),
+)

@@ -1,0 +1,1 @@
+"""WebArena: tasks in a browser, on sites that the user hosts."""

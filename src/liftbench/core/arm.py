@@ -1,0 +1,130 @@
+"""An arm: one setup of agent, model and servers that an experiment compares with others."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from liftbench.core.rendering import Rendering
+
+
+@dataclass(frozen=True)
+class Model:
+    provider: str
+    name: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.provider}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Price:
+    """USD per million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+
+@dataclass(frozen=True)
+class OAuthClient:
+    """One that the user registered, for a server that does not register clients itself."""
+
+    client_id: str
+    client_secret: str | None = None
+    redirect_uri: str | None = None
+    scopes: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    folder: Path
+    """The folder of the file that names it."""
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    cwd: Path | None = None
+    mounts: tuple[Path, ...] = ()
+    url: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    transport: Literal["stdio", "http", "sse"] = "stdio"
+    shared: bool = False
+    where: Literal["host", "sandbox"] | None = None
+    network: bool = True
+    version: str | None = None
+    startup_timeout: float = 60.0
+    tool_timeout: float = 900.0
+    image: str | None = None
+    install: tuple[str, ...] = ()
+    oauth: bool = False
+    tools: tuple[str, ...] | None = None
+    """Patterns for the only tools to show."""
+    hide_tools: tuple[str, ...] = ()
+    setup_command: str | None = None
+    setup_timeout: float = 900.0
+    setup_only: bool = False
+    render: Rendering | None = None
+    either_transport: bool = False
+    """If its URL fails with `transport`, the other one is tried."""
+    whole_network: bool = False
+    """The user wrote `network: host`, which on repository tasks opens forges and indexes too."""
+    oauth_client: OAuthClient | None = field(default=None, repr=False)
+
+    @property
+    def wants_sandbox(self) -> bool:
+        return self.where == "sandbox" or bool(self.image or self.install)
+
+    def mentions(self, placeholder: str) -> bool:
+        words = (*self.args, *self.env.values(), self.setup_command or "")
+        return any(placeholder in word for word in words)
+
+
+@dataclass(frozen=True)
+class CustomAgent:
+    command: tuple[str, ...]
+    folder: Path
+    version: str | None = None
+    install: tuple[str, ...] = ()
+    publish: Mapping[int, int] = field(default_factory=dict)
+    exclude: tuple[str, ...] = ()
+    failure_reasons: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each name to the patterns that the output must all match."""
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    agent: str
+    custom: CustomAgent | None = None
+    model: Model | None = None
+    effort: str | None = None
+    prompt: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    servers: tuple[Server, ...] = ()
+    other_models: tuple[Model, ...] = ()
+    """What a sealed agent may call besides `model`, such as a cheaper one for subagents."""
+    allowed_hosts: tuple[str, ...] = ()
+    steps: "tuple[Step, ...]" = ()
+    """A workflow's. Of the arm's own fields, only `prompt` and `servers` then count."""
+
+    @property
+    def setups(self) -> "tuple[Arm, ...]":
+        """Of each agent that works in its trials."""
+        return tuple(step.arm for step in self.steps) or (self,)
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return tuple(m for each in self.setups for m in (each.model, *each.other_models) if m)
+
+
+@dataclass(frozen=True)
+class Step:
+    arm: Arm
+    """Its setup, under the step's name."""
+    prompt: str | None = None
+    timeout_seconds: float | None = None

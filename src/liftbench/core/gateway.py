@@ -1,0 +1,49 @@
+"""The seam between a sealed agent and the gateway, its only way out."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from liftbench.core.arm import Model
+from liftbench.core.errors import TrialError
+
+
+@dataclass(frozen=True)
+class GatewayPolicy:
+    """What one trial may do through the gateway."""
+
+    models: tuple[Model, ...]
+    """The arm's own model first. All are of one provider and endpoint. Empty allows no call."""
+    max_calls: int
+    allowed_hosts: tuple[str, ...] = ()
+    """`name`, `*.suffix` or `*`, each with an optional `:port`."""
+    refuse_forges: bool = False
+    refuse_indexes: bool = False
+    web_tools: bool = False
+    """Whether the provider's own web tools may stay in a request."""
+
+
+@dataclass
+class GatewayAccess:
+    """One trial's access. It is void once the trial has ended."""
+
+    token: str
+    port: int
+    proxy_port: int
+    mcp_urls: Mapping[str, str] = field(default_factory=dict)
+    """By server. Streamable HTTP, with the token as a bearer."""
+    ending: TrialError | None = None
+    """Why the gateway has stopped serving this trial. It outranks what the agent reports."""
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def proxy_url(self) -> str:
+        return f"http://trial:{self.token}@127.0.0.1:{self.proxy_port}"
+
+    def end(self, why: TrialError) -> None:
+        self.ending = self.ending or why
+        self.ended.set()

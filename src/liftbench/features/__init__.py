@@ -1,0 +1,1 @@
+"""Features that are built on the core, a folder for each."""

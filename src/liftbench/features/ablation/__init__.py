@@ -1,0 +1,1 @@
+"""`liftbench ablate`: what each of a server's tools adds."""

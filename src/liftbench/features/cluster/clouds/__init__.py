@@ -1,0 +1,190 @@
+"""Machines that a run creates, and deletes again. A note in the state folder outlives a crash."""
+
+import asyncio
+import json
+import secrets
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from liftbench.core.errors import (
+    LiftbenchError,
+    PreflightError,
+    UsageError,
+    describe,
+    missing_extra,
+)
+from liftbench.features.cluster.clouds.cloud import Cloud, Resource
+from liftbench.runner.bench import Bench
+from liftbench.store import home
+
+_CLOUDS = {"azure": "Azure", "aws": "Aws", "gcp": "Gcp", "kubernetes": "Kubernetes"}
+
+
+def _cloud(mode: str, name: str, options: Mapping[str, Any]) -> Cloud:
+    try:
+        kind: type[Cloud] = resolve_name(f"{__name__}.{mode}:{_CLOUDS[mode]}")
+    except ImportError:
+        raise missing_extra(mode, f"infrastructure.mode: {mode}") from None
+    return kind(name, options)
+
+
+def _notes(environ: Mapping[str, str]) -> Path:
+    return home(environ) / "clusters"
+
+
+class Rental:
+    def __init__(self, bench: Bench) -> None:
+        infrastructure = bench.experiment.execution.infrastructure
+        assert infrastructure
+        self._bench = bench
+        self._mode, self._options = infrastructure.mode, infrastructure.options
+        self._cloud = _cloud(self._mode, f"liftbench-{secrets.token_hex(4)}", self._options)
+        self._note = _notes(bench.experiment.execution.environ) / f"{self._cloud.name}.json"
+        self._deletes = self._options.get("auto_shutdown", self._options.get("auto_cleanup"))
+        self._creating: asyncio.Task[None]
+
+    def _say(self, line: str) -> None:
+        """Ctrl-C also ends a `tee`, and rich exits on a closed pipe. Deletion must go on."""
+        with suppress(OSError, SystemExit):
+            self._bench.settings.say(line)
+
+    def lines(self) -> list[str]:
+        end = "They are deleted when the run ends"
+        if not self._deletes:
+            end = "They are kept until `liftbench cleanup`"
+        elif self._options["preserve_on_error"]:
+            end += ", but kept if it fails (preserve_on_error)"
+        return [f"To create on {self._mode}:", *(f"  {x}" for x in self._cloud.plan()), f"{end}."]
+
+    async def begin(self) -> tuple[str, Any]:
+        """The scheduler's address, and the keys to it."""
+        from distributed import Security
+
+        cloud, bench, security = self._cloud, self._bench, Security.temporary()
+        with _reporting(f"{self._mode} cannot be used", PreflightError):
+            place = await cloud.sign_in()
+        self._note.parent.mkdir(parents=True, exist_ok=True)
+        bench.enter_context(FileLock(self._note.with_suffix(".lock")))
+        self._note.write_text(json.dumps({"mode": self._mode, "place": place}))
+        self._say(f"Creating {cloud.name}. Its software takes some minutes to install.")
+        creating = self._creating = asyncio.create_task(cloud.create(security))
+        bench.push_async_exit(self._end)
+        try:
+            with _reporting(f"{cloud.name} could not be created", PreflightError):
+                await asyncio.shield(creating)
+        except asyncio.CancelledError:
+            # What a request under way creates would be missed by a deletion that overtook it.
+            cloud.is_wanted = False
+            self._say("Waiting for the requests that are under way.")
+            await asyncio.gather(creating, return_exceptions=True)
+            raise
+        with _reporting(f"{cloud.name} cannot be reached", PreflightError):
+            return await cloud.reach(bench), security
+
+    async def _end(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Never raises: the run's results, or its own error, matter more."""
+        cluster, say, name = self._bench.cluster, self._say, self._cloud.name
+        has_failed = bool(cluster and cluster.has_failed)
+        if kind:  # A mistake in the command or the file leaves nothing to look at there.
+            has_failed = issubclass(kind, Exception) and not issubclass(kind, UsageError)
+        advice = "They cost money until you run: liftbench cleanup"
+        keeps = not self._deletes or (has_failed and self._options["preserve_on_error"])
+        try:
+            with _reporting(f"{name} could not be deleted"):
+                if keeps and await self._cloud.find():
+                    return say(f"Keeping {name}{self._cloud.access}. {advice}")
+                say(f"Deleting {name}.")
+                with _first_interrupt_held(say):
+                    await self._cloud.delete(await self._cloud.find())
+                if self._creating.done() and not self._creating.cancelled():
+                    _forget(self._note)
+                else:
+                    say("A request under way may yet create a machine. Run: liftbench cleanup")
+        except LiftbenchError as error:
+            say(f"{error}. {advice}")
+
+
+@dataclass(frozen=True)
+class Leftover:
+    cloud: Cloud
+    note: Path
+    resources: list[Resource]
+
+    async def remove(self) -> list[str]:
+        """Returns what is left, and why."""
+        if not self.resources:
+            return []
+        try:
+            with _reporting(self.cloud.name):
+                await self.cloud.sign_in()
+                await self.cloud.delete(await self.cloud.find())
+                self.forget()
+        except LiftbenchError as error:
+            return [str(error)]
+        return []
+
+    def forget(self) -> None:
+        _forget(self.note)
+
+
+async def leftovers(environ: Mapping[str, str], say: Callable[[str], None]) -> list[Leftover]:
+    """Of the runs that are over."""
+    found = []
+    for note in sorted(_notes(environ).glob("*.json")):
+        try:
+            with (
+                suppress(Timeout),
+                _reporting(note.stem, passing=Timeout),
+                FileLock(note.with_suffix(".lock"), timeout=0),
+            ):
+                written = json.loads(note.read_bytes())
+                cloud = _cloud(written["mode"], note.stem, written["place"])
+                await cloud.sign_in()
+                found.append(Leftover(cloud, note, await cloud.find()))
+        except LiftbenchError as error:
+            say(f"Cannot look for {error}")
+    return found
+
+
+def _forget(note: Path) -> None:
+    note.unlink(missing_ok=True)
+    note.with_suffix(".lock").unlink(missing_ok=True)
+
+
+@contextmanager
+def _reporting(
+    what: str,
+    kind: type[LiftbenchError] = LiftbenchError,
+    passing: type[Exception] | tuple[()] = (),
+) -> Iterator[None]:
+    """The SDKs share no base for their errors."""
+    try:
+        yield
+    except passing:
+        raise
+    except Exception as error:
+        raise kind(f"{what}: {describe(error)}") from None
+
+
+@contextmanager
+def _first_interrupt_held(say: Callable[[str], None]) -> Iterator[None]:
+    def hold(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        say("Still deleting. Another Ctrl-C leaves the rest to `liftbench cleanup`.")
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

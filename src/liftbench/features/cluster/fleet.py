@@ -1,0 +1,215 @@
+"""The workers of one run: each proved before it gets a trial, and dropped when it is lost."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Any
+
+from liftbench.core.errors import LiftbenchError, PreflightError, TrialError, UsageError, describe
+from liftbench.core.text import count
+from liftbench.features.cluster import messages as m
+from liftbench.features.cluster.file_transfer import Parcel
+from liftbench.features.cluster.link import Link
+from liftbench.features.cluster.placement import Placement
+from liftbench.features.cluster.worker_setup import WorkerSetup
+from liftbench.runner.bench import Bench
+from liftbench.runner.versions import versions
+
+_SECONDS_BETWEEN_LOOKS = 2.0
+_SECONDS_BETWEEN_SIGNS_OF_LIFE = 30.0
+_MAX_WARNINGS = 10
+
+Inbox = Callable[[m.Step | m.Record | None], None]
+"""Gets None when the worker is lost."""
+
+
+class Fleet:
+    def __init__(self, bench: Bench, briefing: WorkerSetup, client: Any, *, dry_run: bool) -> None:
+        assert bench.experiment.execution.infrastructure
+        self.seats: Placement[Link] = Placement()
+        self.inboxes: dict[Link, dict[int, Inbox]] = {}
+        """For each worker that takes trials, by the number of the try."""
+        self.abort: Callable[[TrialError], None] = lambda why: None
+        self._bench = bench
+        self._briefing = briefing
+        self._client = client
+        self._dry_run = dry_run
+        self._wanted = bench.experiment.execution.infrastructure.workers
+        self._patience = bench.experiment.execution.infrastructure.wait_seconds
+        self._seats_each = bench.experiment.execution.max_concurrent
+        self._packages = versions(bench.experiment.with_design(tasks=()), None)["packages"]
+        workspaces = filter(None, (task.workspace for task in bench.experiment.tasks))
+        self._environments = {each.environment for each in workspaces if each.image}
+        self._tending: dict[str, asyncio.Task[None]] = {}
+        self._said: set[str] = set()
+        self._faults = 0
+        self._first: tuple[Link, m.Ready] | None = None
+        self._experiment: Parcel
+
+    async def start(self) -> m.Ready:
+        """Preflight on one worker, so that a fault of the experiment is told once, then on all."""
+        self._bench.push_async_callback(self._close)
+        addresses, bench = await self._wait_for_workers(), self._bench
+        self._experiment = self._briefing.experiment(is_first=True)
+        faults: list[LiftbenchError] = []
+        while addresses and not self._first and len(faults) < 3:
+            faults += filter(None, [await self._enlist(addresses.pop(0))])
+        if not self._first:
+            raise type(faults[0])(_distinct(faults))
+        if aside := self._first[1].set_aside:
+            sound = tuple(task for task in bench.experiment.tasks if task.id not in aside)
+            bench.experiment, bench.set_aside = bench.experiment.with_design(tasks=sound), aside
+        self._experiment = self._briefing.experiment(is_first=False)
+        faults += filter(None, await asyncio.gather(*map(self._enlist, addresses)))
+        if len(self.inboxes) < self._wanted:
+            ready = f"Only {len(self.inboxes)} of the {self._wanted} workers asked for can be used."
+            raise PreflightError(f"{ready}\n{_distinct(faults)}")
+        for fault in faults:
+            self._warn(f"Left out: {fault}")
+        bench.callback(asyncio.create_task(self._watch()).cancel)
+        return self._first[1]
+
+    async def _close(self) -> None:
+        self.inboxes.clear()
+        for task in self._tending.values():
+            task.cancel()
+        await asyncio.gather(*self._tending.values(), return_exceptions=True)
+
+    async def _wait_for_workers(self) -> list[str]:
+        deadline = time.monotonic() + self._patience
+        while len(found := sorted(await self._client.nthreads())) < self._wanted:
+            self._say(f"Waiting for {count(self._wanted, 'worker')}.")
+            if time.monotonic() > deadline:
+                waited = (
+                    f"after {self._patience:g} s, the cluster has {count(len(found), 'worker')}"
+                )
+                raise PreflightError(f"{waited} of {self._wanted}; see wait_seconds")
+            await asyncio.sleep(0.25)
+        return found
+
+    async def _watch(self) -> None:
+        staffed = signed = time.monotonic()
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            try:
+                present = await self._client.nthreads()
+                if time.monotonic() - signed > _SECONDS_BETWEEN_SIGNS_OF_LIFE:
+                    # A scheduler that sees no task takes itself for idle, and may shut down.
+                    self._sign, signed = self._client.submit(int, pure=False), time.monotonic()
+            except Exception as error:  # A client that has given up raises all sorts.
+                return self.abort(TrialError("cluster_error", f"no scheduler: {describe(error)}"))
+            for address in self._tending.keys() - present.keys():
+                self._tending.pop(address).cancel()
+            for address in present.keys() - self._tending.keys():
+                self._enlist(address).add_done_callback(self._note_latecomer)
+            if self.inboxes:
+                staffed = time.monotonic()
+            elif time.monotonic() - staffed > self._patience:
+                return self.abort(
+                    TrialError("cluster_error", f"no worker for {self._patience:g} s")
+                )
+
+    def _note_latecomer(self, outcome: "asyncio.Future[LiftbenchError | None]") -> None:
+        if fault := outcome.result():
+            self._warn(f"Left out: {fault}")
+
+    def _enlist(self, address: str) -> "asyncio.Future[LiftbenchError | None]":
+        """The outcome is None once the worker takes trials."""
+        outcome = asyncio.get_running_loop().create_future()
+        self._tending[address] = asyncio.create_task(self._tend(Link(address), outcome))
+        return outcome
+
+    async def _tend(self, link: Link, outcome: "asyncio.Future[LiftbenchError | None]") -> None:
+        kind: type[LiftbenchError] = PreflightError
+        why = "it left the cluster"
+        try:
+            link.send(m.Files(self._briefing.files))
+            await link.send_files(self._experiment.needs)
+            images = tuple({image for image, *_ in self._environments if image})
+            link.send(m.Prepare(self._experiment.packed, self._packages, images, self._dry_run))
+            async with aclosing(link.messages(self._client)) as messages:
+                async for message in messages:
+                    self._hear(link, message)
+                    if link in self.inboxes and not outcome.done():
+                        outcome.set_result(None)
+        except LiftbenchError as error:
+            kind, why = UsageError if isinstance(error, UsageError) else kind, str(error)
+        except OSError:
+            why = "the connection to it ended"
+        except Exception as error:  # Dask raises here whatever went wrong over there.
+            why = describe(error)
+        finally:
+            told = self._bench.redact(f"worker {link.address}: {why}")
+            if not outcome.done():
+                outcome.set_result(kind(told))
+            self._lose(link, told)
+
+    def _hear(self, link: Link, message: object) -> None:
+        ledger = self._bench.ledger
+        match message:
+            case m.Step(number) | m.Record(number):
+                if inbox := self.inboxes.get(link, {}).get(number):
+                    inbox(message)
+            case m.Charge(cost_usd):
+                ledger.charge(cost_usd)
+            case m.AskBalance():
+                link.send(m.Balance(ledger.spent, ledger.unmetered))
+            case m.Note(text, is_warning=True) if text not in self._bench.warnings:
+                self._bench.warnings.append(text)
+            case m.Note(text, is_warning=False):
+                self._say(text)
+            case m.Abort(cause, detail):
+                self.abort(TrialError(cause, detail))
+            case m.Unfit(reason, is_usage):
+                raise (UsageError if is_usage else PreflightError)(reason)
+            case m.Ready():
+                self._admit(link, message)
+
+    def _admit(self, link: Link, ready: m.Ready) -> None:
+        first, expected = self._first = self._first or (link, ready)
+        theirs, ours = _treatment(ready), _treatment(expected)
+        if other := next((part for part in ours if theirs[part] != ours[part]), None):
+            raise PreflightError(f"{other} is not the same as on {first.address}")
+        has = set(ready.images)
+        self.inboxes[link] = {}
+        self.seats.add(link, self._seats_each, (e for e in self._environments if e[0] in has))
+
+    def _lose(self, link: Link, why: str) -> None:
+        link.is_lost = True
+        self.seats.remove(link)
+        if (inboxes := self.inboxes.pop(link, None)) is not None:
+            self._tending.pop(link.address, None)  # If Dask's worker lives, it starts anew.
+            self._warn(f"Lost {why}. It had {count(len(inboxes), 'trial')} under way.")
+            for inbox in list(inboxes.values()):
+                inbox(None)
+
+    def _say(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            self._bench.settings.say(line)
+
+    def _warn(self, line: str) -> None:
+        self._faults += 1
+        if self._faults <= _MAX_WARNINGS:
+            self._bench.warnings.append(line)
+        elif self._faults == _MAX_WARNINGS + 1:
+            self._bench.warnings.append("More workers were lost or left out.")
+
+
+def _distinct(faults: list[LiftbenchError]) -> str:
+    """Each begins with its worker's address, and most workers fail alike."""
+    by_cause = {str(fault).partition(": ")[2]: str(fault) for fault in faults}
+    return "\n".join(list(by_cause.values())[:_MAX_WARNINGS])
+
+
+def _treatment(ready: m.Ready) -> dict[str, object]:
+    """All of a trial's identity that a worker decides."""
+    servers = {
+        f"the code or tool list of a server in arm {arm}": [each.proof.version for each in proven]
+        for arm, proven in ready.servers.items()
+    }
+    kits = {
+        kit.name for agent in ready.agent_install for each in agent.values() for kit in each.kits
+    }
+    return {"the kind of sandbox": ready.sandbox, "an agent's build": kits, **servers}

@@ -1,0 +1,223 @@
+"""How much of an experiment, of its files and of this machine's variables the workers get."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from liftbench.core.arm import Arm, CustomAgent, Server
+from liftbench.core.errors import UsageError
+from liftbench.core.experiment import Experiment, Outputs
+from liftbench.core.rendering import Rendering
+from liftbench.core.task import Task
+from liftbench.core.workspace import Checkout
+from liftbench.features.cluster.file_transfer import Parcel, Place, archive, pack
+from liftbench.models.names import PROVIDERS
+from liftbench.runner.bench import Bench
+from liftbench.sandboxes import runtime
+from liftbench.store import home
+
+_FOR_BEDROCK = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION", "DEFAULT_REGION")
+_FIRST_TASKS = 3
+
+
+class WorkerSetup:
+    """The arms' files are read once, so that a worker which joins late gets the same code."""
+
+    def __init__(self, bench: Bench) -> None:
+        experiment, infrastructure = bench.experiment, bench.experiment.execution.infrastructure
+        assert infrastructure
+        self._bench = bench
+        self._paths = set(infrastructure.files)
+        self._arms = tuple(map(self._arm, experiment.arms))
+        private = [
+            *experiment.execution.private_files,
+            *infrastructure.keys,
+            home(experiment.execution.environ),
+        ]
+        private += filter(None, [experiment.outputs.output_dir])
+        self.files = archive((Place(path, "setup") for path in _outermost(self._paths)), private)
+
+    def experiment(self, *, is_first: bool) -> Parcel:
+        """The first worker also makes the checks that go through every task."""
+        experiment = self._bench.experiment
+        check_reference = is_first and experiment.execution.check_reference
+        names_tools = experiment.design.suite or experiment.tasks[0].grader.reads_calls
+        environ = dict(_variables(experiment))
+        tasks = (
+            experiment.tasks
+            if check_reference or (is_first and names_tools)
+            else _sample(self._bench)
+        )
+        told = replace(
+            experiment.with_design(
+                tasks=tuple(map(portable, tasks)), arms=self._arms
+            ).with_execution(
+                check_reference=check_reference,
+                infrastructure=None,
+                private_files=(),
+                environ=environ,
+                secrets=frozenset(),
+            ),
+            source=_setup(experiment.source.parent),
+            outputs=Outputs(),
+            warnings=(),
+        )
+        # This machine's other secrets are no business of a worker's, even to blank them out.
+        packed = pack(told.with_design(tasks=())).packed
+        secrets = {
+            s for s in experiment.execution.secrets if s and s.encode(errors="replace") in packed
+        }
+        return pack(told.with_execution(secrets=frozenset(secrets)))
+
+    def _arm(self, arm: Arm) -> Arm:
+        return replace(
+            arm,
+            custom=arm.custom and self._custom(arm.custom),
+            options={name: self._option(value) for name, value in arm.options.items()},
+            servers=tuple(map(self._server, arm.servers)),
+            steps=tuple(replace(step, arm=self._arm(step.arm)) for step in arm.steps),
+        )
+
+    def _option(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._option, value))
+        return self._sent(value) if isinstance(value, Path) else value
+
+    def _custom(self, agent: CustomAgent) -> CustomAgent:
+        self._paths.update(filter(Path.is_file, _own(agent.command, agent.folder)))
+        command = _words(agent.command, agent.folder)
+        return replace(agent, command=command, folder=_setup(agent.folder))
+
+    def _server(self, server: Server) -> Server:
+        from liftbench.servers.code import find_entry_files
+
+        if server.oauth:
+            raise UsageError(f"server {server.name} logs in by browser, which a worker cannot do")
+        folder, command = server.cwd or server.folder, server.command
+        search_paths = [server.env.get(name, "") for name in ("PYTHONPATH", "NODE_PATH")]
+        words = [command or "", *server.args, *server.env.values(), server.setup_command or ""]
+        parts = [part for word in words for part in word.split()]
+        parts += os.pathsep.join(search_paths).split(os.pathsep)
+        named = _own([*words, *parts], folder)
+        if "-m" in server.args[:-1]:
+            named += filter(Path.exists, find_entry_files(folder, server.args, folder))
+        self._paths.update(map(runtime.with_project, named), [folder] if server.install else ())
+        return replace(
+            server,
+            folder=_setup(server.folder),
+            command=command and _words([command], folder)[0],
+            args=_words(server.args, folder),
+            env=dict(zip(server.env, _words(server.env.values(), folder), strict=True)),
+            cwd=server.cwd and self._sent(server.cwd),
+            mounts=tuple(map(self._sent, server.mounts)),
+            render=server.render and self._rendering(server.render),
+        )
+
+    def _rendering(self, rendering: Rendering) -> Rendering:
+        if not (folder := rendering.folder):
+            return rendering
+        program, *args = rendering.command
+        words = [program if _own([program], folder) else Path(program).name, *args]
+        self._paths.update(map(runtime.with_project, _own(words, folder)))
+        return replace(rendering, command=_words(words, folder), folder=_setup(folder))
+
+    def _sent(self, path: Path) -> Any:
+        self._paths.add(path)
+        return _setup(path)
+
+
+def _setup(path: Path) -> Any:
+    return Place(path, "setup")
+
+
+def _own(words: Iterable[str], folder: Path) -> list[Path]:
+    """What the words name of the user's. Other absolute paths, and virtualenvs, are a worker's."""
+    return [
+        path
+        for word in words
+        for path in runtime.named_paths([word], folder)
+        if path.is_relative_to(folder) or str(path) not in word
+        if not any((parent / "pyvenv.cfg").exists() for parent in path.parents)
+    ]
+
+
+def _words(words: Iterable[str], folder: Path) -> tuple[Any, ...]:
+    def moved(word: str) -> Any:
+        for path in _own([word], folder):
+            prefix, found, rest = word.partition(str(path))
+            if found and rest in ("", "/"):
+                return Place(path, "setup", prefix)
+        return word
+
+    return tuple(map(moved, words))
+
+
+def _outermost(paths: set[Path]) -> list[Path]:
+    """A file that is asked for by name is sent, even if its folder's copy would leave it out."""
+    return sorted(path for path in paths if path.is_file() or paths.isdisjoint(path.parents))
+
+
+def _variables(experiment: Experiment) -> Iterator[tuple[str, str]]:
+    assert experiment.execution.infrastructure
+    environ, names = (
+        experiment.execution.environ,
+        list(experiment.execution.infrastructure.variables),
+    )
+    for model in filter(
+        None, [experiment.design.judge, *(m for a in experiment.arms for m in a.models)]
+    ):
+        key = model.api_key_env or PROVIDERS[model.provider].key_variable
+        yield key, environ.get(key, "")  # Empty if need be, so that no worker spends its own.
+        names += [f"AWS_{name}" for name in _FOR_BEDROCK if model.provider == "bedrock"]
+    names += {key for task in experiment.tasks if task.server for key in task.server.keys}
+    yield from ((name, environ[name]) for name in names if name in environ)
+
+
+def _sample(bench: Bench) -> Sequence[Task]:
+    """The tasks that preflight tries, and one of each kind that bears on the choice of sandbox."""
+    tasks = bench.experiment.tasks
+    chosen = [*tasks[:_FIRST_TASKS], bench.in_order()[0], *{_kind(t): t for t in tasks}.values()]
+    return list({task.id: task for task in chosen}.values())
+
+
+def _kind(task: Task) -> tuple[object, ...]:
+    grader, workspace = task.grader, task.workspace
+    recipe = workspace.recipe if workspace else None
+    parts = [workspace, grader.needs_sandbox, grader.images]
+    made_from = [recipe.steps, recipe.dockerfile, recipe.published] if recipe else []
+    return type(grader), *map(
+        bool, [*parts, *(workspace.environment if workspace else ()), *made_from]
+    )
+
+
+def portable(task: Task) -> Task:
+    """A repository or a Dockerfile on this machine may be named by text, which `pack` leaves."""
+    if not (workspace := task.workspace) or not (workspace.recipe or workspace.checkout):
+        return task
+    if recipe := workspace.recipe:
+        published: Any = recipe.published
+        if published and "://" not in published:
+            published = Place(Path(published), "tasks", "")
+        recipe = replace(recipe, checkout=_checkout(recipe.checkout), published=published)
+    checkout = workspace.checkout and _checkout(workspace.checkout)
+    return replace(task, workspace=replace(workspace, recipe=recipe, checkout=checkout))
+
+
+def _checkout(checkout: Checkout) -> Checkout:
+    return replace(checkout, source=_history(checkout.source))
+
+
+@lru_cache(maxsize=256)
+def _history(source: str) -> Any:
+    if not Path(source).is_dir():
+        return source
+    environ = {name: value for name, value in os.environ.items() if name != "GIT_DIR"}
+    argv = ["git", "-C", source, "rev-parse", "--git-common-dir"]
+    found = subprocess.run(argv, env=environ, capture_output=True, check=False)
+    if found.returncode:
+        return source  # The trial says what is wrong with it.
+    return Place(Path(source, os.fsdecode(found.stdout).rstrip("\n")).resolve(), "tasks", "")

@@ -1,0 +1,1 @@
+"""`--profile`: where the time, memory and tokens of a trial went."""

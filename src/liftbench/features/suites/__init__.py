@@ -1,0 +1,1 @@
+"""Tool-call suites: tasks that are graded on the model's next tool call."""

@@ -1,0 +1,1 @@
+"""`liftbench tokens`: what a server's results cost in tokens."""

@@ -1,1 +1,0 @@
-"""Graders that follow the rule of one benchmark's makers."""

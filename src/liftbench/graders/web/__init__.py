@@ -1,1 +1,0 @@
-"""Grades WebArena's tasks: by the reply, the last address and what the pages hold."""

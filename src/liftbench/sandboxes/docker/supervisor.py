@@ -1,0 +1,107 @@
+"""The shell that keeps a sandbox's container alive, and watches over its commands.
+
+It reads our requests on its input, which costs no engine call. What it does for a command
+takes builtins alone, so it works in a bare image and when no process can be started.
+"""
+
+import asyncio
+import re
+from dataclasses import dataclass
+from shlex import join, quote
+
+from liftbench.sandboxes.disk import DiskWatch
+from liftbench.sandboxes.docker.container import Container
+from liftbench.sandboxes.docker.engine import EngineError
+
+ARGV = ("/bin/sh", "-s")
+_END = b"\n--liftbench--\n"
+_ANSWER_SECONDS = 300
+_MAX_FILE_BYTES = 2**14  # Some shells read their input a byte at a time.
+_OWN_PROCESSES = 2  # The init and the shell.
+# The first file is cgroup v2's, the second v1's. Both count kills for the whole machine's lack of
+# memory too, so v2's count of times at the limit, or v1's peak, says whether the limit was the cause.
+_LOOK = """
+kills=0 at_limit=1
+for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+  [ -r $file ] && while read -r key count; do
+    case $key in oom_kill) kills=$count;; oom) at_limit=$count;; esac
+  done <$file
+done
+file=/sys/fs/cgroup/memory/memory
+if [ $kills != 0 ] && read -r peak <$file.max_usage_in_bytes && read -r limit <$file.limit_in_bytes
+then at_limit=$((peak >= limit - limit / 10)); fi 2>/dev/null
+set -- /proc/[0-9]*
+[ -d /proc/%d ]; echo $? $# $kills $at_limit
+"""
+
+
+@dataclass(frozen=True)
+class Sight:
+    is_running: bool
+    processes: int
+    memory_kills: int
+    """Since the container started."""
+
+
+class Supervisor:
+    def __init__(self, container: Container) -> None:
+        self.name = container.name
+        self._container = container
+        self._turn = asyncio.Lock()
+        self._unanswered = 0
+
+    async def ask(self, script: str) -> str:
+        """What the script prints, errors included."""
+        async with self._turn:
+            request = f"{{ {script}\n}} </dev/null 2>&1; echo; echo {_END.decode().strip()}\n"
+            self._container.stdin.write(request.encode())
+            self._unanswered += 1
+            try:
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    while self._unanswered:  # A cancelled request's answer comes first.
+                        answer = await self._container.stdout.readuntil(_END)
+                        self._unanswered -= 1
+            except (EOFError, TimeoutError, asyncio.LimitOverrunError) as error:
+                words = await self._container.last_words()
+                raise EngineError(f"the sandbox's container has stopped: {words}") from error
+        return answer.removesuffix(_END).decode(errors="replace").strip()
+
+    async def is_full(self, watch: DiskWatch, *folders: str) -> bool:
+        """An image without `stat` gives no figures, and goes unchecked."""
+        # Without `command eval`, the shell would exit if it could start no more processes.
+        look = join(["stat", "-f", "-c", "%a %b %S", *folders])
+        answer = await self.ask(f"command eval {quote(look)}")
+        for figures in re.findall(r"^(\d+) (\d+) (\d+)$", answer, re.MULTILINE):
+            free, total, block = map(int, figures)
+            if watch.note_space(free * block, total * block):
+                return True
+        return False
+
+    async def create(self, path: str, content: bytes, owner: tuple[int, int]) -> bool:
+        if len(content) > _MAX_FILE_BYTES:
+            return False
+        spelled = re.sub(rb"[^\w ]", lambda byte: b"\\%03o" % ord(byte[0]), content).decode()
+        path, (uid, gid) = quote(path), owner
+        steps = (
+            f"[ ! -e {path} ] && [ ! -L {path} ]",
+            f"printf '{spelled}' >{path}",
+            f"chmod 755 {path} && chown {uid}:{gid} {path}",
+        )
+        return await self.ask(" && ".join((*steps, "echo made"))) == "made"
+
+    async def look(self, pid: int) -> Sight:
+        return await self._look_after(":", pid)
+
+    async def kill(self, pid: int | None) -> Sight:
+        """End the group of `pid`, or with None every command's processes."""
+        return await self._look_after(f"kill -9 -{pid or 1} 2>/dev/null", pid or 0)
+
+    async def _look_after(self, script: str, pid: int) -> Sight:
+        answer = await self.ask(script + _LOOK % pid)
+        try:
+            gone, processes, kills, at_limit = map(int, answer.split()[-4:])
+        except ValueError as error:
+            raise EngineError(f"the sandbox's shell answered '{answer[-200:]}'") from error
+        if kills and not at_limit:
+            raise EngineError("the engine's machine ran out of memory; give Docker more")
+        return Sight(not gone, processes - _OWN_PROCESSES, kills)

@@ -1,0 +1,1 @@
+"""The things that tasks act on. `core/world.py` says what a world is."""
