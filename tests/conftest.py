@@ -11,7 +11,13 @@ from support.project import DATA, Project, require
 
 import liftbench
 
-pytest_plugins = ["support.docker", "support.results", "support.swe"]
+pytest_plugins = [
+    "support.docker",
+    "support.results",
+    "support.shop",
+    "support.swe",
+    "support.vocabulary",
+]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

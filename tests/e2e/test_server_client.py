@@ -14,7 +14,7 @@ from aiohttp.test_utils import TestServer as Listener
 from support.model import Say, call, steps
 from support.project import free_port, sloppy
 from support.remote_server import HANG_UP_AFTER, RemoteServer
-from test_servers import ADD, ECHO, OLD_SDK, listening
+from support.servers import ADD, ECHO, OLD_SDK, listening
 
 from liftbench.core.arm import Server
 from liftbench.core.journal import Journal

@@ -1,4 +1,4 @@
-"""liftbench publish. tests/test_html.py looks at a site in a browser."""
+"""liftbench publish. tests/e2e/test_html.py looks at a site in a browser."""
 
 import base64
 import json

@@ -1,42 +1,20 @@
 """MCP servers, well-behaved and not, through the command."""
 
 import json
-import subprocess
 import sys
 import threading
 import uuid
-from contextlib import contextmanager
 
 import pytest
 from support import sloppy_server
 from support.model import Say, call, steps
 from support.project import (
-    BIN,
-    download_settings,
     free_port,
-    is_listening,
     processes_with,
     sloppy,
     wait_until,
 )
-
-ECHO = lambda results: results[-1]  # noqa: E731
-ADD = steps(call("add", a=40, b=2), ECHO)
-OLD_SDK = [BIN / "uv", "run", "-q", "--no-project", "--isolated", "--with", "mcp==1.30.0", "python"]
-
-
-@contextmanager
-def listening(project, python, transport, port=None):
-    port = port or free_port()
-    argv = [*python, "sdk_server.py", transport, str(port), "dummy-token-123"]
-    env = {**project.env, **download_settings()}
-
-    with subprocess.Popen(argv, cwd=project.folder, env=env) as process:
-        try:
-            wait_until(lambda: is_listening(port), 180)
-            yield f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"
-        finally:
-            process.terminate()
+from support.servers import ADD, ECHO, OLD_SDK, listening
 
 
 def protocol(result):

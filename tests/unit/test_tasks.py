@@ -7,17 +7,15 @@ import json
 import threading
 from collections import Counter
 from fractions import Fraction
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
 import pytest
-from arro3.core import Array, DataType, Table
-from arro3.io import write_parquet
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from support.hub import Hub, parquet
 
 from liftbench.core.errors import UsageError
 from liftbench.tasks.hub import choose_files
-from liftbench.tasks.hub_commits import COMMITS
 from liftbench.tasks.rows import read_records
 
 ROWS = [
@@ -32,13 +30,6 @@ def table(separator=",", header=("id", "question", "answer"), ending="\n"):
     writer = csv.writer(text, delimiter=separator, lineterminator=ending)
     writer.writerows([header, *(row.values() for row in ROWS)])
     return text.getvalue()
-
-
-def parquet(rows):
-    columns = {key: Array([row[key] for row in rows], DataType.string()) for key in rows[0]}
-    file = io.BytesIO()
-    write_parquet(Table.from_pydict(columns), file)
-    return file.getvalue()
 
 
 FILES = {
@@ -208,37 +199,6 @@ def test_sampling(project, load):
     assert ids(sampling_strategy="sequential") == list(range(9))
     assert Counter(rows[n]["repo"] for n in ids(stratify_field="Repo")) == {"a": 1, "b": 2, "c": 6}
     assert ids(task_ids=["q_5", "7"]) == [5, 7]
-
-
-class Hub(BaseHTTPRequestHandler):
-    """The hub's two routes, with the layout of openai/gsm8k."""
-
-    COMMIT = COMMITS["openai/gsm8k"]
-    FILE = "main/test-00000-of-00001.parquet"
-    CONTENT = parquet([{"question": "Six sevens?", "answer": "6 * 7 = 42\n#### 42"}])
-
-    def do_GET(self):
-        configs = [
-            {"config_name": name, "data_files": [{"split": s, "path": f"{name}/{s}-*"} for s in ("train", "test")]}
-            for name in ("main", "socratic")
-        ]  # fmt: skip
-        names = [self.FILE, "main/train-00000-of-00001.parquet", "socratic/test-0.parquet"]
-        info = {"id": "openai/gsm8k", "sha": self.COMMIT, "cardData": {"configs": configs}}
-        info["siblings"] = [{"rfilename": name} for name in names]
-        body = {
-            f"/api/datasets/openai/gsm8k/revision/{self.COMMIT}": json.dumps(info).encode(),
-            f"/datasets/openai/gsm8k/resolve/{self.COMMIT}/{self.FILE}": self.CONTENT,
-        }.get(self.path.partition("?")[0])
-        self.send_response(200 if body else 404)
-        found = {"X-Repo-Commit": self.COMMIT, "ETag": '"e1"'}
-        for name, value in (found if body else {"X-Error-Code": "RepoNotFound"}).items():
-            self.send_header(name, value)
-        self.send_header("Content-Length", str(len(body or b"")))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body or b"")
-
-    do_HEAD = do_GET
 
 
 def test_hub_dataset_is_cached_and_its_revision_recorded(project):

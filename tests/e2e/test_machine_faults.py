@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 from support.docker import client
+from support.sandboxes import Opener
 from support.swe import shell_arms
-from test_sandboxes import Opener
 
 from liftbench.core.errors import TrialError
 from liftbench.sandboxes.disk import DiskWatch

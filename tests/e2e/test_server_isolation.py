@@ -8,16 +8,15 @@ import sys
 import threading
 from contextlib import closing
 from http.server import ThreadingHTTPServer
-from pathlib import Path
 from socketserver import BaseRequestHandler, TCPServer
 from zipfile import ZipFile
 
 import pytest
 from support.docker import BASE
+from support.hub import Hub
 from support.model import Say, call, fault, steps
-from support.project import BIN, download_settings, require, sloppy
+from support.project import BIN, SUPPORT, download_settings, require, sloppy
 from support.remote_server import RemoteServer
-from test_tasks import Hub
 
 from liftbench.core.arm import Server
 from liftbench.runner.carried_state import CarriedState
@@ -421,7 +420,7 @@ def test_server_sees_the_launcher_that_started_it(project, model, bubblewrap, tm
 
 def build_wheel(folder):
     with ZipFile(path := folder / "sloppy-1-py3-none-any.whl", "w") as wheel:
-        wheel.write(Path(__file__).with_name("support") / "sloppy_server.py", "sloppy_server.py")
+        wheel.write(SUPPORT / "sloppy_server.py", "sloppy_server.py")
         for name, text in {
             "METADATA": "Metadata-Version: 2.1\nName: sloppy\nVersion: 1\n",
             "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",

@@ -19,7 +19,7 @@ from liftbench.analysis.verdicts import judge
 from liftbench.core.comparison import Ratio
 from liftbench.core.trial import Run, Tokens, Trial
 
-CALIBRATION = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "calibration.py"))
+CALIBRATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "calibration.py"))
 OUTCOMES = {
     "P": {"status": "passed", "score": 1.0},
     "F": {"status": "failed", "score": 0.0},

@@ -6,8 +6,8 @@ import threading
 import pytest
 from support.model import Say, call, steps
 from support.project import sloppy
+from support.shop import MEND, harvest
 from support.swe import artifact, small_experiment
-from test_validate import MEND, harvest, shop  # noqa: F401
 
 # It connects by name without knowing of a proxy, as Node's fetch does. Then it asks the proxy.
 PROBE = """
@@ -62,7 +62,7 @@ def its_services(outside):
     return {"API_URL": "https://api.example.test/v1", "DB_PORT": outside}
 
 
-def test_server_reaches_its_services_but_no_forge_or_index(project, model, shop, outside):  # noqa: F811
+def test_server_reaches_its_services_but_no_forge_or_index(project, model, shop, outside):
     harvest(project)
     project.experiment(sloppy(env=its_services(outside)), benchmark=".liftbench/tasks")
     probe_network(project, model, outside)
@@ -79,7 +79,7 @@ def test_server_in_docker_reaches_no_forge_or_index(project, model, docker, outs
     probe_network(project, model, outside)
 
 
-def test_servers_own_files_stay_out_of_the_patch(project, model, shop):  # noqa: F811
+def test_servers_own_files_stay_out_of_the_patch(project, model, shop):
     harvest(project)
     own = "mkdir -p .serena/memories indexer-cache; echo a | tee .serena/memories/a indexer-cache/b $NOTES"
     project.write(

@@ -21,7 +21,7 @@ import pytest
 from support.docker import BARE, BASE, client, engine_address
 from support.model import call, steps
 from support.project import free_port, require, sloppy, wait_until
-from test_sandboxes import Opener
+from support.sandboxes import Opener
 
 from liftbench.core.errors import TrialError
 from liftbench.core.experiment import DockerSettings, Limits

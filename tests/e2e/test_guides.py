@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -12,7 +13,6 @@ from support.clis import DRIVERS, offered, results, share_download, turns
 from support.forges import Repo
 from support.model import call
 from support.project import REPOSITORY
-from test_tokens import o200k  # noqa: F401
 
 import liftbench
 from liftbench.cli import liftbench as commands
@@ -46,7 +46,7 @@ def follow(project, model):
 
 
 def test_every_guide_is_followed():
-    source = (REPOSITORY / "tests/test_guides.py").read_text()
+    source = Path(__file__).read_text()
     assert {page.name for page in GUIDES.iterdir()} == {*re.findall(r'follow\("(.+?)"', source)}
 
 

@@ -10,8 +10,8 @@ import pytest
 from support.docker import BASE
 from support.folders import harbor
 from support.model import call
+from support.sandboxes import Opener
 from support.swe import small_experiment, small_row, write_rows
-from test_sandboxes import Opener
 
 from liftbench.benchmarks.task_folders import tampering
 from liftbench.benchmarks.task_folders.harbor_verifier import Rewards

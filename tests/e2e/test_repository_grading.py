@@ -10,8 +10,8 @@ import pytest
 from support import websites
 from support.docker import BASE
 from support.forges import Repo
+from support.sandboxes import Opener
 from support.swe import by_arm, shell_arms
-from test_sandboxes import Opener
 
 from liftbench.core.grading import SuitePart
 from liftbench.core.workspace import Workspace

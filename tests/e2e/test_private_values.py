@@ -6,10 +6,10 @@ import stat
 from base64 import b64encode
 
 import pytest
+from support.exports import everything_in, export_everything
 from support.model import Say
 from support.project import sloppy
 from support.swe import git
-from test_security import everything_in, export_everything
 
 from liftbench.runner.identity import arm_key
 

@@ -5,7 +5,7 @@ from hashlib import md5
 
 import pytest
 from support.docker import BARE, client, engine_address
-from test_sandboxes import Opener
+from support.sandboxes import Opener
 
 from liftbench.core.errors import TrialError
 from liftbench.core.workspace import Workspace

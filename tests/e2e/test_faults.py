@@ -17,7 +17,7 @@ from support import warm
 from support.docker import BARE, client
 from support.model import call
 from support.project import A_DOLLAR_A_CALL, BIN, REPOSITORY, processes_with, wait_until
-from test_sandboxes import Opener
+from support.sandboxes import Opener
 
 from liftbench.core.errors import TrialError
 from liftbench.sandboxes.disk import needing_room
