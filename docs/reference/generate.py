@@ -14,10 +14,13 @@ from pydantic.fields import FieldInfo
 
 from liftbench.agents import AGENTS
 from liftbench.cli import liftbench
-from liftbench.cli.sections import Sectioned, commands_by_heading, flags_by_heading
-from liftbench.config import infrastructure, project_schema, scenarios, schema, task_schema
-from liftbench.config.evaluations import schema as evaluations
-from liftbench.config.suites import schema as suites
+from liftbench.config import schema
+from liftbench.console.sections import Sectioned, commands_by_heading, flags_by_heading
+from liftbench.features.cluster import config as infrastructure
+from liftbench.features.compat.berbench import schema as evaluations
+from liftbench.features.repository import project_schema, task_schema
+from liftbench.features.suites import schema as suites
+from liftbench.features.tokens import config as scenarios
 
 NOTICE = "`make docs` writes this page from the code."
 

@@ -4,9 +4,9 @@ import pytest
 from support.model import Say
 from support.project import A_DOLLAR_A_CALL, sloppy
 
-from liftbench.analysis.ablation import Part, worths
 from liftbench.core.errors import UsageError
 from liftbench.core.trial import Run, Trial
+from liftbench.features.ablation.analysis import Part, worths
 from liftbench.features.ablation.arms import choose_arm, parts_of
 
 TOOLS = ("add", "pid", "fail", "odd[1]", "idle")

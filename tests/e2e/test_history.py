@@ -10,13 +10,13 @@ import pytest
 from support.forges import Forge, PullRequest, Repo
 from support.model import fault
 
-from liftbench.config.project import load_project
-from liftbench.config.project_schema import Source
-from liftbench.config.task_files import read_task, write_validation
-from liftbench.harvest.paths import Roles, compile_globs
-from liftbench.harvest.references import closed_issues
-from liftbench.harvest.site import Site, find_site
-from liftbench.harvest.tokens import forge_access
+from liftbench.features.repository.forges.site import Site, find_site
+from liftbench.features.repository.forges.tokens import forge_access
+from liftbench.features.repository.harvest.paths import Roles, compile_globs
+from liftbench.features.repository.harvest.references import closed_issues
+from liftbench.features.repository.project import load_project
+from liftbench.features.repository.project_schema import Source
+from liftbench.features.repository.task_files import read_task, write_validation
 
 TOKEN = "dummy-token-0123456789"
 ISSUE = ("Totals are a cent short", "Half a cent is lost.\r\n<!-- Describe the bug. -->")

@@ -9,12 +9,13 @@ import pytest
 from support.docker import BASE, engine_address
 from support.project import download_settings
 
-from liftbench.config import document, repo_starter
-from liftbench.config.project import load_project
+from liftbench.config import document
 from liftbench.core.errors import UsageError
 from liftbench.core.experiment import DockerSettings
 from liftbench.core.sandbox import AgentInstall
 from liftbench.core.workspace import Checkout, Recipe, Workspace
+from liftbench.features.repository import starter
+from liftbench.features.repository.project import load_project
 from liftbench.graders.runners import command_for, run_tests
 from liftbench.sandboxes import SANDBOXES, Settings
 from liftbench.sandboxes.files import write_file
@@ -54,7 +55,7 @@ def repository(folder, files, **remotes):
 
 
 def started(folder, remote=None, image=None):
-    repo_starter.start(folder, remote, image)
+    starter.start(folder, remote, image)
     assert load_project(folder).dockerfile.is_file()
     return document.read_file(folder / ".liftbench/config.yaml")
 
@@ -76,7 +77,7 @@ def started(folder, remote=None, image=None):
     ],
 )
 def test_remote(tmp_path, url, expected):
-    said = repo_starter.start(repository(tmp_path, PYTHON, origin=url), None, None)
+    said = starter.start(repository(tmp_path, PYTHON, origin=url), None, None)
     config = tmp_path / ".liftbench/config.yaml"
     assert list(document.read_file(config)["source"].values()) == [*expected.split(), "origin"]
     assert load_project(tmp_path).source.remote == "origin"
@@ -134,7 +135,7 @@ def test_from_a_subfolder_and_never_over_a_file(project):
 
 
 def test_a_berbench_project_is_left_as_it_is(tmp_path):
-    said = repo_starter.start(repository(tmp_path, {".ber/bench/config.yaml": ""}), None, None)
+    said = starter.start(repository(tmp_path, {".ber/bench/config.yaml": ""}), None, None)
     assert "works in place" in said[0]
     assert not (tmp_path / ".liftbench").exists()
 

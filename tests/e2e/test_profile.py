@@ -14,13 +14,13 @@ from support.project import SUPPORT, sloppy
 from liftbench.core.profile import IMAGE_CHARACTERS
 from liftbench.core.trial import ToolCall
 from liftbench.features.profile import profiler
+from liftbench.features.profile.figures import latency
 from liftbench.features.profile.profiler import Profiler, call_times
 from liftbench.gateway.dialects import ReplyContent
 from liftbench.gateway.dialects.messages import Messages
 from liftbench.gateway.dialects.responses import Responses
 from liftbench.gateway.weights import weigh
 from liftbench.models import weights
-from liftbench.reports.profile.figures import latency
 
 # Each holds its memory in a child, which only a look at the whole tree finds.
 SERVER = """

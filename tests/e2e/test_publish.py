@@ -11,10 +11,10 @@ import pytest
 from support.made_up import made_up_run, store_run
 
 from liftbench import LiftbenchError
+from liftbench.features.publishing.badge import badge
+from liftbench.features.publishing.site import Site
 from liftbench.reports.html.history import entry_of
 from liftbench.reports.report import Report
-from liftbench.reports.site import Site
-from liftbench.reports.site.badge import badge
 
 EFORGE = {
     "timestamp": "2026-03-28T03-05-38",

@@ -6,7 +6,7 @@ import pytest
 from support.model import call, steps
 from support.project import CACHE, download_settings, require
 
-from liftbench.demo.serve import serve
+from liftbench.features.demo.serve import serve
 
 pytestmark = pytest.mark.xdist_group("local model")
 FILESYSTEM = {

@@ -7,10 +7,10 @@ import subprocess
 import pytest
 from support.project import REPOSITORY, require, sloppy
 
-from liftbench.config.scenarios import load_study
 from liftbench.core.errors import UsageError
 from liftbench.core.rendering import Rendering
-from liftbench.responses import counting
+from liftbench.features.tokens import counting
+from liftbench.features.tokens.config import load_study
 from liftbench.responses.renderings import render
 
 ROWS = [{"number": n, "title": f"Fix bug {n}", "draft": n % 2 == 0} for n in range(30)]

@@ -8,9 +8,9 @@ from support.forges import Repo
 from support.shop import MEND, checking, harvest
 from support.swe import by_arm, shell_arms
 
-from liftbench.config.proofs import Proof
+from liftbench.features.repository.evidence import weigh
+from liftbench.features.repository.proofs import Proof
 from liftbench.graders.runners import TestRun
-from liftbench.harvest.evidence import weigh
 
 FIXED_ARMS = {"noop": {"agent": "noop"}, "reference": {"agent": "reference"}}
 

@@ -25,7 +25,7 @@ import time
 
 # Of liftbench, only what every run imports: a fork still meets any fault in the later imports.
 MODULES = """
-    liftbench.cli liftbench.cli.session liftbench.config.experiment
+    liftbench.cli liftbench.console.session liftbench.config.experiment
     aiodocker aiohttp.web anthropic anthropic.resources.beta.messages.messages anyio._backends._asyncio
     genai_prices.data httpcore2 mcp openai.resources.chat.chat openai.resources.responses.responses
     pydantic_ai.direct pydantic_ai.models.anthropic pydantic_ai.models.openai regex

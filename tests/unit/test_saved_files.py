@@ -12,14 +12,14 @@ from support.results import whole_run
 import liftbench
 from liftbench.config import document, layers
 from liftbench.config.env_file import EnvFile
-from liftbench.config.evaluations.credentials import Keyring
-from liftbench.config.evaluations.translation import Evaluation
 from liftbench.config.predictions import read_predictions
-from liftbench.config.project import load_project
-from liftbench.config.scenarios import load_study
 from liftbench.config.starter import from_mcp_json
-from liftbench.config.task_files import read_task
 from liftbench.core.errors import UsageError
+from liftbench.features.compat.berbench.credentials import Keyring
+from liftbench.features.compat.berbench.translation import Evaluation
+from liftbench.features.repository.project import load_project
+from liftbench.features.repository.task_files import read_task
+from liftbench.features.tokens.config import load_study
 from liftbench.reports.reading import read_results
 from liftbench.reports.report import Report
 from liftbench.reports.results import results_json

@@ -5,8 +5,9 @@ import json
 
 import pytest
 
-from liftbench.config.project import Defaults, find_project, load_project
-from liftbench.config.task_files import (
+from liftbench.core.errors import UsageError
+from liftbench.features.repository.project import Defaults, find_project, load_project
+from liftbench.features.repository.task_files import (
     TaskFolder,
     load_task,
     read_task,
@@ -14,7 +15,6 @@ from liftbench.config.task_files import (
     write_task,
     write_validation,
 )
-from liftbench.core.errors import UsageError
 
 BASE = "0012345" + "6" * 33
 HEADER = "apiVersion: bench.ber.run/v1alpha1\n"

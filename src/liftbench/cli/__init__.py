@@ -8,32 +8,32 @@ import sys
 import click
 
 from liftbench.cli import (
-    ablate,
     catalog,
     cleanup,
     compare,
-    demo,
     doctor,
-    evaluation,
     grade,
     init,
-    publish,
     report,
     run,
     skill,
-    suite,
-    task,
-    tokens,
     trajectories,
-    validate,
-    view,
 )
 from liftbench.cli.machine import allow_many_files
-from liftbench.cli.sections import SectionedGroup
 from liftbench.cli.streams import Streams
+from liftbench.console.sections import SectionedGroup
 from liftbench.core.errors import LiftbenchError, UsageError, refuse_windows
 from liftbench.core.text import printable
 from liftbench.core.version import VERSION
+from liftbench.features.ablation import command as ablate
+from liftbench.features.compat.berbench import command as evaluation
+from liftbench.features.demo import command as demo
+from liftbench.features.publishing import command as publish
+from liftbench.features.repository import command as task
+from liftbench.features.repository import validate_command as validate
+from liftbench.features.suites import command as suite
+from liftbench.features.tokens import command as tokens
+from liftbench.features.viewer import command as view
 
 
 class _Commands(SectionedGroup):

@@ -7,7 +7,7 @@ import click
 
 
 def _print(headers: Sequence[str], rows: Iterable[Sequence[str]], footer: str) -> None:
-    from liftbench.cli.console import show
+    from liftbench.console.printing import show
     from liftbench.reports.terminal import table, text
 
     show([table(headers, rows, left=len(headers)), text(f"\n{footer}")])

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from liftbench.cli.delivery import show_checks
-from liftbench.cli.gates import change_options
-from liftbench.cli.options import FILE
-from liftbench.cli.outputs import Outputs
+from liftbench.console.delivery import show_checks
+from liftbench.console.gates import change_options
+from liftbench.console.options import FILE
+from liftbench.console.outputs import Outputs
 from liftbench.core.errors import LiftbenchError, UsageError
 from liftbench.core.writing import write_output
 
@@ -29,7 +29,7 @@ def compare(
     """
     from pydantic_core import to_json
 
-    from liftbench.cli.records import open_record
+    from liftbench.console.records import open_record
     from liftbench.reports.gates import WORSE, Gates
     from liftbench.reports.markdown import markdown_changes
     from liftbench.reports.results import FORMAT, checks_section

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from liftbench.cli.files import find_experiment, open_store
+from liftbench.console.files import find_experiment, open_store
 from liftbench.core.errors import LiftbenchError
 from liftbench.core.text import printable
 from liftbench.core.version import VERSION
@@ -80,8 +80,8 @@ def _sandbox(name: str) -> str:
 
 
 def _project() -> str:
-    from liftbench.config.project import load_project
-    from liftbench.harvest.checkup import check_up
+    from liftbench.features.repository.checkup import check_up
+    from liftbench.features.repository.project import load_project
 
     return "\n".join(check_up(load_project(or_defaults=True)))
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from liftbench.cli.delivery import Delivery, delivery_options
-from liftbench.cli.options import FILE, environment_options, given, together
-from liftbench.cli.sections import Sectioned
+from liftbench.console.delivery import Delivery, delivery_options
+from liftbench.console.options import FILE, environment_options, given, together
+from liftbench.console.sections import Sectioned
 from liftbench.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -70,8 +70,8 @@ def regrade(run_id: str, **flags: Any) -> None:
 
     The outcome is a new run; the old one stays as it is. RUN is a run's id, by default the latest.
     """
-    from liftbench.cli.files import open_store
     from liftbench.config.experiment import load_for_grading
+    from liftbench.console.files import open_store
     from liftbench.runner.regrade import require_same_questions, stored
 
     with open_store() as store:
@@ -114,7 +114,7 @@ def _finish(
     resume: bool,
     verbose: int,
 ) -> None:
-    from liftbench.cli.session import run_and_show
+    from liftbench.console.session import run_and_show
     from liftbench.runner.execute import Mode
 
     delivery.outputs.check(inputs)

@@ -8,12 +8,12 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from liftbench.cli.files import DEFAULT_FILE, check_writable
-from liftbench.cli.options import given
-from liftbench.cli.suite import server_options
+from liftbench.console.files import DEFAULT_FILE, check_writable
+from liftbench.console.options import given
 from liftbench.core.errors import UsageError
 from liftbench.core.text import printable
 from liftbench.core.writing import write_output
+from liftbench.features.suites.command import server_options
 
 _MCP_JSON = Path(".mcp.json")
 
@@ -54,9 +54,9 @@ def init(repo: bool, remote: str | None, image: str | None, **options: Any) -> N
     if not repo:
         _write_experiment(**options)
         return
-    from liftbench.config import repo_starter
+    from liftbench.features.repository import starter
 
-    for line in repo_starter.start(Path.cwd(), remote, image):
+    for line in starter.start(Path.cwd(), remote, image):
         click.echo(printable(line))
 
 
@@ -71,7 +71,7 @@ def _write_experiment(
 ) -> None:
     from liftbench.config import starter
     from liftbench.config.env_file import EnvFile
-    from liftbench.config.suites.direct import server_keys
+    from liftbench.features.suites.direct import server_keys
 
     if list_templates:
         for name, (_, server) in starter.TEMPLATES.items():

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from liftbench.cli.delivery import Delivery, delivery_options, show_checks
-from liftbench.cli.files import open_store
-from liftbench.cli.options import FILE, given
-from liftbench.cli.outputs import FORMATS, render
-from liftbench.cli.sections import Sectioned
+from liftbench.console.delivery import Delivery, delivery_options, show_checks
+from liftbench.console.files import open_store
+from liftbench.console.options import FILE, given
+from liftbench.console.outputs import FORMATS, render
+from liftbench.console.sections import Sectioned
 from liftbench.core.errors import LiftbenchError, UsageError
 
 if TYPE_CHECKING:
@@ -54,8 +54,8 @@ def report(
 
 
 def _report(name: str, form: str | None, flags: dict[str, Any]) -> int:
-    from liftbench.cli.console import show
-    from liftbench.cli.records import open_record
+    from liftbench.console.printing import show
+    from liftbench.console.records import open_record
     from liftbench.reports.terminal import show_result
 
     record = open_record(name)
@@ -92,7 +92,7 @@ def _check(delivery: Delivery, record: "Record", source: Path) -> None:
 
 
 def _list(*, is_all: bool, as_json: bool) -> None:
-    from liftbench.cli.console import show
+    from liftbench.console.printing import show
     from liftbench.reports.listing import run_row, show_runs
 
     with open_store() as store:
@@ -105,8 +105,8 @@ def _list(*, is_all: bool, as_json: bool) -> None:
 
 
 def _trial(key: str, name: str | None = None, *, as_json: bool) -> None:
-    from liftbench.cli.console import show
-    from liftbench.cli.records import open_record
+    from liftbench.console.printing import show
+    from liftbench.console.records import open_record
     from liftbench.reports.listing import find_trials, show_trial, trial_data
 
     run_id, _, within = key.partition("/")

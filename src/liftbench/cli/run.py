@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 
 import click
 
-from liftbench.cli.delivery import Delivery, delivery_options
-from liftbench.cli.files import DEFAULT_FILE, find_experiment
-from liftbench.cli.options import FILE, environment_options, given, switch
-from liftbench.cli.sections import Sectioned
-from liftbench.cli.suite import as_options, suite_options
+from liftbench.console.delivery import Delivery, delivery_options
+from liftbench.console.files import DEFAULT_FILE, find_experiment
+from liftbench.console.options import FILE, environment_options, given, switch
+from liftbench.console.sections import Sectioned
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.writing import write_output
+from liftbench.features.suites.command import as_options, suite_options
 
 
 @click.command(cls=Sectioned)
@@ -69,8 +69,8 @@ def run(file: Path | None, config: Path | None, verbose: int, **flags: Any) -> N
     FILE defaults to liftbench.yaml, then mcpbr.yaml. It may be a tool-call suite. NAME is one of
     this repository's evaluations. Flags override the file.
     """
-    from liftbench.cli.session import can_ask, run_and_show
     from liftbench.config.experiment import Only, load_experiment
+    from liftbench.console.session import can_ask, run_and_show
     from liftbench.runner.execute import Mode
     from liftbench.runner.stopping import widened
 
@@ -112,11 +112,11 @@ def run(file: Path | None, config: Path | None, verbose: int, **flags: Any) -> N
 
 def _evaluation_named(given: Path | None) -> Path | None:
     """A file of that name comes first, and a folder last."""
-    from liftbench.config.project import find_project
+    from liftbench.features.repository.project import find_project
 
     if given is None or given.is_file() or len(given.parts) != 1 or not (project := find_project()):
         return None
-    from liftbench.config.evaluations import files
+    from liftbench.features.compat.berbench import files
 
     if given.is_dir() or given.suffix in (".yaml", ".yml"):
         return files.names(project).get(given.name.removesuffix(".yaml"))
@@ -124,8 +124,8 @@ def _evaluation_named(given: Path | None) -> Path | None:
 
 
 def _offer_evaluations() -> None:
-    from liftbench.config.evaluations import files
-    from liftbench.config.project import find_project
+    from liftbench.features.compat.berbench import files
+    from liftbench.features.repository.project import find_project
 
     if (project := find_project()) and (names := files.names(project)):
         raise UsageError(f"name the evaluation to run; {suggest('', names)}")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from liftbench.cli.files import check_writable
-from liftbench.cli.options import FILE
+from liftbench.console.files import check_writable
+from liftbench.console.options import FILE
 from liftbench.core.errors import UsageError
 from liftbench.core.writing import write_output
 

@@ -18,7 +18,7 @@ def trajectories(run_id: str, output: Path) -> None:
 
     The steps are in ATIF. RUN is a run's id, by default the latest.
     """
-    from liftbench.cli.records import open_record
+    from liftbench.console.records import open_record
     from liftbench.reports.atif import to_atif
     from liftbench.reports.record import attachments
 

@@ -113,7 +113,7 @@ def load_benchmark(file: ExperimentFile, environ: Mapping[str, str], warnings: l
     if path.is_dir():
         if file.dataset or file.stratify_field:
             raise name.error("a folder of tasks takes neither `dataset` nor `stratify_field`")
-        from liftbench.config.own_tasks import load_own_tasks
+        from liftbench.features.repository.own_tasks import load_own_tasks
 
         return Loaded(load_own_tasks(path, file.sandbox, file.task_ids, warnings))
     if path.suffix.lower() not in (".yaml", ".yml"):

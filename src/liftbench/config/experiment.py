@@ -15,8 +15,6 @@ from liftbench.config.earlier_tasks import keep_earlier
 from liftbench.config.effective import effective_settings
 from liftbench.config.schema import ExperimentFile, Setup
 from liftbench.config.secrets import find_secrets
-from liftbench.config.suites import direct
-from liftbench.config.suites.suite import Suite, find_suite
 from liftbench.config.validation import validate
 from liftbench.core.arm import Arm, Model, Price
 from liftbench.core.earlier_outputs import earlier_outputs_in
@@ -24,6 +22,8 @@ from liftbench.core.errors import UsageError, suggest
 from liftbench.core.experiment import Design, DockerSettings, Execution, Experiment, Limits, Outputs
 from liftbench.core.task import Task, TaskSet
 from liftbench.core.text import map_text
+from liftbench.features.suites import direct
+from liftbench.features.suites.suite import Suite, find_suite
 from liftbench.models.names import split_name
 from liftbench.sandboxes import SANDBOXES
 from liftbench.tasks import hub
@@ -52,7 +52,7 @@ def load_experiment(
     is_evaluation = {"tools", "apiVersion"} & {*data} and not {"benchmark", "arms"} & {*data}
     if not (path and is_evaluation):
         return _build(path, data, overrides, only, among)
-    from liftbench.config.evaluations.translation import Evaluation
+    from liftbench.features.compat.berbench.translation import Evaluation
 
     evaluation = Evaluation(path, data)
     return evaluation.completed(
@@ -103,7 +103,7 @@ def _build(
     file = validate(ExperimentFile, data, label)
     infrastructure = None
     if file.infrastructure:
-        from liftbench.config.infrastructure import read_infrastructure
+        from liftbench.features.cluster.config import read_infrastructure
 
         infrastructure = read_infrastructure(data, label, environ, warnings)
     benchmark = built_in(file)

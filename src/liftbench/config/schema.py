@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
 from liftbench.config.document import YamlScalar
-from liftbench.config.project_schema import Duration
 from liftbench.core.experiment import DockerSettings, Execution, Limits
 from liftbench.core.rendering import Format
+from liftbench.features.repository.project_schema import Duration
 from liftbench.tasks.custom import EvaluationType
 
 

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from liftbench.core.text import shorten
 from liftbench.core.trial import Trial
-from liftbench.reports.mcpbr import server_command
+from liftbench.features.compat.mcpbr.results import server_command
 from liftbench.reports.report import Report, is_error
 from liftbench.reports.structured import xml_document
 from liftbench.reports.wording import money

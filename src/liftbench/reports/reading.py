@@ -10,7 +10,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from liftbench.core.errors import UsageError
 from liftbench.core.reading import parse_json, read_bytes
 from liftbench.core.trial import Run
-from liftbench.reports import mcpbr, mcpbr_reading
+from liftbench.features.compat.mcpbr import reading as mcpbr_reading
+from liftbench.features.compat.mcpbr import results as mcpbr
 from liftbench.reports.report import Report
 from liftbench.reports.results import FORMAT
 from liftbench.reports.warnings import warnings_of

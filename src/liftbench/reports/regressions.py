@@ -14,8 +14,8 @@ from liftbench.core.comparison import Comparison
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.text import count
 from liftbench.core.trial import Run, Trial
+from liftbench.features.compat.mcpbr.reading import UNNAMED
 from liftbench.reports.layout import listed
-from liftbench.reports.mcpbr_reading import UNNAMED
 from liftbench.reports.wording import percent, points
 
 

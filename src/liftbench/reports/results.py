@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from liftbench.reports import mcpbr
-from liftbench.reports.cases import suite_section
+from liftbench.features.compat.mcpbr import results as mcpbr
+from liftbench.features.profile.results import profile_section
+from liftbench.features.suites.figures import suite_section
 from liftbench.reports.gates import NO_CHECKS, Checks
-from liftbench.reports.profile import profile_section
 from liftbench.reports.report import Report
 from liftbench.reports.warnings import warnings_of
 from liftbench.reports.wording import headlines

@@ -10,13 +10,13 @@ from rich.table import Table
 from liftbench.core.plan import ArmPlan, Plan
 from liftbench.core.text import count
 from liftbench.core.trial import StepResult, ToolCall
+from liftbench.features.profile.tables import show_profile
+from liftbench.features.suites.report import show_suite
 from liftbench.reports import wording as say
 from liftbench.reports.guards import guards_line
 from liftbench.reports.layout import listed, table, text, warning
 from liftbench.reports.leaderboard import show_leaderboard
-from liftbench.reports.profile import show_profile
 from liftbench.reports.report import Report
-from liftbench.reports.suite import show_suite
 from liftbench.reports.warnings import warnings_of
 
 __all__ = ["show_grading", "show_plan", "show_result", "table", "text", "warning"]

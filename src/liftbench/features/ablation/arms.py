@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from liftbench.analysis.ablation import Part, ToolId
 from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.experiment import Experiment
 from liftbench.core.plan import Plan
+from liftbench.features.ablation.analysis import Part, ToolId
 from liftbench.runner.execute import Mode, execute
 from liftbench.runner.observer import Observer
 

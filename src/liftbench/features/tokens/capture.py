@@ -12,7 +12,7 @@ from liftbench.core.arm import Server
 from liftbench.core.errors import PreflightError, TrialError, suggest
 from liftbench.core.sandbox import WorkArea
 from liftbench.core.text import Redactor, shorten
-from liftbench.responses.study import Capture, Captures, Scenario, Study
+from liftbench.features.tokens.study import Capture, Captures, Scenario, Study
 from liftbench.sandboxes import Settings
 from liftbench.sandboxes.scratch import Scratch
 from liftbench.store import home

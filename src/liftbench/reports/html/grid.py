@@ -11,7 +11,7 @@ from liftbench.analysis.verdicts import in_units
 from liftbench.core.causes import CAUSES
 from liftbench.core.text import printable, shorten
 from liftbench.core.trial import Trial
-from liftbench.reports.cases import FAILURES
+from liftbench.features.suites.figures import FAILURES
 from liftbench.reports.report import Report, is_error
 
 _MAX_CAUSES = 50

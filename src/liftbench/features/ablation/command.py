@@ -1,0 +1,138 @@
+"""liftbench ablate"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from liftbench.console.files import check_output, find_experiment, inputs_among, open_store
+from liftbench.console.options import FILE, given
+from liftbench.core.errors import UsageError, suggest
+from liftbench.core.text import count, printable
+from liftbench.core.writing import write_output
+from liftbench.features.tokens.command import assignments
+
+if TYPE_CHECKING:
+    from liftbench.core.trial import Run
+
+
+@click.command()
+@click.argument("file", required=False, type=FILE)
+@click.option("-o", "--output", type=FILE, help="Write the results as JSON.")
+@click.option("--arm", "arm_name", help="The arm whose tools to hide, if several have servers.")
+@click.option("--tool", "only", multiple=True, help="Try only this tool. Patterns work.")
+@click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    callback=assignments,
+    metavar="NAME=A,B",
+    help="Hide these tools together.",
+)
+@click.option("--survey", "survey_id", metavar="RUN", help="Take the calls from an earlier run.")
+@click.option("-n", "--sample", "sample_size", type=click.IntRange(1), help="How many tasks.")
+@click.option("--attempts", type=click.IntRange(1), help="Trials of each task in each arm.")
+@click.option("-m", "--model", help="provider/name, or an alias such as sonnet.")
+@click.option("--base-url", help="The model's endpoint.")
+@click.option("--sandbox", help="auto, local, docker or host.")
+@click.option("--budget", type=float, help="USD for the survey and the ablation together.")
+@click.option("--dry-run", is_flag=True, help="Check everything, show the plan, spend nothing.")
+@click.option("--yes", is_flag=True, help="Do not ask before spending.")
+@click.option("--resume", is_flag=True, help="Continue the last ablation.")
+@click.option("-v", "--verbose", count=True, help="Show each trial and tool call; -vv each step.")
+def ablate(
+    file: Path | None,
+    output: Path | None,
+    arm_name: str | None,
+    only: tuple[str, ...],
+    groups: dict[str, str],
+    survey_id: str | None,
+    **flags: Any,
+) -> None:
+    """Find out which of a server's tools earn their place.
+
+    A survey of the arm shows which tools are called. Each of those is then hidden in an arm of
+    its own, and compared with the whole arm.
+    """
+    from liftbench.config.experiment import load_experiment
+    from liftbench.console.printing import show
+    from liftbench.console.session import run_in_terminal
+    from liftbench.core.journal import add_costs
+    from liftbench.features.ablation import arms
+    from liftbench.features.ablation.analysis import unused, worths
+    from liftbench.features.ablation.report import ablation_json, show_ablation
+    from liftbench.reports.report import Report
+    from liftbench.runner.execute import Mode
+
+    mode = Mode(resume=flags.pop("resume"), dry_run=flags.pop("dry_run"))
+    manner = {"verbose": flags.pop("verbose"), "ask": not flags.pop("yes")}
+    if not (path := find_experiment(file)):
+        raise UsageError("there is no experiment here; `liftbench init` writes one")
+    experiment = load_experiment(path, given(flags))
+    arm = arms.choose_arm(experiment, arm_name)
+    if output:
+        check_output(output, inputs_among(experiment.execution.private_files))
+    earlier = _earlier(survey_id, arm.name) if survey_id else None
+    first = arms.survey(experiment, arm)
+    sizes = arms.definition_sizes(first, _say)
+    patterns = {
+        name: [each.strip() for each in listed.split(",")] for name, listed in groups.items()
+    }
+    parts = arms.parts_of(list(sizes), patterns, only)
+    if not earlier:
+        most = count(len(experiment.tasks) * experiment.design.attempts * (len(parts) + 1), "trial")
+        _say(f"First a survey of the calls in arm {arm.name}, then at most {most}.")
+    if not (survey := earlier or run_in_terminal(first, mode, **manner)):
+        return
+    _require_complete(survey, output)
+    idle, spent = unused(survey, arm.name), 0.0 if earlier else survey.spent_usd
+    run: Run | None = survey
+    if tried := [part for part in parts if not idle.issuperset(part.tools)]:
+        left = experiment.execution.budget and max(0.0, experiment.execution.budget - (spent or 0))
+        second = arms.ablation(experiment.with_execution(budget=left), arm, tried, sizes)
+        run = run_in_terminal(second, mode, **manner)
+        spent = add_costs(spent, run.spent_usd if run else 0.0)
+    if run is None:
+        return
+    report, found = Report(run), worths(run, parts, sizes)
+    try:
+        if output:
+            write_output(output, ablation_json(report, found, survey.id))
+    finally:
+        click.echo(err=True)
+        show(show_ablation(report, found, spent))
+    sys.exit(report.exit_code)
+
+
+def _say(line: str) -> None:
+    click.echo(printable(line), err=True)
+
+
+def _earlier(run_id: str, arm: str) -> "Run":
+    from liftbench.reports.report import Report
+
+    with open_store() as store:
+        run = store.find(run_id)
+    if arm not in run.arms:
+        raise UsageError(f"run {run.id} has no arm '{arm}'; {suggest(arm, run.arms)}")
+    own = replace(run, arms=(arm,), trials=tuple(t for t in run.trials if t.arm == arm))
+    if Report(own).exit_code or not own.trials:
+        raise UsageError(f"run {run.id} did not finish arm {arm}, so it cannot be the survey")
+    return own
+
+
+def _require_complete(survey: "Run", output: Path | None) -> None:
+    """After a survey that was cut short, a tool would pass for one that is never called."""
+    from liftbench.console.printing import show
+    from liftbench.reports import terminal
+    from liftbench.reports.report import Report
+    from liftbench.reports.results import results_json
+
+    if (report := Report(survey)).exit_code:
+        if output:
+            write_output(output, results_json(report))
+        show(terminal.show_result(report))
+        _say("The survey could not be completed, so no tool was hidden.")
+        sys.exit(report.exit_code)

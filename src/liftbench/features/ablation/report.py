@@ -1,0 +1,109 @@
+"""An ablation's result, for a terminal and as JSON."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import RenderableType
+
+from liftbench.core.text import count
+from liftbench.features.ablation.analysis import Worth
+from liftbench.features.tokens.counting import CHARACTERS_PER_TOKEN
+from liftbench.reports import wording as say
+from liftbench.reports.layout import listed, table, text, warning
+from liftbench.reports.report import Report
+from liftbench.reports.results import results_json
+from liftbench.reports.warnings import warnings_of
+
+_SKIPPED = "never_called"
+_FINDINGS = {
+    "helps": "Earns its place",
+    "hurts": "The agent does better without",
+    "no_difference": "Makes no difference",
+    "inconclusive": "Inconclusive",
+    "invalid": "No verdict",
+    _SKIPPED: "Never called in the survey, so not tried",
+}
+_OF_COMPARISON = ("tasks", "lift", "low", "high", "p_value", "confidence", "more_tasks")
+
+
+def _entry(worth: Worth) -> dict[str, Any]:
+    compared = asdict(worth.comparison) if worth.comparison else {}
+    calls = worth.calls
+    return {
+        "name": worth.part.name,
+        "tools": [{"server": server, "tool": tool} for server, tool in worth.part.tools],
+        "arm": worth.part.arm if compared else None,
+        "verdict": compared.get("verdict", _SKIPPED),
+        **{key: compared.get(key) for key in (*_OF_COMPARISON, "token_ratio", "cost_ratio")},
+        "calls": calls,
+        "error_rate": worth.failed_calls / calls if calls else None,
+        "definition_tokens": round(worth.definition_bytes / CHARACTERS_PER_TOKEN),
+        "result_tokens": round(worth.result_bytes / CHARACTERS_PER_TOKEN / calls)
+        if calls
+        else None,
+    }
+
+
+def _findings(worths: Sequence[Worth]) -> Iterator[str]:
+    entries = list(map(_entry, worths))
+    for verdict, words in _FINDINGS.items():
+        if names := [each["name"] for each in entries if each["verdict"] == verdict]:
+            yield f"{words}: {listed(names)}."
+
+
+def _warnings(report: Report) -> list[str]:
+    """That an arm calls nothing once its tool is hidden is a finding, and no fault."""
+    idle = tuple(f"{arm}: the server's tools were never called" for arm in report.run.arms[1:])
+    return [line for line in warnings_of(report) if not line.startswith(idle)]
+
+
+def ablation_json(report: Report, worths: Sequence[Worth], survey: str) -> bytes:
+    results = json.loads(results_json(report))
+    results["headline"], results["warnings"] = " ".join(_findings(worths)), _warnings(report)
+    results["ablation"] = {"survey": survey, "tools": list(map(_entry, worths))}
+    return json.dumps(results, indent=1, ensure_ascii=False).encode() + b"\n"
+
+
+def show_ablation(
+    report: Report, worths: Sequence[Worth], spent: float | None
+) -> Iterator[RenderableType]:
+    yield from (text(line, "bold") for line in _findings(worths))
+    lifts = [
+        [
+            worth.part.name,
+            each.verdict.replace("_", " "),
+            say.points(each.lift),
+            f"{say.points(each.low)} to {say.points(each.high)}",
+            say.p_value(each.p_value),
+            f"{each.more_tasks:,}" if each.more_tasks else "",
+        ]
+        for worth in worths
+        if (each := worth.comparison)
+    ]
+    if lifts:
+        headers = ["Tool", "Verdict", "Lift", "95% interval", "p", "More tasks needed"]
+        yield from (text(""), table(headers, lifts, left=2))
+    headers = ["Tool", "Calls", "Failed", "Definition", "Each result", "Tokens", "Cost"]
+    yield from (text(""), table(headers, map(_costs, worths)), text(""))
+    yield text(
+        "Definition and result are estimated tokens. The ratios are with the tool to without."
+    )
+    if len(lifts) > 1:
+        yield text(f"Intervals and p-values are corrected for {count(len(lifts), 'comparison')}.")
+    yield text(f"Run {report.run.id}. Spent: {say.money(spent)}.", "dim")
+    yield from map(warning, _warnings(report))
+
+
+def _costs(worth: Worth) -> list[str]:
+    entry, each = _entry(worth), worth.comparison
+    return [
+        worth.part.name,
+        f"{worth.calls:,}",
+        say.percent(entry["error_rate"]),
+        f"{entry['definition_tokens']:,}",
+        f"{entry['result_tokens']:,}" if worth.calls else "-",
+        say.ratio(each.token_ratio if each else None),
+        say.ratio(each.cost_ratio if each else None),
+    ]

@@ -1,0 +1,93 @@
+"""`credentials:` in the user's config.yaml says where each tool's key or login is."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from liftbench.config import document
+from liftbench.config.document import YamlScalar
+from liftbench.config.validation import validate
+from liftbench.features.compat.berbench.schema import Credential, Credentials
+from liftbench.features.repository.project import CONFIG, Project
+from liftbench.models.names import PROVIDERS
+
+
+@dataclass(frozen=True)
+class _Login:
+    provider: str
+    variable: str | None
+    file: str
+
+
+_CLAUDE_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+_LOGINS = {
+    "claude-code": _Login("anthropic", _CLAUDE_TOKEN, "~/.claude/.credentials.json"),
+    "codex": _Login("openai", None, "~/.codex/auth.json"),
+}
+
+
+class Keyring:
+    def __init__(self, project: Project, environ: Mapping[str, str], warnings: list[str]) -> None:
+        self.advice: dict[str, str] = {}
+        self._path = project.user_folder / CONFIG
+        self._environ = environ
+        self._warnings = warnings
+        self._places: dict[str, Credential] = {}
+        if self._path.is_file():
+            written = document.read_file(self._path, may_be_empty=True)
+            data = {k: v for k, v in written.items() if k == "credentials"}
+            named = validate(Credentials, data, str(self._path)).credentials
+            self._places = {str(tool): place for tool, place in named.items()}
+
+    def add_to(self, setup: dict[str, Any], tool: str) -> None:
+        """A place that holds nothing is passed over, for the provider's usual variable."""
+        provider = (setup["model"] or "").partition("/")[0]
+        login, place = _LOGINS.get(tool), self._places.get(tool, Credential())
+        if login is None and (named := place.env or place.file):
+            self._warnings.append(f"{named.place}: {tool} takes its keys from the usual variables")
+        if login is None or provider != login.provider:
+            return
+        if place.env and (secret := self._environ.get(place.env)):
+            if login.variable and (place.env == login.variable or "-oat" in secret[:12]):
+                self._subscribe(setup, place.env, env={login.variable: secret})
+            else:
+                setup["api_key_env"] = place.env
+        elif place.file and place.file.path().is_file():
+            if tool == "codex":
+                self._subscribe(setup, place.file, env={}, login_file=place.file)
+            else:
+                self._subscribe(setup, place.file, env={_CLAUDE_TOKEN: _claude_token(place.file)})
+        elif not self._environ.get(PROVIDERS[provider].key_variable):
+            self._offer(tool, login)
+
+    def _subscribe(
+        self, setup: dict[str, Any], place: YamlScalar, env: dict[str, str], **options: str
+    ) -> None:
+        setup["options"] |= {"login": "subscription", **options}
+        setup["env"] |= env
+        self._warnings.append(
+            f"{place.place}: {setup['agent']} is handed the login in {place}. "
+            "The agent can read it, and its usage is its own word."
+        )
+
+    def _offer(self, tool: str, login: _Login) -> None:
+        """The agent can read a login, so one is never used just because it is there."""
+        if login.variable and self._environ.get(login.variable):
+            place = f"env: {login.variable}"
+        elif Path(login.file).expanduser().is_file():
+            place = f"file: {login.file}"
+        else:
+            return
+        self.advice[tool] = (
+            f"To hand {tool} your login instead, add to {self._path}: "
+            f"credentials: {{{tool}: {{{place}}}}}"
+        )
+
+
+def _claude_token(file: YamlScalar) -> str:
+    try:
+        return str(json.loads(file.path().read_bytes())["claudeAiOauth"]["accessToken"])
+    except (OSError, ValueError, LookupError, TypeError):
+        raise file.error(f"{file} is not the file of a Claude login") from None

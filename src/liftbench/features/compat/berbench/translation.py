@@ -1,0 +1,157 @@
+"""An evaluation and its project as the keys of an experiment file."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from liftbench.agents import agent_of
+from liftbench.config import layers, mcpbr
+from liftbench.config.arms import ArmBuilder
+from liftbench.config.document import YamlScalar
+from liftbench.config.schema import ExperimentFile
+from liftbench.config.validation import validate
+from liftbench.core.arm import Arm
+from liftbench.core.errors import UsageError
+from liftbench.core.experiment import Experiment
+from liftbench.features.compat.berbench.credentials import Keyring
+from liftbench.features.compat.berbench.matrix import Cell, cells
+from liftbench.features.compat.berbench.pricing import read_prices
+from liftbench.features.compat.berbench.registry import read_tools
+from liftbench.features.compat.berbench.schema import EvaluationFile
+from liftbench.features.compat.berbench.setups import refuse_forges
+from liftbench.features.repository.project import load_project
+
+# BERBench bounds a trial by time alone. This only stops an agent that is caught in a loop.
+MAX_ITERATIONS = 1000
+_OF_EXPERIMENTS = ("budget", "margin", "until_decided", "max_iterations", "sandbox", "docker")
+
+
+class Evaluation:
+    def __init__(self, path: Path, data: dict[str, Any]) -> None:
+        self._path = path
+        self._file = validate(EvaluationFile, data, str(path))
+        self._passed_on = {key: value for key, value in data.items() if key in _OF_EXPERIMENTS}
+        self.project = load_project(path.absolute().parent, or_defaults=True)
+        self.name = self._file.id or path.stem
+        self.attempts = self._file.attempts or self.project.defaults.attempts
+        self.warnings: list[str] = []
+        self._environ = layers.read_environment(path.absolute().parent, [])
+        self._keyring = Keyring(self.project, self._environ, self.warnings)
+        self._cells = self._distinct(cells(self._file.tools, read_tools(self.project)))
+        refuse_forges(self.project.allow_hosts, f"agent.allow_hosts of {self.project.config_file}")
+
+    def _distinct(self, found: Iterator[Cell]) -> dict[str, Cell]:
+        """Running one setup twice would spend twice, and weaken every comparison."""
+        kept: dict[str, Cell] = {}
+        names: dict[str, str] = {}
+        for cell in found:
+            steps = [(step.name, step.prompt, step.timeout) for step in cell.steps]
+            content = repr([[choice.keys() for choice in cell.choices], steps, cell.servers])
+            for choice in cell.choices:
+                self.warnings += [f"{choice.name.place}: {each}" for each in choice.cautions()]
+            if content not in names:
+                numbered = (f"{cell.name} #{n}" if n > 1 else cell.name for n in count(1))
+                names[content] = next(name for name in numbered if name not in kept)
+                kept[names[content]] = cell
+            else:
+                twin = (
+                    "listed twice"
+                    if names[content] == cell.name
+                    else f"the same as {names[content]}"
+                )
+                self.warnings.append(f"{cell.place.place}: {cell.name} is {twin}, so it runs once")
+        return kept
+
+    def missing_variables(self) -> list[str]:
+        missing = {
+            variable: f"{name} needs the variable {variable}" + (f": {hint}" if hint else "")
+            for name, cell in self._cells.items()
+            for choice in cell.choices
+            for effects in choice.effects()
+            for variable, hint in effects.require_env.items()
+            if not self._environ.get(variable)
+        }
+        return list(missing.values())
+
+    def checked_arms(self) -> list[Arm]:
+        """All that can be found without tasks, keys or a sandbox."""
+        data = layers.expand(self._keys(None), self._environ)
+        file = validate(ExperimentFile, data, str(self._path))
+        arms = ArmBuilder(file, str(self._path), self._environ).build_all(mcpbr.arms_of(file, data))
+        for arm, cell in zip(arms, self._cells.values(), strict=True):
+            for setup in arm.setups:
+                try:
+                    agent_of(setup).check(setup, ())
+                except UsageError as error:
+                    raise cell.place.error(f"{arm.name}: {error}") from None
+        read_prices(self.project, ())
+        return arms
+
+    def experiment_keys(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        if missing := self.missing_variables():
+            raise UsageError(f"{self._path}: {missing[0]}")
+        keys = self._keys(self._keyring)
+        sandbox = str(overrides.get("sandbox") or keys.get("sandbox")).lower()
+        if sandbox in ("local", "host") and keys.pop("cpus", None):
+            self.warnings.append("defaults.resources.cpus has no effect outside Docker")
+        return keys
+
+    def completed(self, experiment: Experiment) -> Experiment:
+        models = (model for arm in experiment.arms for model in arm.models)
+        warnings = dict.fromkeys([*self.project.warnings, *experiment.warnings, *self.warnings])
+        experiment = experiment.with_execution(
+            key_advice=tuple(self._keyring.advice.values()),
+            prices={**read_prices(self.project, models), **experiment.execution.prices},
+        )
+        outputs = replace(experiment.outputs, evaluation=self.name)
+        return replace(experiment, outputs=outputs, warnings=tuple(warnings))
+
+    def _keys(self, keyring: Keyring | None) -> dict[str, Any]:
+        arms: dict[YamlScalar, Any] = {}
+        agents: dict[YamlScalar, Any] = {}
+        for text, cell in self._cells.items():
+            name = YamlScalar.at(text, cell.place.origin, cell.place.line)
+            setups = [choice.keys() for choice in cell.choices]
+            for setup, choice in zip(setups, cell.choices, strict=True):
+                if keyring:
+                    keyring.add_to(setup, choice.name)
+            if cell.steps:
+                steps = [
+                    {"name": step.name, "prompt": step.prompt, "timeout": step.timeout, **setup}
+                    for step, setup in zip(cell.steps, setups, strict=True)
+                ]
+                agents[name] = _literal({"steps": steps}, name)
+            own = _literal({"agent": name} if cell.steps else setups[0], name)
+            arms[name] = {**own, "mcp_servers": dict(cell.servers)}
+        defaults, first = self.project.defaults, self._file.tools[0].tool
+        shared = {
+            "benchmark": str(self.project.tasks_folder),
+            "attempts": self.attempts,
+            "max_concurrent": self._file.concurrency or defaults.concurrency,
+            "timeout_seconds": defaults.timeout_seconds,
+            "max_iterations": MAX_ITERATIONS,
+            "cpus": defaults.cpus,
+            "memory_mb": defaults.memory_mb,
+            "max_processes": defaults.max_processes,
+            "allowed_hosts": list(self.project.allow_hosts),
+        }
+        keys = layers.merge(_literal(shared, YamlScalar.at("", first.origin)), self._passed_on)
+        return {**keys, "arms": arms, "agents": agents}
+
+
+def _literal(value: Any, place: YamlScalar) -> Any:
+    """Gives text a place for messages, and keeps a ${NAME} in it for the shell."""
+    if isinstance(value, dict):
+        return {
+            YamlScalar.at(key, place.origin, place.line): _literal(item, place)
+            for key, item in value.items()
+            if item is not None
+        }
+    if isinstance(value, list):
+        return [_literal(item, place) for item in value]
+    if not isinstance(value, str):
+        return value
+    place = value if isinstance(value, YamlScalar) else place
+    return YamlScalar.at(value.replace("${", "$${"), place.origin, place.line)

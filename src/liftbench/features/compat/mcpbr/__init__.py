@@ -1,0 +1,1 @@
+"""mcpbr's results file."""

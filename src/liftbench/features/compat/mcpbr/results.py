@@ -1,0 +1,185 @@
+"""mcpbr's keys in the results file, for programs that read its results."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from liftbench.core.comparison import ArmSummary, Comparison
+from liftbench.core.trial import Run, Tests, Trial
+from liftbench.features.compat.mcpbr.statistics import later_keys, significance, tool_failures
+from liftbench.features.profile.results import mcpbr_profiling
+from liftbench.reports.report import Report
+
+METADATA_KEYS = ("config", "mcp_server", "mcp_server_a", "mcp_server_b", "incremental")
+_PLAIN = {"baseline", "mcp"}
+_DUEL = {"baseline", "mcp_server_a", "mcp_server_b"}
+_NO_COSTS = {"cost_per_task": None, "cost_per_resolved": None}
+
+
+def _applies(report: Report) -> bool:
+    return set(report.run.arms) <= _PLAIN or set(report.run.arms) <= _DUEL
+
+
+def metadata(report: Report) -> dict[str, Any]:
+    if not _applies(report):
+        return {}
+    facts = report.run.metadata
+    arm = facts["arms"][report.run.arms[-1]]
+    provider, _, model = (arm["model"] or "").partition("/")
+    config = {
+        "model": model or None,
+        "provider": provider or None,
+        "agent_harness": arm["agent"],
+        "benchmark": facts["benchmark"],
+        "dataset": facts["dataset"],
+        "sample_size": facts["tasks"],
+        "timeout_seconds": facts["limits"]["timeout_seconds"],
+        "max_iterations": facts["limits"]["max_iterations"],
+        "cybergym_level": _level(facts),
+        "budget": facts["budget"],
+        "budget_exceeded": report.run.stopped == "budget",
+        "comparison_mode": report.head_to_head is not None,
+    }
+    rivals = {
+        name: {"name": server["name"], **server_command(report, name)}
+        for name in sorted(_DUEL - _PLAIN)
+        for server in facts["arms"].get(name, {}).get("servers", ())[:1]
+    }
+    server = next(filter(None, (server_command(report, arm) for arm in report.run.arms)), None)
+    return {"config": config, "mcp_server": server, **rivals, "incremental": _incremental(report)}
+
+
+def server_command(report: Report, arm: str) -> dict[str, Any]:
+    """Of the arm's first server. Early runs kept one for each name, not for each arm."""
+    facts = report.run.metadata
+    for server in facts["arms"][arm]["servers"]:
+        given = server if "args" in server else facts["server_commands"].get(server["name"], {})
+        return {key: given[key] for key in ("command", "args") if key in given}
+    return {}
+
+
+def _level(facts: dict[str, Any]) -> int | None:
+    options = facts.get("settings", {}).get("benchmark_options") or {}
+    level = options.get("level", facts.get("cybergym_level", 1))
+    return int(level) if facts["benchmark"] == "cybergym" else None
+
+
+def _incremental(report: Report) -> dict[str, Any]:
+    run = report.run
+    tasks = {trial.task for trial in run.trials}
+    if all(trial.run in (run.id, "") for trial in run.trials):
+        return {"enabled": False}
+    fresh = {trial.task for trial in run.trials if trial.run == run.id}
+    return {
+        "enabled": True,
+        "total_tasks": len(tasks),
+        "cached_tasks": len(tasks - fresh),
+        "evaluated_tasks": len(fresh),
+        "resumed_from": None,
+    }
+
+
+def sections(report: Report) -> dict[str, Any]:
+    if not _applies(report):
+        return {}
+    summary: dict[str, Any] = {name: _arm(arm) for name, arm in report.arms.items()}
+    if duel := report.head_to_head:
+        for name in (duel.arm, duel.control):
+            summary[name].update(_server(report, name))
+        summary["comparison"] = _duel(report, duel)
+    else:
+        for name in sorted(_PLAIN - set(summary)):
+            summary[name] = {"resolved": 0, "total": 0, "rate": 0, "total_cost": 0.0, **_NO_COSTS}
+        ran_both = set(report.arms) == _PLAIN
+        rates = (summary["mcp"]["rate"], summary["baseline"]["rate"])
+        gain = _relative(*rates) if ran_both else None
+        summary["improvement"] = "N/A" if gain is None else f"{gain:+.1f}%"
+        summary |= later_keys(report)
+    return {"summary": summary, "tasks": _tasks(report.run)}
+
+
+def _tasks(run: Run) -> Iterator[dict[str, Any]]:
+    """mcpbr knows one attempt: the first stands for the task."""
+    firsts: dict[str, dict[str, Trial]] = defaultdict(dict)
+    for trial in sorted(run.trials, key=lambda trial: trial.attempt):
+        firsts[trial.task].setdefault(trial.arm, trial)
+    knows_patches = "imported_from" not in run.metadata
+    for task, arms in firsts.items():
+        entries = {arm: _trial(t) | (_patch(t) if knows_patches else {}) for arm, t in arms.items()}
+        yield {"instance_id": task, **entries}
+
+
+def _relative(rate: float, base: float) -> float | None:
+    return (rate - base) / base * 100 if base else None
+
+
+def _arm(arm: ArmSummary) -> dict[str, Any]:
+    total, cost = arm.passed + arm.failed, arm.cost_usd
+    return {
+        "resolved": arm.passed,
+        "total": total,
+        "rate": arm.rate or 0,
+        "total_cost": cost,
+        "cost_per_task": cost / total if cost is not None and total else None,
+        "cost_per_resolved": cost / arm.passed if cost is not None and arm.passed else None,
+    }
+
+
+def _server(report: Report, name: str) -> dict[str, Any]:
+    arm = report.arms[name]
+    servers = report.run.metadata["arms"][name]["servers"]
+    return {
+        "name": servers[0]["name"] if servers else name,
+        "resolution_rate": arm.rate or 0,
+        "cost": arm.cost_usd,
+        "tool_calls": sum(len(trial.calls) for trial in report.trials[name]),
+    }
+
+
+def _duel(report: Report, duel: Comparison) -> dict[str, Any]:
+    a, b = report.arms[duel.arm], report.arms[duel.control]
+
+    def tasks(status: str) -> set[str]:
+        a_side, b_side = (
+            {t.task for t in report.trials[arm.name] if t.status == status} for arm in (a, b)
+        )
+        return (a_side & b_side).difference(duel.wins, duel.losses)
+
+    return {
+        "a_vs_b_delta": a.passed - b.passed,
+        "a_vs_b_improvement_pct": _relative(a.rate or 0, b.rate or 0),
+        "a_unique_wins": duel.wins,
+        "b_unique_wins": duel.losses,
+        "both_wins": sorted(tasks("passed")),
+        "both_fail": sorted(tasks("failed") - tasks("passed")),
+        "significance": significance(duel),
+    }
+
+
+def _patch(trial: Trial) -> dict[str, Any]:
+    if trial.patch is None:
+        return {"patch_generated": False, "patch_applied": False}
+    tests = trial.tests or Tests()
+    lists = {"fail_to_pass": tests.fail_to_pass, "pass_to_pass": tests.pass_to_pass}
+    counts = {
+        key: {"passed": [*results.values()].count("passed"), "total": len(results)}
+        for key, results in lists.items()
+    }
+    return {"patch_generated": trial.patch.bytes > 0, "patch_applied": tests.applied, **counts}
+
+
+def _trial(trial: Trial) -> dict[str, Any]:
+    tokens = trial.tokens
+    return {
+        "resolved": trial.status == "passed",
+        "tokens": {"input": tokens.total - tokens.output, "output": tokens.output},
+        "iterations": trial.turns,
+        "tool_calls": sum(trial.tool_usage.values()),
+        "tool_usage": trial.tool_usage,
+        "cost": trial.cost_usd,
+        "runtime_seconds": trial.seconds,
+        **({"tool_failures": failures} if (failures := tool_failures([trial])) else {}),
+        **mcpbr_profiling(trial),
+        **({"error": trial.detail} if trial.status == "error" else {}),
+        **({"status": "timeout"} if "timeout" in trial.flags else {}),
+    }

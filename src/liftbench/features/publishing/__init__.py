@@ -1,0 +1,1 @@
+"""`liftbench publish`: a static site of runs."""

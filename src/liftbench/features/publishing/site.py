@@ -1,0 +1,110 @@
+"""A static site of runs. docs/publishing.md describes its files."""
+
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+from pydantic import TypeAdapter
+
+from liftbench.core.errors import UsageError
+from liftbench.core.text import slug
+from liftbench.core.trial import Run, Tests, Trial
+from liftbench.features.publishing import eforge
+from liftbench.features.publishing.badge import badge
+from liftbench.features.publishing.reading import read_json
+from liftbench.features.suites.figures import cases_of
+from liftbench.reports.html import html_report
+from liftbench.reports.html.history import Entry, entry_of, history_page
+from liftbench.reports.html.pages import GENERATOR
+from liftbench.reports.record import Record
+from liftbench.sandboxes.links import require_inside
+
+_ENTRY = TypeAdapter(Entry)
+_RUNS = "runs"
+# What GitHub Pages would show for the folder, were it not for our index.html.
+_FRONT_PAGES = ("index.md", "README.md")
+
+
+class Site:
+    """Nothing is written until all has been read and drawn."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._refuse_anothers()
+        # A file for each run, so that two people who publish conflict only in what is redrawn.
+        stored = (read_json(path, _ENTRY) for path in sorted((folder / _RUNS).glob("*.json")))
+        self.entries = {entry.id: entry for entry in stored}
+        self._files: dict[str, bytes] = {}
+
+    def _refuse_anothers(self) -> None:
+        front = self._folder / "index.html"
+        if front.is_file() and GENERATOR.encode() in front.read_bytes():
+            return
+        for name in (front.name, "badge.svg", *_FRONT_PAGES):
+            if (path := self._folder / name).exists() and not eforge.is_front_page(path):
+                raise UsageError(
+                    f"{path} is not liftbench's, and the site would take its place. "
+                    f"Choose a folder of its own, such as: --site {self._folder / 'benchmarks'}"
+                )
+
+    def add(self, record: Record, notes: str | None, *, trajectories: bool = False) -> bool:
+        """Whether the run is new here. If not, it keeps its notes unless others are given."""
+        run = _without_paths(record.run)
+        if run.metadata.get("imported_from") == "mcpbr":  # Its id is only the name of its file.
+            run = replace(run, id=f"{run.id}-{run.started:.0f}")
+        is_new = run.id not in self.entries
+        record = replace(record, run=run) if trajectories else Record(_without_content(run))
+        if notes is None:
+            notes = "" if is_new else self.entries[run.id].notes
+        entry = self.entries[run.id] = entry_of(record, notes)
+        self._files[_page(run.id)] = html_report(record, home="../index.html", notes=notes)
+        self._files[f"{_RUNS}/{slug(run.id)}.json"] = _ENTRY.dump_json(entry, indent=1) + b"\n"
+        return is_new
+
+    def import_eforge(self) -> int:
+        new = [each for each in eforge.read_runs(self._folder) if each[0].id not in self.entries]
+        for run, notes in new:
+            self.add(Record(run), notes)
+        return len(new)
+
+    def changes(self) -> dict[Path, bytes]:
+        entries = sorted(self.entries.values(), key=lambda e: (e.started, e.id), reverse=True)
+        front = history_page(entries, _page, is_site=True)
+        files = {**self._files, "index.html": front, "badge.svg": badge(entries[0])}
+        for name in files:
+            require_inside(self._folder / name, self._folder)
+        return {self._folder / name: content for name, content in files.items()}
+
+    def retire_eforge_front(self) -> Path | None:
+        """Jekyll would make a second index.html of it."""
+        front = self._folder / "index.md"
+        return front.replace(front.with_stem("eforge")) if eforge.is_front_page(front) else None
+
+
+def _page(run_id: str) -> str:
+    return f"{_RUNS}/{slug(run_id)}.html"
+
+
+def _without_paths(run: Run) -> Run:
+    """A dataset's folder says who ran it and where, and would split a trend by machine."""
+    dataset = run.metadata.get("dataset")
+    if isinstance(dataset, str) and PurePath(dataset).is_absolute():
+        return replace(run, metadata={**run.metadata, "dataset": PurePath(dataset).name})
+    return run
+
+
+def _without_content(run: Run) -> Run:
+    """Outcomes and figures stay. What a task, model, server or test said does not."""
+    is_suite = bool(cases_of(run))
+    return replace(
+        run,
+        trials=tuple(_outcome_of(trial, is_suite) for trial in run.trials),
+        warnings=tuple(each.partition("\n")[0] for each in run.warnings),  # The rest is output.
+        stopped_detail=run.stopped_detail and "details left out",
+    )
+
+
+def _outcome_of(trial: Trial, is_suite: bool) -> Trial:
+    """In a suite, what was extracted is a tool's name, and the table of confusions needs it."""
+    tests = trial.tests and Tests(applied=trial.tests.applied, official=trial.tests.official)
+    extracted = trial.extracted if is_suite else None
+    return replace(trial, reply="", detail=None, extracted=extracted, tests=tests)

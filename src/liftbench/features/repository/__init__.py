@@ -1,0 +1,1 @@
+"""Tasks made from a repository's own history: `liftbench task` and `init --repo`."""

@@ -1,0 +1,1 @@
+"""Turns the changes in a git history into task folders."""

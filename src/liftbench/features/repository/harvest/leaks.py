@@ -1,0 +1,105 @@
+"""Finds what in a prompt gives the fix away, or says where to fetch it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from liftbench.core.patch import files_of
+from liftbench.features.repository.forges.site import split_remote
+from liftbench.features.repository.harvest.paths import Roles
+from liftbench.features.repository.task_files import TaskFolder
+
+REDACTED = "[redacted]"
+_FORGES = (
+    *("github.com", "githubusercontent.com", "gitlab.com"),
+    *("bitbucket.org", "codeberg.org", "sr.ht"),
+)
+_REST_OF_URL = r"(?:[/:?#][^\s<>\"'`)\]]*(?<![.,;:]))?"
+_HASH = re.compile(r"(?<![0-9a-z])g?([0-9a-f]{7,64})(?![0-9a-z])", re.IGNORECASE)
+# Comments, imports and signatures: a prompt may well have to give these.
+_NOT_THE_FIX = re.compile(
+    r"#|//|/?\*|>>>|\.\.|@|(?:export |pub |async )*(?:import|from|use|def|class|func|fn|function)\b"
+)
+_CODE = re.compile(r"[=(\[{<>]|^(?:return|raise|throw|if|yield)\b")
+_SHORTEST_LINE = 12
+_ENOUGH_LINES = 3
+
+
+@dataclass(frozen=True)
+class Leak:
+    start: int
+    end: int
+    line: int
+    text: str
+    what: str
+
+
+def find_leaks(task: TaskFolder, roles: Roles) -> list[Leak]:
+    """In the prompt's order, without overlaps."""
+    prompt = task.prompt
+    spans = [*_addresses(task), *_hashes(task), *_quotes(task, roles)]
+    leaks: list[Leak] = []
+    for (start, end), what in sorted(spans, key=lambda each: (each[0][0], -each[0][1])):
+        start = max(start, leaks[-1].end if leaks else 0)
+        if start < end:
+            leaks.append(
+                Leak(start, end, prompt.count("\n", 0, start) + 1, prompt[start:end], what)
+            )
+    return leaks
+
+
+def redact(prompt: str, leaks: list[Leak]) -> str:
+    for leak in reversed(leaks):
+        prompt = prompt[: leak.start] + REDACTED + prompt[leak.end :]
+    return prompt
+
+
+def _addresses(task: TaskFolder) -> Iterator[tuple[tuple[int, int], str]]:
+    pull = re.fullmatch(
+        r"(?:(.*?)(?:/-)?/(?:pull|merge_requests)/|[#!])?(\d+)/?", task.pull_request or task.id
+    )
+    places = [each for url in (task.remote, pull and pull[1]) if (each := split_remote(url or ""))]
+    hosts = "|".join(map(re.escape, [*_FORGES, *(url.split("/")[2] for url, _ in places)]))
+    patterns = {
+        rf"(?:\w+://)?(?<![\w.-])(?:git@)?(?:[\w-]+\.)*(?:{hosts})(?![\w-]){_REST_OF_URL}": (
+            "an address on a forge"
+        )
+    }
+    for _, path in places:
+        patterns[rf"(?<![\w.-]){re.escape(path)}(?![\w-])(?:[#!@]\w+)?"] = "the repository's name"
+    if pull:
+        before = (
+            r"(?<!&)[#!]|\b(?:gh-|(?:pulls?|merge_requests)/|(?:PR|MR|(?:pull|merge) request) ?)"
+        )
+        patterns[rf"(?:{before}){pull[2]}\b"] = "the pull request's number"
+    for pattern, what in patterns.items():
+        for found in re.finditer(pattern, task.prompt, re.IGNORECASE):
+            yield found.span(), what
+
+
+def _hashes(task: TaskFolder) -> Iterator[tuple[tuple[int, int], str]]:
+    for found in _HASH.finditer(task.prompt):
+        digits = found[1].lower()
+        for commit, what in ((task.fix_commit, "the fix's"), (task.base_commit, "the base")):
+            if commit and (commit.startswith(digits) or digits.startswith(commit)):
+                yield found.span(), f"{what} commit"
+
+
+def _quotes(task: TaskFolder, roles: Roles) -> Iterator[tuple[tuple[int, int], str]]:
+    """Lines that the fix adds. A stray one is chance, unless it is shown as a diff."""
+    fix = [file for file in files_of(task.reference_patch) if roles[file.path] == "source"]
+    known = [line for file in fix for line in file.old]
+    known += [line for file in files_of(task.tests_patch) for line in file.added]
+    new = {line.strip() for file in fix for line in file.added} - set(map(str.strip, known))
+    telling = {
+        line
+        for line in new
+        if len(line) >= _SHORTEST_LINE and _CODE.search(line) and not _NOT_THE_FIX.match(line)
+    }
+    # What is part of an old line may be a quotation of the bug.
+    quoted = [x for x in telling if x in task.prompt and not any(x in line for line in known)]
+    is_much = len(quoted) >= min(_ENOUGH_LINES, len(telling) / 2)
+    for line in quoted:
+        pattern = re.escape(line) if is_much else rf"(?m)^\+[ \t]*{re.escape(line)}"
+        for found in re.finditer(pattern, task.prompt):
+            yield found.span(), "a line of the fix"

@@ -1,0 +1,159 @@
+"""Ranks a history's changes as candidates for tasks."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from liftbench.features.repository.forges.forge import Forge, ForgeError, Pull
+from liftbench.features.repository.harvest import references
+from liftbench.features.repository.harvest.git import ChangedFile, GitError
+from liftbench.features.repository.harvest.history import Change, History
+from liftbench.features.repository.harvest.repository import Repository
+
+REASONS = {
+    "no_tests": "changes no tests",
+    "only_tests": "changes tests but no source",
+    "no_code": "changes neither source nor tests",
+    "tests_removed": "only removes tests",
+    "submodule": "its only source change is a submodule's commit",
+    "first_commit": "has no earlier commit to start from",
+    "shallow": "its base is not in this shallow clone; run `git fetch --unshallow`",
+}
+_ASKED_WITHOUT_A_LIMIT = 500
+# A pull request's last update is its merge, give or take the clocks.
+_SLACK_SECONDS = 86_400
+_UPKEEP = re.compile(
+    r"\b(?:bump|release|revert|refactor|clean ?up|typos?|lint|ruff|flake8|black|prettier|eslint|"
+    r"mypy|typing|drop|remove|chore|dependencies|upgrade)\b",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    change: Change
+    score: int
+    """From 0 to 100: small changes that resolve an issue come first."""
+    issues: tuple[str, ...]
+    source_files: tuple[str, ...]
+    test_files: tuple[str, ...]
+    source_lines: int | None
+    """None in a partial clone."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    change: Change
+    reason: str
+    """A key of REASONS."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    candidates: list[Candidate]
+    """Best first."""
+    rejected: list[Rejected]
+    warnings: list[str]
+
+
+def scan(repo: Repository, *, limit: int | None = None, since: float | None = None) -> Scan:
+    """Judge the last `limit` changes that landed after `since`, in seconds of the epoch."""
+    warnings = ["this clone is shallow, so older changes are not seen"] * repo.git.is_shallow
+    changes = _recent(repo.history.changes(), limit, since)
+    pulls: dict[int, Pull] = {}
+    asked = changes[: limit or _ASKED_WITHOUT_A_LIMIT]
+    if asked and repo.forge:
+        numbers: dict[str, int] = {}
+        try:
+            _ask_forge(repo.forge, repo.history, asked, numbers, pulls)
+        except ForgeError as error:
+            warnings.append(f"{error}. The rest is from git alone")
+        changes = _recent(repo.history.changes(numbers), limit, since)
+    spans = [(change.base_commit or change.fix_commit, change.fix_commit) for change in changes]
+    kept, rejected = [], []
+    for change, span, files in zip(changes, spans, repo.git.changed_files(spans), strict=True):
+        if reason := rejection(repo, change, files):
+            rejected.append(Rejected(change, reason))
+        else:
+            kept.append((change, span, files))
+    lines: Sequence[dict[str, int] | None]
+    try:
+        lines = repo.git.changed_lines([span for _, span, _ in kept])
+    except GitError as error:
+        lines = [None] * len(kept)
+        warnings.append(f"sizes are unknown: {error}")
+    candidates = [
+        _candidate(repo, change, files, counts, pulls.get(change.number or 0))
+        for (change, _, files), counts in zip(kept, lines, strict=True)
+    ]
+    return Scan(sorted(candidates, key=lambda each: -each.score), rejected, warnings)
+
+
+def rejection(repo: Repository, change: Change, files: Sequence[ChangedFile]) -> str | None:
+    """Only what cannot be a task is rejected. Validation judges the rest."""
+    if change.base_commit is None:
+        return "shallow" if repo.git.is_shallow else "first_commit"
+    source = [file for file in files if repo.roles[file.path] == "source"]
+    tests = [file for file in files if repo.roles[file.path] == "test" and not file.is_submodule]
+    if not source:
+        return "only_tests" if tests else "no_code"
+    if not tests:
+        return "no_tests"
+    if all(file.is_submodule for file in source):
+        return "submodule"
+    return "tests_removed" if all(file.status == "D" for file in tests) else None
+
+
+def _recent(changes: list[Change], limit: int | None, since: float | None) -> list[Change]:
+    return [change for change in changes if since is None or change.time >= since][:limit]
+
+
+def _ask_forge(
+    forge: Forge,
+    history: History,
+    changes: Sequence[Change],
+    numbers: dict[str, int],
+    pulls: dict[int, Pull],
+) -> None:
+    """Fills `numbers` and `pulls` as it goes, so that a rate limit loses nothing."""
+    for pull in forge.pulls_since(changes[-1].time - _SLACK_SECONDS):
+        if pull.landed_as and pull.landed_as in history.commits:
+            numbers[pull.landed_as], pulls[pull.number] = pull.number, pull
+    unclaimed = {
+        commit.hash
+        for change in changes
+        if change.style != "merge" and not change.number
+        for commit in change.commits
+    } - set(numbers)
+    for tip, number in list(numbers.items()):
+        parents = history.commits[tip].parents
+        is_named = history.number_of(history.commits[tip])
+        if len(parents) == 1 and parents[0] in unclaimed and not is_named:  # It may be a rebase.
+            for commit in history.rebased(tip, forge.subjects(number)):
+                numbers.setdefault(commit.hash, number)
+
+
+def _candidate(
+    repo: Repository,
+    change: Change,
+    files: Sequence[ChangedFile],
+    lines: dict[str, int] | None,
+    pull: Pull | None,
+) -> Candidate:
+    source = tuple(file.path for file in files if repo.roles[file.path] == "source")
+    tests = tuple(file.path for file in files if repo.roles[file.path] == "test")
+    size = None if lines is None else sum(lines[path] for path in source)
+    text = change.messages
+    if pull:
+        text += f"\n{pull.title}\n{references.without_comments(pull.body)}"
+    if tracker := repo.project.harvest.issue_tracker:
+        issues = references.tickets(text, tracker)
+    else:
+        own = repo.site.path if repo.site else ""
+        closed = references.closed_issues(text, repo.site)
+        issues = [f"{'' if path == own else path}#{number}" for path, number in closed]
+    score = 60 + 30 * bool(issues) + 10 * bool(change.number)
+    score -= 25 * bool(_UPKEEP.search(change.title))
+    score -= round(6 * math.log2(max((size or 0) / 30, 1)) + 4 * math.log2(len(source)))
+    return Candidate(change, max(score, 0), tuple(issues), source, tests, size)

@@ -1,0 +1,164 @@
+"""A project's task folders as the tasks of an experiment."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+
+from liftbench.core.errors import UsageError
+from liftbench.core.patch import paths_of
+from liftbench.core.task import Task, TaskSet
+from liftbench.core.text import count
+from liftbench.core.workspace import Checkout, Recipe, Workspace
+from liftbench.features.repository.project import Project, load_project
+from liftbench.features.repository.proofs import Place, Proof, standing
+from liftbench.features.repository.task_files import TaskFolder, load_task, task_ids
+from liftbench.graders.patches.hidden_tests import HiddenTests
+from liftbench.graders.runners import RUNNERS, recognise
+from liftbench.tasks import ISSUE_PROMPT
+
+# With only an exit code to go by, these could make any command succeed.
+_DECIDE_THE_COMMAND = ("package.json", "makefile", "justfile", "rakefile")
+
+
+def place_of(sandbox: str | None) -> Place | None:
+    name = (sandbox or "auto").lower()
+    return None if name == "auto" else "docker" if name == "docker" else "local"
+
+
+def to_task(project: Project, folder: TaskFolder, proof: Proof) -> Task:
+    fix, tests = (
+        patch.decode(errors="surrogateescape")
+        for patch in (folder.reference_patch, folder.tests_patch)
+    )
+    known = RUNNERS.get(recognise(proof.command) or proof.runner or "")
+    configuration = known.configuration if known else ()
+    grader = HiddenTests(
+        fix=fix,
+        test_patch=tests,
+        network=folder.network and not folder.allow_hosts,
+        allowed_hosts=folder.allow_hosts,
+        protected_paths=folder.protected_paths,
+        protected_names=(*configuration, *(() if proof.fail_to_pass else _DECIDE_THE_COMMAND)),
+        command=proof.command,
+        runner=proof.runner,
+        setup=folder.verify_setup,
+        fail_to_pass=proof.fail_to_pass,
+        pass_to_pass=(*proof.pass_to_pass, *proof.not_reached),
+        suite=proof.suite,
+        suite_is_known=proof.suite_seconds is not None or not project.suite_seconds,
+        suite_seconds=project.suite_seconds,
+        inputs=proof.inputs,
+    )
+    built_at = Checkout(str(project.root), proof.environment_commit)
+    uses_dockerfile = proof.place == "docker" and (
+        project.dockerfile.is_file() or not project.setup
+    )
+    recipe = Recipe(built_at, project.setup)
+    if uses_dockerfile:
+        arguments = tuple(sorted(folder.build_args.items()))
+        recipe = Recipe(built_at, dockerfile=project.dockerfile, build_args=arguments)
+    name = project.source.repo or project.root.name
+    return Task(
+        id=folder.id,
+        prompt=ISSUE_PROMPT.format(issue=folder.prompt.strip()),
+        grader=grader,
+        reference=fix,
+        workspace=Workspace(
+            setup_commands=folder.sync,
+            before_agent=folder.setup,
+            recipe=recipe,
+            checkout=Checkout(str(project.root), folder.base_commit),
+            workdir="/workspace",
+        ),
+        is_repository=True,
+        facts={
+            "repo": "/".join(filter(None, (project.source.owner, name))),
+            "repo_name": name,
+            "base_commit": folder.base_commit,
+        },
+        timeout_seconds=folder.timeout_seconds,
+    )
+
+
+def load_own_tasks(
+    path: Path, sandbox: str | None, asked: Sequence[str], warnings: list[str]
+) -> TaskSet:
+    """Those with a current proof. Every other one is named."""
+    project = load_project(path, or_defaults=True)
+    if path.resolve() not in (project.root, project.folder, project.tasks_folder):
+        raise UsageError(f"{path} holds no tasks; this repository's are in {project.tasks_folder}")
+    names = task_ids(project)
+    folders = [load_task(project, name) for name in dict.fromkeys(asked) or names]
+    place = place_of(sandbox) or _usual_place(project, folders)
+    skipped: defaultdict[str, list[str]] = defaultdict(list)
+    sound = []
+    first_with: dict[tuple[str, bytes, bytes], str] = {}
+    for each in folders:
+        found = standing(project, each, place)
+        if found.state == "validated" and found.proof:
+            # Counting one change twice would make the intervals too narrow.
+            change = (each.base_commit, each.reference_patch, each.tests_patch)
+            if (first := first_with.setdefault(change, each.id)) == each.id:
+                sound.append((each, found.proof))
+            else:
+                skipped[f"the same change as {first}"].append(each.id)
+        elif found.proof and found.proof.place != place:
+            skipped[f"validated for the {found.proof.place} sandbox"].append(each.id)
+        else:
+            skipped[str(found)].append(each.id)
+    reasons = "; ".join(f"{why}: {', '.join(ids)}" for why, ids in skipped.items())
+    if not folders:
+        raise UsageError(
+            f"{project.tasks_folder} has no tasks; `liftbench task harvest` makes them"
+        )
+    if not sound:
+        raise UsageError(f"no task can be run ({reasons}); see `liftbench task validate`")
+    if skipped:
+        warnings.append(f"Skipped {count(len(folders) - len(sound), 'task')}. {reasons}.")
+    warnings += [each for each in (*project.warnings, *_caveats(sound)) if each not in warnings]
+    revision = sha256("".join(proof.inputs for _, proof in sound).encode()).hexdigest()
+    tasks = [to_task(project, each, proof) for each, proof in sound]
+    # The user's own checkout holds each fix and its tests, and a server may be shown that folder.
+    patches = (patch for each, _ in sound for patch in (each.reference_patch, each.tests_patch))
+    solved = {project.root / path for p in patches for path in paths_of(p.decode(errors="replace"))}
+    hidden = (project.tasks_folder, *sorted(filter(os.path.isfile, solved)))
+    return TaskSet(
+        project.root.name,
+        tasks,
+        str(project.tasks_folder),
+        f"sha256:{revision}",
+        hidden,
+        is_picked=True,
+    )
+
+
+def _usual_place(project: Project, folders: Sequence[TaskFolder]) -> Place | None:
+    proofs = (standing(project, each).proof for each in folders)
+    usual = Counter(proof.place for proof in proofs if proof).most_common(1)
+    return usual[0][0] if usual else None
+
+
+def _caveats(sound: Sequence[tuple[TaskFolder, Proof]]) -> list[str]:
+    described = ("pull_request", "commit_message")
+    fixes = Counter(task.fix_commit for task, _ in sound if task.fix_commit)
+    kinds = {
+        "that share their fix with another, which makes the intervals too narrow": [
+            t for t, _ in sound if t.fix_commit and fixes[t.fix_commit] > 1
+        ],
+        "graded by an exit code alone, which is weaker": [
+            t for t, p in sound if not p.fail_to_pass
+        ],
+        "whose prompt only describes the fix": [
+            t for t, _ in sound if t.prompt_source in described
+        ],
+        "with a model-written prompt": [t for t, _ in sound if t.prompt_source == "model"],
+        "with no test that notices if a patch breaks something else": [
+            t for t, p in sound if p.suite_seconds is not None and not p.guards
+        ],
+    }
+    said = [
+        f"Tasks {kind}: {len(tasks):,} of {len(sound):,}." for kind, tasks in kinds.items() if tasks
+    ]
+    return [*said, *(warning for task, _ in sound for warning in task.warnings)]

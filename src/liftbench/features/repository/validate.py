@@ -1,0 +1,278 @@
+"""Runs each task's hidden tests with and without its fix, and writes down what that proves."""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from liftbench.config.layers import read_environment
+from liftbench.core.errors import PreflightError, TrialError, UsageError
+from liftbench.core.experiment import Design, Execution, Experiment, Limits
+from liftbench.core.journal import Journal, artifact_name
+from liftbench.core.patch import files_of
+from liftbench.core.task import Task
+from liftbench.features.repository.evidence import fault_of, invalid, named_in, weigh
+from liftbench.features.repository.harvest.leaks import find_leaks
+from liftbench.features.repository.harvest.paths import compile_globs
+from liftbench.features.repository.harvest.repository import Repository
+from liftbench.features.repository.own_tasks import place_of, to_task
+from liftbench.features.repository.proofs import Place, Proof, inputs_of, standing, write_proof
+from liftbench.features.repository.task_files import TaskFolder
+from liftbench.features.repository.task_runs import InvalidTaskError, TaskRuns
+from liftbench.graders.patches.hidden_tests import HiddenTests
+from liftbench.graders.runners import TestRun, command_for, runner_of_package
+from liftbench.graders.runners.results import json_object
+from liftbench.graders.runners.suite import rest_of_suite
+from liftbench.runner.bench import Bench
+from liftbench.runner.engine_memory import sandboxes_that_fit
+from liftbench.runner.preflight import sandbox as sandboxing
+from liftbench.sandboxes.builds import BuildError, without_passwords
+
+_NODE_RUNNERS = ("jest", "vitest", "mocha", "node")
+_HANG_FACTOR, _HANG_SECONDS = 3, 30
+
+
+@dataclass(frozen=True)
+class Validation:
+    sandbox: str = "auto"
+    repeats: int = 3
+    timeout_seconds: float = 900
+    at_once: int = 2
+    rebuild: bool = False
+
+    def asks_more_than(self, proof: Proof) -> bool:
+        if proof.diagnosis == "environment_failed":
+            return True  # The cause may lie outside the project, such as a network that was down.
+        if proof.diagnosis:
+            return proof.diagnosis == "timeout" and self.timeout_seconds > proof.timeout_seconds
+        return self.repeats > proof.repeats or proof.suite_seconds is None
+
+
+Tell = Callable[[TaskFolder, Proof], None]
+
+
+def validate(
+    repo: Repository,
+    tasks: Sequence[TaskFolder],
+    how: Validation,
+    tell: Tell,
+    say: Callable[[str], None],
+    known: Callable[[TaskFolder, Place], Proof | None] = lambda task, place: None,
+) -> None:
+    """`known` gives the proofs that need not be made again."""
+
+    async def run() -> None:
+        first = to_task(repo.project, tasks[0], _blank(repo, tasks[0], "local"))
+        async with Bench(_experiment(repo, first, how), say) as bench:
+            place, queue = await _choose_place(repo, bench, how, say), iter(tasks)
+            validator = _Validator(repo, bench, how, place)
+
+            async def work() -> None:
+                for task in queue:
+                    proof = known(task, place)
+                    if proof is None or how.asks_more_than(proof):
+                        proof = await validator.validate(task)
+                    tell(task, proof)
+
+            at_once = await sandboxes_that_fit(bench, min(how.at_once, len(tasks)))
+            await asyncio.gather(*(work() for _ in range(at_once)))
+
+    if tasks:
+        asyncio.run(run())
+
+
+def _experiment(repo: Repository, task: Task, how: Validation) -> Experiment:
+    project, usual = repo.project, repo.project.defaults
+    limits = Limits(
+        memory_mb=usual.memory_mb or Limits.memory_mb,
+        max_processes=usual.max_processes or Limits.max_processes,
+        cpus=usual.cpus,
+    )
+    environ = read_environment(project.root, [])
+    design = Design("", "", "", (task,), (), limits=limits)
+    return Experiment(project.config_file, design, Execution(environ=environ, rebuild=how.rebuild))
+
+
+async def _choose_place(
+    repo: Repository, bench: Bench, how: Validation, say: Callable[[str], None]
+) -> Place:
+    project = repo.project
+    if place := place_of(how.sandbox):
+        await sandboxing.use(bench, how.sandbox)
+        return place
+    if project.dockerfile.is_file():
+        try:
+            await sandboxing.use(bench, "docker")
+            return "docker"
+        except PreflightError as error:
+            if not project.setup:
+                raise
+            say(f"Using the local sandbox, as {error}")
+    elif not project.setup:
+        raise UsageError(f"there is no {project.dockerfile}; `liftbench init --repo` writes one")
+    await sandboxing.use(bench, "local")
+    return "local"
+
+
+def _blank(repo: Repository, task: TaskFolder, place: Place) -> Proof:
+    return Proof(
+        at=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        inputs=inputs_of(repo.project, task, place),
+        place=place,
+        environment_commit=task.base_commit,
+        command="",
+    )
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What a task's patches touch, and how its tests are started."""
+
+    base_tree: frozenset[str]
+    tree: frozenset[str]
+    """Every file's path once both patches are applied."""
+    test_paths: list[str]
+    fixed_paths: list[str]
+    runner: str | None
+    template: str | None
+
+
+class _Validator:
+    def __init__(self, repo: Repository, bench: Bench, how: Validation, place: Place) -> None:
+        self._repo, self._bench, self._how, self._place = repo, bench, how, place
+        self._turns: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._build_faults: dict[object, TrialError | None] = {}
+
+    async def validate(self, folder: TaskFolder) -> Proof:
+        project = self._repo.project
+        proof = _blank(self._repo, folder, self._place)
+        proof = replace(proof, repeats=self._how.repeats, timeout_seconds=self._how.timeout_seconds)
+        try:
+            proof, layout = await asyncio.to_thread(self._planned, folder, proof)
+            proof = await self._prove(to_task(project, folder, proof), proof, layout)
+        except InvalidTaskError as error:
+            proof = self._with_log(invalid(proof, error.diagnosis, error.detail), error.log)
+        except (TrialError, OSError) as error:
+            detail = without_passwords(str(error), self._bench.settings.environ)
+            log = error.log if isinstance(error, BuildError) else detail
+            proof = self._with_log(invalid(proof, "environment_failed", detail), log)
+            if standing(project, folder).state == "validated":
+                return proof  # The fault may be a passing one, so the earlier proof stays.
+        write_proof(project, folder, proof)
+        return proof
+
+    def _with_log(self, proof: Proof, log: str) -> Proof:
+        if not log.strip():
+            return proof
+        settings = self._bench.settings
+        content = without_passwords(log, settings.environ).encode(errors="replace")
+        path = settings.home / "validation-logs" / artifact_name(content, ".log")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        return replace(proof, log=str(path))
+
+    def _planned(self, task: TaskFolder, proof: Proof) -> tuple[Proof, _Layout]:
+        project, git = self._repo.project, self._repo.git
+        if leaks := find_leaks(task, self._repo.roles):
+            raise InvalidTaskError("prompt_leaks", f"line {leaks[0].line}: {leaks[0].what}")
+        if not git.commit_of(task.base_commit):
+            raise TrialError("sandbox_error", f"this clone lacks {task.base_commit}; fetch it")
+        listing = git.on_objects("ls-tree", "-rz", "--name-only", task.base_commit)
+        base_tree = tree = frozenset(os.fsdecode(listing).split("\0")[:-1])
+        # The commit that last changed them is never later than the base, so its build holds no fix.
+        needs = sorted(filter(compile_globs(project.dependency_files).fullmatch, tree))
+        if needs:
+            asked = ("--literal-pathspecs", "rev-list", "-1", "--first-parent", task.base_commit)
+            commit = git.run(*asked, "--", *needs).decode().strip()
+            proof = replace(proof, environment_commit=commit or task.base_commit)
+        tests, fix = files_of(task.tests_patch), files_of(task.reference_patch)
+        for section in (*tests, *fix):
+            is_deleted = any(line.startswith("deleted file") for line in section.lines[:3])
+            tree = tree - section.paths if is_deleted else tree | section.paths
+        touched, fixed = (
+            [path for section in patch for path in sorted(section.paths)] for patch in (tests, fix)
+        )
+        runner, template = self._runner(task)
+        if not (command := command_for(runner, touched, tree, template)):
+            raise InvalidTaskError("tests_not_collected", "its patch leads to no test file")
+        layout = _Layout(base_tree, tree, touched, fixed, runner, template)
+        return replace(proof, command=command, runner=runner), layout
+
+    def _runner(self, task: TaskFolder) -> tuple[str | None, str | None]:
+        """Node projects change their runner over the years, so the commit's own is used."""
+        project = self._repo.project
+        if project.runner in _NODE_RUNNERS and not (task.runner or task.verify_command):
+            asked = ("cat-file", "blob", f"{task.base_commit}:package.json")
+            manifest = self._repo.git.on_objects(*asked, may_fail=True).decode(
+                "utf-8-sig", "replace"
+            )
+            if (own := runner_of_package(json_object(manifest))) and own[0] != project.runner:
+                return own
+        return task.runner or project.runner, task.verify_command or project.verify_command
+
+    async def _prove(self, task: Task, proof: Proof, layout: _Layout) -> Proof:
+        await self._build(task)
+        grading, say = self._bench.grading(task, Journal()), self._bench.settings.say
+        runs = TaskRuns(task, grading, self._how.timeout_seconds, say)
+        proof, with_fix = await self._compare_sides(task, proof, layout, runs)
+        if proof.diagnosis:
+            return self._with_log(proof, with_fix.log)
+        suite = rest_of_suite(
+            layout.runner,
+            layout.template,
+            tree=layout.tree,
+            test_paths=layout.test_paths,
+            fixed_paths=layout.fixed_paths,
+            own_results=with_fix.tests,
+        )
+        seconds = self._repo.project.suite_seconds
+        parts, left_out = await runs.other_tests(suite, seconds, self._how.repeats)
+        return replace(proof, suite=tuple(parts), suite_seconds=seconds, suite_left_out=left_out)
+
+    async def _compare_sides(
+        self, task: Task, proof: Proof, layout: _Layout, runs: TaskRuns
+    ) -> tuple[Proof, TestRun]:
+        """Also returns the first run with the fix."""
+        assert isinstance(task.grader, HiddenTests)
+        tests_patch, limit = task.grader.test_patch, self._how.timeout_seconds
+        fixed: list[TestRun] = []
+        unfixed: list[TestRun] = []
+        for _ in range(self._how.repeats):
+            run, seconds = await runs.own_tests(fixed=True, seconds=limit)
+            fixed.append(run)
+            if not unfixed and (fault := fault_of(run)):
+                raise InvalidTaskError(*fault, run.log)
+            # If the bug is a hang, there is no need to wait for the whole time limit.
+            patience = min(limit, _HANG_FACTOR * seconds + _HANG_SECONDS)
+            run, _ = await runs.own_tests(fixed=False, seconds=patience)
+            unfixed.append(run)
+            is_surely_hung = patience >= 2 * seconds or named_in(tests_patch, run.having("failed"))
+            if run.limit == "timeout" and not is_surely_hung:
+                detail = f"they take {seconds:.0f} s with the fix, so {limit:g} s shows no hang"
+                raise InvalidTaskError("timeout", detail, run.log)
+            if (weighed := weigh(proof, fixed, unfixed, tests_patch)).diagnosis:
+                break
+        if weighed.diagnosis and weighed.still_failing:
+            earlier = command_for(
+                layout.runner, layout.test_paths, layout.base_tree, layout.template
+            )
+            untouched = await runs.untouched_tests(earlier, patience) if earlier else None
+            weighed = weigh(proof, fixed, unfixed, tests_patch, untouched)
+        return weighed, fixed[0]
+
+    async def _build(self, task: Task) -> None:
+        """A build that fails is not tried again for each task that shares it."""
+        assert task.workspace
+        key = task.workspace.environment
+        async with self._turns[key]:
+            if key not in self._build_faults:
+                bare = replace(task.workspace, checkout=None, setup_commands=())
+                try:
+                    async with self._bench.sandbox(bare, for_grading=True):
+                        self._build_faults[key] = None
+                except TrialError as error:
+                    self._build_faults[key] = error
+        if fault := self._build_faults[key]:
+            raise fault

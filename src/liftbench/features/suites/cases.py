@@ -1,0 +1,178 @@
+"""A suite's `test_cases` to tasks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast, get_args
+
+from liftbench.config.document import YamlScalar, key_of
+from liftbench.config.validation import check_pattern
+from liftbench.core.errors import UsageError, suggest
+from liftbench.core.next_action import Call, NextAction, Turn, transcript
+from liftbench.core.task import Task
+from liftbench.core.text import shorten
+from liftbench.features.suites.schema import (
+    CallSection,
+    CaseSection,
+    MessageSection,
+    ToolMessageSection,
+    as_json,
+    place_of,
+    read_section,
+)
+from liftbench.graders.tool_calls.arguments import Kind, Matcher
+from liftbench.graders.tool_calls.grader import NextMove
+from liftbench.graders.tool_calls.matching import Expectation, ExpectedCall
+
+_MAX_JUDGED_CONVERSATION = 40_000
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    place: str
+    conversation: tuple[Turn, ...]
+    expectation: Expectation
+    labelled_by: str | None
+
+    @property
+    def is_judged(self) -> bool:
+        calls = self.expectation.calls or ()
+        return any(matcher.kind == "judged" for call in calls for matcher in call.matchers)
+
+    def task(self, task_id: str) -> Task:
+        prompt = next((t.text for t in reversed(self.conversation) if t.role == "user"), "")
+        told = transcript(self.conversation) if self.is_judged else ""
+        grader = NextMove(self.expectation, shorten(told, _MAX_JUDGED_CONVERSATION))
+        return Task(task_id, prompt, grader, self._reference(), conversation=self.conversation)
+
+    def _reference(self) -> str | None:
+        if not self.expectation.calls:
+            return NextAction().as_reply()
+        exact = (Call(c.tool, dict(c.parameters)) for c in self.expectation.calls if not c.matchers)
+        return next((NextAction(calls=(call,)).as_reply() for call in exact), None)
+
+    def record(self) -> dict[str, Any]:
+        """What reports need to know of it."""
+        calls = self.expectation.calls
+        return {
+            "name": self.name,
+            "place": self.place,
+            "expected": None if calls is None else [_call_record(call) for call in calls],
+            "labelled_by": self.labelled_by,
+        }
+
+
+def _call_record(call: ExpectedCall) -> dict[str, Any]:
+    match: dict[str, dict[str, Any]] = {}
+    for matcher in call.matchers:
+        match.setdefault(matcher.argument, {})[matcher.kind] = matcher.wanted
+    return {"tool_name": call.tool, "parameters": call.parameters, "match": match}
+
+
+def by_id(cases: Sequence[Case]) -> dict[str, Case]:
+    """A repeated name gets a suffix, and never one that makes it another case's name."""
+    names = [case.name.strip() or "case" for case in cases]
+    taken, seen, found = set(names), Counter[str](), {}
+    for name, case in zip(names, cases, strict=True):
+        task_id = name
+        seen[name] += 1
+        while seen[name] > 1 and (task_id := f"{name} ({seen[name]})") in taken:
+            seen[name] += 1
+        found[task_id] = case
+    return found
+
+
+def read_case(data: Any, near: str, warnings: dict[str, str]) -> Case:
+    place = place_of(data, near)
+    section = read_section(CaseSection, data, "a case", near, warnings)
+    calls: tuple[ExpectedCall, ...] | None = None
+    if (expected := section.expected_tool_call) is not None:
+        listed = expected if isinstance(expected, list) else [expected]
+        calls = tuple(_expected_call(each, place, warnings) for each in listed)
+    elif "tool_name" in data:  # It would otherwise turn into a case that allows no call.
+        raise key_of(data, "tool_name").error("indent tool_name under expected_tool_call")
+    elif "expected_tool_call" in data:
+        calls = ()
+    elif not section.forbidden_tools:
+        raise UsageError(f"{place}: expected_tool_call is missing; null allows no call")
+    forbidden = tuple(map(str, section.forbidden_tools))
+    if both := [call.tool for call in calls or () if call.tool in forbidden]:
+        raise UsageError(f"{place}: {both[0]} is both expected and forbidden")
+    return Case(
+        str(section.name),
+        place,
+        tuple(_conversation(section, place, warnings)),
+        Expectation(calls, forbidden, section.position == "any"),
+        section.labelled_by,
+    )
+
+
+def _conversation(section: CaseSection, place: str, warnings: dict[str, str]) -> Iterator[Turn]:
+    messages = section.input_conversation
+    if section.input_prompt is not None:
+        if messages:
+            warnings.setdefault(" both", f"{place}: input_prompt wins over input_conversation")
+        yield Turn("user", str(section.input_prompt))
+        return
+    if not (messages and isinstance(messages, list)):
+        raise UsageError(f"{place}: a case needs input_prompt, or input_conversation as a list")
+    for data in messages:
+        if isinstance(data, dict) and str(data.get("role")).strip().lower() == "tool":
+            used = read_section(ToolMessageSection, data, "a message", place, warnings)
+            call = Call(str(used.tool_name), as_json(used.parameters))
+            yield Turn("tool", str(used.response), call)
+        else:
+            message = read_section(MessageSection, data, "a message", place, warnings)
+            yield Turn(message.role, str(message.content))
+
+
+def _expected_call(data: Any, near: str, warnings: dict[str, str]) -> ExpectedCall:
+    section = read_section(CallSection, data, "expected_tool_call", near, warnings)
+    if section.parameters is None and not section.match:
+        place = place_of(data, near)
+        raise UsageError(f"{place}: parameters is missing; {{}} checks only the tool's name")
+    matchers = []
+    for argument, rules in section.match.items():
+        if not rules:
+            raise argument.error(f"'{argument}' has no matcher; {suggest('', get_args(Kind))}")
+        matchers += [_matcher(argument, kind, wanted) for kind, wanted in rules.items()]
+    return ExpectedCall(str(section.tool_name), as_json(section.parameters or {}), tuple(matchers))
+
+
+def _matcher(argument: str, kind: YamlScalar, written: Any) -> Matcher:
+    if kind not in get_args(Kind):
+        raise kind.error(f"there is no matcher '{kind}'; {suggest(kind, get_args(Kind))}")
+    is_text = kind in ("regex", "judged") and isinstance(written, str)
+    wanted = str(written) if is_text else as_json(written)
+    fits, needs = {
+        "equals": (True, ""),
+        "regex": (is_text, "a pattern, in quotes"),
+        "judged": (is_text and wanted.strip(), "a sentence that says what will do"),
+        "contains": (wanted not in (None, "", []), "text, an item or a list of them"),
+        "one_of": (isinstance(wanted, list) and wanted, "a list, such as [a, b]"),
+        "unordered": (isinstance(wanted, list), "a list, such as [a, b]"),
+        "absent": (isinstance(wanted, bool), "true or false"),
+        "range": (_is_range(wanted), "[lowest, highest], with null for an open end"),
+    }[kind]
+    if not fits:
+        raise kind.error(f"{kind} takes {needs}")
+    if kind == "regex":
+        check_pattern(written, "regex")
+    if kind == "contains":
+        _check_spelling(written)
+    return Matcher(str(argument), cast(Kind, str(kind)), wanted)
+
+
+def _check_spelling(written: Any) -> None:
+    """In text, a number is sought as JSON spells it: for 007 that would accept any 7."""
+    for part in written if isinstance(written, list) else [written]:
+        if type(number := as_json(part)) in (int, float) and str(number) != part:
+            raise part.error(f"{part} is the number {number}; write that, or put quotes around it")
+
+
+def _is_range(ends: Any) -> bool:
+    if not (isinstance(ends, list) and len(ends) == 2):
+        return False
+    given = [end for end in ends if end is not None]
+    return all(type(end) in (int, float) for end in given) and given == sorted(given)

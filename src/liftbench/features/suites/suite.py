@@ -1,0 +1,137 @@
+"""A suite's file, and what it makes of the experiment that runs it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from liftbench.config import layers
+from liftbench.config.arms import ArmBuilder
+from liftbench.config.benchmark import Loaded
+from liftbench.config.document import MAX_BYTES, Origin, YamlScalar, key_of
+from liftbench.config.schema import ArmSection, ExperimentFile
+from liftbench.core.arm import Model
+from liftbench.core.errors import UsageError
+from liftbench.core.task import TaskSet
+from liftbench.features.suites import profiles
+from liftbench.features.suites.cases import Case, by_id, read_case
+from liftbench.features.suites.schema import SuiteFile, read_section
+
+KEY = "test_cases"
+_MAKES_A_MOVE = ("builtin", "reference", "noop")
+
+
+@dataclass(frozen=True)
+class Suite:
+    path: Path
+    file: SuiteFile
+    cases: dict[str, Case]
+    warnings: list[str]
+
+    def load(self, file: ExperimentFile, warnings: list[str]) -> Loaded:
+        for unfit in (file.stratify_field, *file.benchmark_options):
+            if unfit:
+                raise unfit.error("a suite takes neither stratify_field nor benchmark_options")
+        warnings += self.warnings
+        tasks = [case.task(task_id) for task_id, case in self.cases.items()]
+        revision = f"sha256:{sha256(self.path.read_bytes()).hexdigest()}"
+        source = str(self.path.absolute())
+        return Loaded(TaskSet(self.path.stem, tasks, source, revision, (self.path,)))
+
+    def record(self) -> dict[str, Any]:
+        cases = {task_id: case.record() for task_id, case in self.cases.items()}
+        return {"strict": self.file.strict, "cases": cases}
+
+    def arms(
+        self, sections: Mapping[str, ArmSection], builder: ArmBuilder
+    ) -> dict[str, ArmSection]:
+        return {name: self._arm(section, builder) for name, section in sections.items()}
+
+    def _arm(self, section: ArmSection, builder: ArmBuilder) -> ArmSection:
+        file = builder.file
+        agent = section.agent or file.agent or file.agent_harness
+        if agent and (agent.lower() not in _MAKES_A_MOVE or agent in file.agents):
+            raise agent.error(f"a suite runs no tool, so its agent is builtin, not {agent}")
+        for name, server in section.mcp_servers.items():
+            if server.render:  # The arm would be compared with itself.
+                raise name.error("a suite runs no tool, so `render` would change nothing")
+        # No tool is run, so no trial can leave state for the next.
+        servers = {
+            name: server.model_copy(update={"shared": True})
+            for name, server in section.mcp_servers.items()
+        }
+        section = section.model_copy(update={"mcp_servers": servers})
+        if agent and agent.lower() != "builtin":
+            return section
+        return self._with_profile(section, builder)
+
+    def _with_profile(self, section: ArmSection, builder: ArmBuilder) -> ArmSection:
+        """The profile gives only what the experiment leaves out."""
+        file = builder.file
+        written = layers.merge(file.options, section.options)
+        name = self._assistant(written)
+        profile = profiles.find_profile(name, builder.environ)
+        defaults = {
+            "assistant": name,
+            "date": self.file.date,
+            "system_prompt": profile.system_prompt,
+            "distractors": profile.distractors,
+        }
+        options = {key: value for key, value in defaults.items() if written.get(key) is None}
+        update: dict[str, Any] = {"options": {**section.options, **options}}
+        # An endpoint and a key that came with the profile's model go with it, too.
+        is_replaced = profile.model and (section.model or file.model)
+        for key in () if is_replaced else ("model", "base_url", "api_key_env"):
+            update[key] = getattr(section, key) or getattr(file, key) or getattr(profile, key)
+        if not (is_replaced or update["model"]):
+            raise name.error(f"the assistant {name} has no model; name one with -m or `model:`")
+        update["effort"] = section.effort or file.effort or profile.effort
+        return section.model_copy(update=update)
+
+    def _assistant(self, options: Mapping[Any, Any]) -> YamlScalar:
+        default = YamlScalar.at(profiles.DEFAULT, Origin(str(self.path), self.path.parent))
+        name = options.get("assistant") or self.file.assistant or default
+        if not isinstance(name, YamlScalar):
+            raise UsageError(f"{self.path}: assistant must be a profile's name or file")
+        return name
+
+    def judge(self, builder: ArmBuilder) -> Model | None:
+        """One for all arms: judge_model, else the model atop the experiment, else its profile's."""
+        if not any(case.is_judged for case in self.cases.values()):
+            return None
+        section = ArmSection(model=builder.file.judge_model, base_url=builder.file.judge_base_url)
+        return builder.model(self._with_profile(section, builder))
+
+
+def read_suite(path: Path, data: dict[str, Any]) -> Suite:
+    warnings: dict[str, str] = {}
+    file = read_section(SuiteFile, data, "a suite", str(path), warnings)
+    near = key_of(data, KEY)
+    cases = [read_case(each, near.place, warnings) for each in file.test_cases if each is not None]
+    if not cases:
+        raise near.error("test_cases is empty")
+    return Suite(path, file, by_id(cases), list(warnings.values()))
+
+
+def find_suite(file: ExperimentFile) -> Suite | None:
+    """The one that `benchmark` names. `dataset` may name its new place, as for `regrade`."""
+    if file.benchmark is None or not file.benchmark.path().suffix:
+        return None
+    moved = file.dataset and file.dataset.path().suffix.lower() in (".yaml", ".yml")
+    path = (file.dataset if file.dataset and moved else file.benchmark).path()
+    if not (_mentions_cases(path) and KEY in (data := layers.read_with_parents(path))):
+        return None
+    if file.dataset and not moved:
+        raise file.dataset.error("a suite holds its own cases, so it takes no dataset")
+    return read_suite(path, data)
+
+
+def _mentions_cases(path: Path) -> bool:
+    """Spares a benchmark's file, which may hold many rows, a second parse."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES)
+    except OSError:
+        return False
+    return any(KEY.encode(encoding) in content for encoding in ("utf-8", "utf-16-le"))

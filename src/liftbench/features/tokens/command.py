@@ -1,0 +1,133 @@
+"""liftbench tokens"""
+
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from liftbench.console.files import check_output
+from liftbench.console.options import FILE, given
+from liftbench.core.errors import LiftbenchError, UsageError
+from liftbench.core.text import Redactor, map_text
+from liftbench.core.writing import write_output
+from liftbench.features.suites.command import server_options
+
+if TYPE_CHECKING:
+    from liftbench.features.tokens.counting import Tokenizer
+    from liftbench.features.tokens.study import Study
+
+
+def assignments(
+    _: click.Context, option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, str]:
+    """For a flag that takes NAME=VALUE."""
+    if malformed := [each for each in pairs if "=" not in each[1:]]:
+        raise click.BadParameter(f"expected {option.metavar}, not '{malformed[0]}'")
+    return {name.strip(): value for name, _, value in (each.partition("=") for each in pairs)}
+
+
+@click.command()
+@click.argument("file", required=False, type=FILE)
+@server_options
+@click.option("-o", "--out", "--output", "out", type=FILE, help="Write the figures as JSON.")
+@click.option(
+    "--set",
+    "pinned",
+    multiple=True,
+    callback=assignments,
+    metavar="NAME=VALUE",
+    help="Set a variable.",
+)
+@click.option(
+    "--sweep",
+    "swept",
+    multiple=True,
+    callback=assignments,
+    metavar="NAME=A,B",
+    help="Try each value of a variable.",
+)
+@click.option("--allow", multiple=True, metavar="TOOL", help="Call this tool even if it may write.")
+@click.option("--tokenizer", help="o200k_base, hf:OWNER/MODEL or anthropic:MODEL.")
+@click.option("--approx", is_flag=True, help="Count four characters as a token.")
+@click.option("--save", type=FILE, help="Keep the results themselves in this file.")
+@click.option("--replay", type=FILE, help="Measure saved results, and start no server.")
+def tokens(
+    file: Path | None,
+    out: Path | None,
+    pinned: dict[str, str],
+    swept: dict[str, str],
+    allow: tuple[str, ...],
+    tokenizer: str | None,
+    approx: bool,
+    save: Path | None,
+    replay: Path | None,
+    **server_flags: Any,
+) -> None:
+    """Count what a server's results and tools cost in tokens.
+
+    FILE lists `scenarios`, the calls to measure as sent and as Markdown, TOON and compact JSON.
+    Without any, the tools' definitions are counted. The server is FILE's `mcp_server`, or --server
+    or --url. No model is called.
+
+    """
+    from liftbench.console.printing import show
+    from liftbench.features.tokens.capture import capture
+    from liftbench.features.tokens.config import load_study
+    from liftbench.features.tokens.counting import APPROX
+    from liftbench.features.tokens.measuring import measure
+    from liftbench.features.tokens.report import show_costs
+    from liftbench.features.tokens.saved_results import dump_captures, read_captures
+
+    server_flags = given(server_flags)
+    if not (file or replay or server_flags):
+        raise UsageError('name a file of scenarios, or a server: --server "COMMAND ARGS" or --url')
+    if replay and server_flags:
+        raise UsageError("--replay starts no server, so it takes no --server, --url or --header")
+    if approx and tokenizer:
+        raise UsageError("--approx cannot go with --tokenizer")
+    if replay and (pinned or swept or allow or save):
+        raise UsageError("--replay calls nothing, so it takes no --set, --sweep, --allow or --save")
+    study = load_study(file, pinned, swept, replays=bool(replay), server_flags=server_flags)
+    study = replace(study, allowed_tools=(*study.allowed_tools, *allow))
+    if approx or tokenizer:
+        study = replace(study, tokenizer=tokenizer or APPROX, folder=Path.cwd())
+    elif study.base_url and not study.tokenizer.strip().lower().startswith("anthropic:"):
+        raise UsageError(f"{file}: base_url goes with `tokenizer: anthropic:MODEL`")
+    if save:
+        check_output(save, study.inputs)
+    if out:
+        check_output(out, [*study.inputs, *filter(None, [save, replay])])
+    counter, redact = _tokenizer(study), Redactor(study.secrets)
+    captures = read_captures(replay) if replay else capture(study)
+    if save:
+        write_output(save, dump_captures(captures, redact))
+    figures = map_text(measure(captures, study.renderings, counter), redact)
+    try:
+        if out:
+            write_output(out, json.dumps(figures, indent=1, ensure_ascii=False).encode() + b"\n")
+    finally:
+        show(show_costs(figures))
+    sys.exit(LiftbenchError.exit_code if figures["errors"] else 0)
+
+
+def _tokenizer(study: "Study") -> "Tokenizer":
+    from liftbench.features.tokens import counting
+
+    kind, _, name = study.tokenizer.strip().partition(":")
+    kind = kind.lower()
+    if kind == "hf" and name:
+        return counting.from_hugging_face(name, study.folder, study.environ.get("HF_TOKEN"))
+    if kind == "anthropic" and name:
+        from liftbench.core.arm import Model
+        from liftbench.models.names import ALIASES, api_key
+        from liftbench.models.providers import endpoint
+
+        model = Model(kind, ALIASES.get(name.lower(), name), study.base_url)
+        key = api_key(model, study.environ)
+        return counting.from_anthropic(model.name, endpoint(model, study.environ), key)
+    if kind == counting.APPROX:
+        return counting.approximate()
+    return counting.from_tiktoken(study.tokenizer.strip().lower())

@@ -1,0 +1,1 @@
+"""`liftbench view`: stored and live runs in a browser."""

@@ -1,1 +1,0 @@
-"""Turns a repository's history into tasks."""
