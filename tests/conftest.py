@@ -2,7 +2,6 @@ import functools
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 from hypothesis import settings
@@ -14,6 +13,7 @@ import liftbench
 pytest_plugins = [
     "support.docker",
     "support.results",
+    "support.sealed",
     "support.shop",
     "support.swe",
     "support.vocabulary",
@@ -27,8 +27,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: takes 15 s or more, so it starts early")
 
 
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this hook too.
 def pytest_collection_modifyitems(items):
-    """A long test that starts last keeps the run going while the other workers idle."""
+    for item in items:
+        if item.get_closest_marker("sealed"):  # Each worker would start its own sealed process.
+            item.add_marker(pytest.mark.xdist_group("sealed"))
+    # A long test that starts last keeps the run going while the other workers idle.
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
@@ -57,15 +61,13 @@ def model():
 
 @pytest.fixture
 def project(request, tmp_path, model):
-    # A sealed test has a process to itself, so no other would gain from its imports.
-    installed = any(map(request.node.get_closest_marker, ("installed", "sealed")))
-    return Project(tmp_path, model, installed=installed)
+    return Project(tmp_path, model, installed=bool(request.node.get_closest_marker("installed")))
 
 
 @pytest.fixture
 def load(project, monkeypatch):
     """The public `load` in this process: much quicker than the command, for tables of files."""
-    for name in set(os.environ) - {"SEALED"}:  # Without it, a sealed test would start itself again.
+    for name in list(os.environ):
         monkeypatch.delenv(name)
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)
@@ -82,24 +84,6 @@ def refusal(load):
         return str(caught.value)
 
     return message
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem):
-    """A test marked `sealed` runs again in a process whose whole network is loopback."""
-    if not pyfuncitem.get_closest_marker("sealed") or os.environ.get("SEALED"):
-        return None
-    require(_bubblewrap_works(), "a working bubblewrap")
-    seal = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
-    done = subprocess.run(
-        [*seal, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid],
-        cwd=pyfuncitem.config.rootpath,
-        env={"PATH": os.environ["PATH"], "SEALED": "1"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout + done.stderr
-    return True
 
 
 @pytest.hookimpl(wrapper=True)

@@ -395,6 +395,7 @@ def test_an_output_that_breaks_during_the_run_costs_no_other(project, model):
     assert done.trial["status"] == "passed" and (project.folder / "trials.csv").exists()
 
 
+@pytest.mark.installed
 @pytest.mark.parametrize("gives_up", [False, True])
 def test_ctrl_c_while_the_results_are_written(project, command, gives_up):
     project.experiment(agent="reference")

@@ -13,10 +13,9 @@ from types import SimpleNamespace
 
 import pytest
 from faults.__main__ import SHORT
-from support import warm
 from support.docker import BARE, client
 from support.model import call
-from support.project import A_DOLLAR_A_CALL, BIN, REPOSITORY, processes_with, wait_until
+from support.project import A_DOLLAR_A_CALL, REPOSITORY, processes_with, wait_until
 from support.sandboxes import Opener
 
 from liftbench.core.errors import TrialError
@@ -33,13 +32,6 @@ for _ in range(2):
     u.urlopen(u.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, headers))
 print(42)
 """
-
-
-def begin(project):
-    args = ["run", "-o", "out.json"]
-    return warm.fork([BIN / "liftbench", *args], project.folder, project.env) or project.start(
-        *args
-    )
 
 
 @pytest.mark.slow
@@ -70,7 +62,7 @@ def test_agents_take_turns_and_a_stopped_run_starts_no_more(project, model, tmp_
         prices=A_DOLLAR_A_CALL,
         **{"budget": 1} if stop == "budget" else {},
     )
-    process = begin(project)
+    process = project.start("run", "-o", "out.json")
     try:
         wait_until(lambda: len(model.requests) == 2)
         # A third sandbox is there, and its agent is kept waiting.
@@ -94,7 +86,7 @@ def test_work_outlives_a_kill_during_slow_grading(project, model, tmp_path):
     script = f"test -e {slow} && sleep 600; false"
     project.benchmark(workspace=True, evaluation_type="script", evaluation_script=script)
     project.experiment(sandbox="host", max_iterations=1)
-    with begin(project) as process:
+    with project.start("run", "-o", "out.json") as process:
         try:
             wait_until(lambda: model.requests and b"not yet graded" in project.stored_bytes())
             time.sleep(0.2)  # The bytes come before their commit.

@@ -4,6 +4,7 @@ import signal
 import subprocess
 
 import pytest
+from support import warm
 from support.clouds import Ec2
 from support.project import wait_until
 
@@ -13,6 +14,7 @@ pytestmark = pytest.mark.sealed
 
 
 def on_aws(project, agent="noop", **keys):
+    project.preloads = warm.AWS
     infrastructure = {"mode": "aws", "aws": {"wait_seconds": 240, **keys}}
     project.experiment(agent=agent, infrastructure=infrastructure)
 

@@ -13,9 +13,8 @@ from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
-from support import warm
 from support.model import ScriptedModel
-from support.project import BIN, Project, wait_until
+from support.project import Project, wait_until
 from support.remote_server import RemoteServer
 
 from faults import machine
@@ -91,7 +90,7 @@ class Run(ExitStack):
         output.unlink(missing_ok=True)
         project.env["OPENAI_COMPATIBLE_API_KEY"] = f"dummy-key-of-run-{self.number}"
         args = ["run", "-v", "-o", output.name, *["--resume"] * bool(self.number)]
-        self.process = warm.fork([BIN / "liftbench", *args], project.folder, project.env)
+        self.process = project.start(*args)
         return self.process
 
 

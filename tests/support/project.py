@@ -137,9 +137,11 @@ class Project:
         return self.write("liftbench.yaml", {"benchmark": "bench.yaml", **model, **arms, **keys})
 
     def start(self, *args):
-        """Always a new process, as tests send it signals."""
+        argv = [BIN / "liftbench", *map(str, args)]
+        if not self.installed and (forked := warm.fork(argv, self.folder, self.env, self.preloads)):
+            return forked
         return subprocess.Popen(
-            [BIN / "liftbench", *map(str, args)],
+            argv,
             cwd=self.folder,
             env=self.env,
             stdin=subprocess.DEVNULL,
@@ -162,9 +164,7 @@ class Project:
         return result
 
     def cli(self, *args, code=0):
-        argv = [BIN / "liftbench", *args]
-        forked = None if self.installed else warm.fork(argv, self.folder, self.env, self.preloads)
-        return self.finish(forked or self.start(*args), code)
+        return self.finish(self.start(*args), code)
 
     def run(self, *args, code=0):
         (self.folder / "out.json").unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Forks the installed script from a process that has already imported the large libraries.
+"""Forks the installed script from a process that has already imported liftbench and its libraries.
 
 Those imports are most of what a short run costs. A fork has its own environment, folder, streams
 and exit code. It differs from a new process in four ways, and a test that depends on one is marked
@@ -13,7 +13,9 @@ import gc
 import importlib
 import json
 import os
+import pkgutil
 import runpy
+import select
 import selectors
 import signal
 import socket
@@ -23,21 +25,23 @@ import tempfile
 import threading
 import time
 
-# Of liftbench, only what every run imports: a fork still meets any fault in the later imports.
-MODULES = """
-    liftbench.cli liftbench.console.session liftbench.config.experiment
+LIBRARIES = """
     aiodocker aiohttp.web anthropic anthropic.resources.beta.messages.messages anyio._backends._asyncio
     genai_prices.data httpcore2 mcp openai.resources.chat.chat openai.resources.responses.responses
     pydantic_ai.direct pydantic_ai.models.anthropic pydantic_ai.models.openai regex
+    pydantic_ai.providers.anthropic pydantic_ai.providers.openai pydantic_ai.providers.openrouter
 """
 SWE_BENCH = "swebench.harness.grading swebench.harness.log_parsers"
-"""In a parent of its own, as it brings in the hub's client, which reads HOME on import."""
+"""These get a parent of their own, as they bring in the hub's client, which reads HOME on import."""
+AWS = "aiobotocore.session boto3 dask_cloudprovider.aws pydantic_ai.models.bedrock"
+# The first runs the command, and the others import large libraries that few tests need.
+_NOT_PRELOADED = ("liftbench.__main__", "liftbench.features.cluster.", "liftbench.features.demo.")
 # Read at start-up by the loader, the interpreter and OpenSSL, where no Python code sees it.
 _READ_IN_C = ("LD_", "PYTHON", "LC_", "LANG", "TZ", "SSL_", "OPENSSL_")
 # The parent starts with these too, so a run that downloads packages can still be a fork.
 _CERTIFICATES = {k: v for k, v in os.environ.items() if k in ("SSL_CERT_FILE", "SSL_CERT_DIR")}
 _LONGEST_MESSAGE = 200_000
-_idle = threading.Lock()
+_starting = threading.Lock()
 
 
 def _send(line, message, descriptors=()):
@@ -45,107 +49,153 @@ def _send(line, message, descriptors=()):
 
 
 def _receive(line):
-    data, descriptors, _, _ = socket.recv_fds(line, _LONGEST_MESSAGE, 2)
+    data, descriptors, _, _ = socket.recv_fds(line, _LONGEST_MESSAGE, 3)
     return json.loads(data or "null"), descriptors
 
 
-class _Parent:
-    def __init__(self, more):
-        self.line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            # Pipes, as a fork gets: Python's stream objects remember what kind of file they have.
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", __file__, str(theirs.fileno()), *more.split()],
-                cwd="/",
-                env={"HOME": "/nonexistent", **_CERTIFICATES},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-            )
-        atexit.register(self.close)
-        self.variables_read = self.answer()
-
-    def answer(self):
-        message, _ = _receive(self.line)
-        assert message is not None, self.process.communicate()[1].decode()
-        return message
-
-    def close(self):
-        self.line.close()
-        self.process.kill()
-        self.process.communicate()
+def _socket_pair():
+    return socket.socketpair(type=socket.SOCK_SEQPACKET)
 
 
-_parent = functools.cache(_Parent)
+@functools.cache
+def _first_parent():
+    line, theirs = _socket_pair()
+    with theirs:
+        # Pipes, as a fork gets: Python's stream objects remember what kind of file they have.
+        process = subprocess.Popen(
+            [sys.executable, "-P", __file__, str(theirs.fileno())],
+            cwd="/",
+            env={"HOME": "/nonexistent", **_CERTIFICATES},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=[theirs.fileno()],
+        )
+    atexit.register(lambda: (line.close(), process.kill(), process.wait()))
+    variables_read, _ = _receive(line)
+    assert variables_read is not None, process.communicate()[1].decode()
+    return line, variables_read
+
+
+@functools.cache
+def _parent(more):
+    """The socket of a parent that has `more` modules too, and the variables read on import."""
+    first, variables_read = _first_parent()
+    if not more:
+        return first, variables_read
+    line, theirs = _socket_pair()
+    with theirs:
+        _send(first, {"import": more.split()}, [theirs.fileno()])
+    also_read, _ = _receive(line)
+    assert also_read is not None, f"cannot import {more}"
+    return line, variables_read + also_read
 
 
 class _Fork:
-    """As much of `Popen` as `Project.finish` uses."""
+    """As much of `Popen` as the tests use."""
 
     def __init__(self, parent, argv, cwd, env):
-        self.args, self.returncode, self._parent = argv, None, parent
-        self._pipes, theirs = zip(os.pipe(), os.pipe(), strict=True)
-        _send(parent.line, [argv, cwd, env], theirs)
+        self.args, self.returncode = argv, None
+        self._status, status = _socket_pair()
+        pipes, theirs = zip(os.pipe(), os.pipe(), strict=True)
+        with status:
+            _send(parent, {"run": [argv, cwd, env]}, [status.fileno(), *theirs])
         for descriptor in theirs:
             os.close(descriptor)
-        self.pid = parent.answer()
+        self.stdout, self.stderr = map(open, pipes)
+        self.pid, _ = _receive(self._status)
+
+    def _has_ended(self, timeout):
+        if self.returncode is None and select.select([self._status], [], [], timeout)[0]:
+            self.returncode, _ = _receive(self._status)
+            assert self.returncode is not None, "the parent of the forks has died"
+        return self.returncode is not None
+
+    def poll(self):
+        self._has_ended(0)
+        return self.returncode
+
+    def wait(self, timeout=None):
+        if not self._has_ended(timeout):
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
 
     def communicate(self, timeout):
         deadline = time.monotonic() + timeout
-        printed = {pipe: bytearray() for pipe in self._pipes}
+        printed = {stream.fileno(): bytearray() for stream in (self.stdout, self.stderr)}
         with selectors.DefaultSelector() as waiting:
-            for source in (*self._pipes, self._parent.line.fileno()):
-                waiting.register(source, selectors.EVENT_READ)
+            for pipe in printed:
+                waiting.register(pipe, selectors.EVENT_READ)
             while waiting.get_map():
                 if time.monotonic() > deadline:
                     raise subprocess.TimeoutExpired(self.args, timeout)
                 for key, _ in waiting.select(deadline - time.monotonic()):
-                    if key.fd not in printed:
-                        self.returncode = self._parent.answer()
-                    elif chunk := os.read(key.fd, 65536):
+                    if chunk := os.read(key.fd, 65536):
                         printed[key.fd] += chunk
-                        continue
-                    waiting.unregister(key.fd)
+                    else:
+                        waiting.unregister(key.fd)
+        self.wait(max(deadline - time.monotonic(), 0))
         return [
             text.decode().replace("\r\n", "\n").replace("\r", "\n") for text in printed.values()
         ]
 
-    def kill(self):
+    def send_signal(self, number):
         if self.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
+                os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *exception):
-        for pipe in self._pipes:
-            os.close(pipe)
-        if self.returncode is None:
-            self.returncode = self._parent.answer()
-        _idle.release()
+        self.stdout.close()
+        self.stderr.close()
+        with self._status:
+            self.wait()
 
 
 def fork(argv, cwd, env, more=""):
-    """None where a fork would not behave like a new process, or another is still running."""
+    """Returns None where a fork would not behave like a new process."""
     unlike_parent = (name for name, value in env.items() if _CERTIFICATES.get(name) != value)
     if sys.platform != "linux" or any(name.startswith(_READ_IN_C) for name in unlike_parent):
         return None
-    if not _idle.acquire(blocking=False):
+    with _starting:
+        parent, variables_read = _parent(more)
+    if not env.keys().isdisjoint(variables_read):
         return None
-    with contextlib.ExitStack() as undo:
-        undo.callback(_idle.release)
-        if not env.keys().isdisjoint(_parent(more).variables_read):
-            return None
-        env = {name: os.fspath(value) for name, value in env.items()}
-        started = _Fork(_parent(more), list(map(str, argv)), str(cwd), env)
-        undo.pop_all()
-        return started
+    env = {name: os.fspath(value) for name, value in env.items()}
+    return _Fork(parent, list(map(str, argv)), str(cwd), env)
 
 
-def _import_libraries():
-    """Returns the variables that they looked for, as setting one later would have no effect."""
+def _own_modules(package="liftbench"):
+    for found in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+        if not found.name.startswith(_NOT_PRELOADED):
+            yield found.name
+            yield from _own_modules(found.name) if found.ispkg else ()
+
+
+def _import_liftbench():
+    for name in LIBRARIES.split():
+        importlib.import_module(name)
+    for name in _own_modules():
+        with contextlib.suppress(Exception):  # The forks that need this module will meet the fault.
+            importlib.import_module(name)
+    for registry in ("agents:AGENTS", "benchmarks:BENCHMARKS", "sandboxes:SANDBOXES"):
+        pkgutil.resolve_name(f"liftbench.{registry}").names()  # This finds the entry points.
+    # pydantic would otherwise build these models' validators in each fork, on their first use.
+    models = sys.modules["pydantic"].BaseModel.__subclasses__()
+    for model in models:
+        models += model.__subclasses__()
+        if model.__module__.startswith(("liftbench.", "openai.types.chat.", "pydantic_ai.models.")):
+            model.model_rebuild(raise_errors=False)
+
+
+@contextlib.contextmanager
+def _preloading(line):
+    """Tells the tests which variables were looked for, as setting one later would have no effect."""
     read, plain = set(), type(os.environ)
 
     class Watched(plain):
@@ -155,42 +205,70 @@ def _import_libraries():
 
     os.environ.__class__ = Watched
     gc.disable()
-    for name in (*MODULES.split(), *sys.argv[2:]):
-        importlib.import_module(name)
+    yield
     gc.freeze()  # Or each fork's collector would visit, and so copy, every page.
     gc.enable()
     os.environ.__class__ = plain
     assert threading.active_count() == 1, "a fork would lose a library's thread"
     tempfile.tempdir = None  # filelock tries out links there, and each fork has its own TMPDIR.
     # HOME only locates the user's site-packages, which a venv ignores.
-    return sorted(read - {"HOME", "TMPDIR"})
+    _send(line, sorted(read - {"HOME", "TMPDIR"}))
+
+
+def _next_request(line, running):
+    """While it waits, it reports the exit code of each fork that ends."""
+    while True:
+        ready, _, _ = select.select([line, *running], [], [])
+        for ended in running.keys() & set(ready):
+            pid, status = running.pop(ended)
+            with status, contextlib.suppress(ConnectionError):
+                _send(status, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            os.close(ended)
+        if line in ready:
+            return _receive(line)
 
 
 def _serve(line):
     """Returns only in a fork, with what it is to run."""
-    _send(line, _import_libraries())
+    running = {}
     while True:
-        request, streams = _receive(line)
+        request, descriptors = _next_request(line, running)
         if request is None:
             os._exit(0)
+        status, streams = socket.socket(fileno=descriptors[0]), descriptors[1:]
         pid = os.fork()
-        if pid:
-            _send(line, pid)
         for number, descriptor in enumerate(streams, start=1):
             if not pid:
                 os.dup2(descriptor, number)
             os.close(descriptor)
         if not pid:
-            return request
-        _send(line, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            break
+        if "run" in request:
+            _send(status, pid)
+            running[os.pidfd_open(pid)] = pid, status
+        else:
+            status.close()
+    line.close()
+    for descriptor, (_, of_another) in running.items():
+        os.close(descriptor)
+        of_another.close()
+    with status:
+        if "run" in request:
+            return request["run"]
+        with _preloading(status):
+            for name in request["import"]:
+                importlib.import_module(name)
+        return _serve(status)
 
 
 def _main():
     at_start = dict(os.environ)  # Python adds LC_CTYPE to a cleared environment.
     for name in ("HOME", *_CERTIFICATES):
         del at_start[name]
-    with socket.socket(fileno=int(sys.argv[1])) as line:
-        sys.argv, cwd, env = _serve(line)
+    line = socket.socket(fileno=int(sys.argv[1]))
+    with _preloading(line):
+        _import_liftbench()
+    sys.argv, cwd, env = _serve(line)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(at_start | env)

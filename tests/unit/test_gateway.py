@@ -141,7 +141,7 @@ def anyio_backend():
 
 @pytest.fixture
 async def bench(model, monkeypatch, tmp_path):
-    for name in set(os.environ) - {"PATH", "SEALED", "CI"}:
+    for name in set(os.environ) - {"PATH", "CI"}:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(health, "_FIRST_WAIT", 0.001)

@@ -1,12 +1,22 @@
 """Names to implementations, imported on first use. Other packages add theirs by entry point."""
 
+import sys
 from collections.abc import Mapping
+from functools import cache
 from pkgutil import resolve_name
 from typing import Generic, TypeVar, cast
 
 from liftbench.core.errors import UsageError, suggest
 
 T = TypeVar("T")
+
+
+@cache
+def _entry_points(group: str, *search_path: str) -> dict[str, str]:
+    """Finding them reads a file of every installed package, so it is done once for a `sys.path`."""
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=group)}
 
 
 class Registry(Generic[T]):
@@ -16,9 +26,7 @@ class Registry(Generic[T]):
         self._built_in = built_in
 
     def _targets(self) -> dict[str, str]:
-        from importlib.metadata import entry_points
-
-        added = {point.name: point.value for point in entry_points(group=self._group)}
+        added = _entry_points(self._group, *sys.path)
         return {**self._built_in, **added, **self._built_in}
 
     def names(self) -> list[str]:
