@@ -75,7 +75,7 @@ class _Reports(list):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop(session):
     if not _IS_INSIDE:
-        return None
+        return
     items, reports = {_name(item): item for item in session.items}, _Reports()
     session.config.pluginmanager.register(reports)
     with socket.socket(fileno=int(os.environ[_SOCKET])) as ours, ours.makefile("rw") as line:
