@@ -36,7 +36,7 @@ PLAN_BUILD = {
 
 
 @pytest.fixture
-def shop(project, bubblewrap):
+def shop(project, local_builds):
     """A repository with one validated task."""
     repo = Repo(project.folder)
     start = {"shop.py": "def double(x): return x\n", "tests/__init__.py": ""}

@@ -62,7 +62,7 @@ def run_agents(project, **scripts):
     return project.run()
 
 
-def test_a_fix_that_breaks_an_untouched_test_fails(project, bubblewrap):
+def test_a_fix_that_breaks_an_untouched_test_fails(project, local_builds):
     files = {
         "shop/api.py": "def get(): return 1\n",
         "tests/test_api.py": checking(get="import shop.api; assert shop.api.get()", old="1 / 0"),
@@ -133,7 +133,9 @@ def test_a_suite_that_is_too_slow_is_covered_as_far_as_the_time_allows(monkeypat
 
 
 @pytest.mark.slow
-def test_a_hang_and_unrelated_failures_are_diagnosed_by_the_tests_that_matter(project, bubblewrap):
+def test_a_hang_and_unrelated_failures_are_diagnosed_by_the_tests_that_matter(
+    project, local_builds
+):
     repo = Repo(project.folder)
     old = {"a": "pass", "web": OFFLINE, "z": "pass"}
     files = {f"tests/test_{number}.py": checking(**old) for number in (1, 2, 3, 4)}
@@ -157,7 +159,7 @@ def test_a_hang_and_unrelated_failures_are_diagnosed_by_the_tests_that_matter(pr
     assert "1: running its tests without the fix" in progress
 
 
-def test_a_shared_build_failure_is_shown_once_with_its_log(project, bubblewrap):
+def test_a_shared_build_failure_is_shown_once_with_its_log(project, local_builds):
     repo = shop(project)
     repo.commit("Other needs", {"needs.txt": "2"})
     repo.commit("More (#2)", {"m2.py": "a = 1", "tests/test_2.py": checking(a="import m2")})
@@ -172,7 +174,7 @@ def test_a_shared_build_failure_is_shown_once_with_its_log(project, bubblewrap):
     assert project.cli("task", "list").stdout.count("invalid (environment_failed)") == 2
 
 
-def test_tests_reach_only_the_named_hosts(project, bubblewrap):
+def test_tests_reach_only_the_named_hosts(project, local_builds):
     note = project.folder / "note"
     with websites.serving(note) as named, websites.serving(note) as other:
         through_proxy = "import os, urllib.request as u; os.environ.pop('no_proxy', 0); "
@@ -198,7 +200,7 @@ def test_tests_reach_only_the_named_hosts(project, bubblewrap):
 
 @pytest.mark.parametrize("sandbox", ["local", "docker"])
 def test_no_later_copy_of_the_project_is_visible(request, project, sandbox):
-    request.getfixturevalue("bubblewrap" if sandbox == "local" else "docker")
+    request.getfixturevalue("local_builds" if sandbox == "local" else "docker")
     body = "".join(f"def function_number_{n}(): return {n}\n" for n in range(5))
     repo = Repo(project.folder)
     repo.commit("Start", {"shop/sums.py": body + BUGGY, "tests/__init__.py": "", "needs.txt": ""})

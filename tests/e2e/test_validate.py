@@ -132,7 +132,7 @@ def test_a_proof_goes_stale_with_its_inputs(project, shop):
     assert "patch_conflict" in project.cli("task", "validate", "--all", code=1).stdout
 
 
-def test_a_fix_may_add_an_ignored_file_in_a_sha256_repository(project, bubblewrap):
+def test_a_fix_may_add_an_ignored_file_in_a_sha256_repository(project, local_builds):
     repo = Repo(project.folder, "--object-format=sha256")
     repo.commit("Start", {".gitignore": "m*.py\n", "tests/__init__.py": ""})
     change(repo, 1, "a = 1", "import m1")

@@ -1,8 +1,13 @@
 """A small repository whose history has one task."""
 
+import asyncio
+
 import pytest
 
+from liftbench.sandboxes import SANDBOXES, Settings
+from liftbench.sandboxes.scratch import Scratch
 from support.forges import Repo
+from support.project import CACHE
 
 MEND = "echo 'def double(x): return x + x' >shop.py"
 
@@ -14,7 +19,19 @@ def checking(*lines):
 
 
 @pytest.fixture
-def shop(project, bubblewrap):
+def local_builds(project, bubblewrap):
+    """Gives the project the empty environment that its first local build would take 5 s to make."""
+    with Scratch() as scratch:
+        backend = SANDBOXES["local"](Settings(scratch, CACHE / "state"))
+        made = asyncio.run(backend.empty_environment())
+    installs = project.state / "installs"
+    installs.mkdir(parents=True)
+    (installs / made.name).symlink_to(made)
+    (installs / made.name).with_suffix(".done").touch()
+
+
+@pytest.fixture
+def shop(project, local_builds):
     """Task 1 fixes `double`. Its set-up counts its own runs."""
     repo = Repo(project.folder)
     start = {"shop.py": "def double(x): return x\n", "needs.txt": "1", "old.py": ""}

@@ -30,7 +30,7 @@ from liftbench.sandboxes.disk import needing_room
 from liftbench.sandboxes.egress import NAME_SERVER, egress_argv, egress_variables, relay_command
 from liftbench.sandboxes.files import create_on_host
 from liftbench.sandboxes.installed_copies import Copy, bubblewrap_masks
-from liftbench.sandboxes.machine import MachineBackend, with_prefix
+from liftbench.sandboxes.machine import MAKE_VENV, MachineBackend, with_prefix
 from liftbench.sandboxes.memory import Running, footprint_of
 from liftbench.sandboxes.ports import relay_argv, relaying
 from liftbench.sandboxes.process import HostProcess, finish, started
@@ -251,10 +251,24 @@ class LocalBackend(MachineBackend):
         for name in ("environment", "tmp", "home"):
             (built / name).mkdir()
         environment = built / "environment"
+        await asyncio.to_thread(_copy_tree, await self.empty_environment(), environment)
         sandbox = LocalSandbox(built, self.settings, (), None, environment, True, installing=True)
         await self.build(recipe, built / "work", lambda _, step: sandbox.run(step), environment)
         for name in ("tmp", "home"):
             shutil.rmtree(built / name, ignore_errors=True)
+
+    async def empty_environment(self) -> Path:
+        """Each build starts from a copy of this one, as making a new one takes seconds."""
+
+        async def run(environment: Path, step: Command) -> Outcome:
+            with self.settings.scratch.folder() as folder:
+                sandbox = LocalSandbox(
+                    folder, self.settings, (), None, environment, installing=True
+                )
+                return await sandbox.run(step)
+
+        make = partial(self._install_all, (MAKE_VENV,), run, is_quiet=True)
+        return await self.kept(MAKE_VENV, make)
 
     async def _install(self, prefix: Path, step: Command) -> Outcome:
         with self.settings.scratch.folder() as folder:

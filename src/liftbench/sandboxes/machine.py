@@ -20,6 +20,7 @@ from liftbench.sandboxes import Settings, history
 from liftbench.sandboxes.builds import BuildError, download_variables
 
 INSTALL_SECONDS = 1800
+MAKE_VENV = 'python3 -m venv "$PREFIX"'
 _CPUS = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64"}
 _CERTIFICATES = ("SSL_CERT_FILE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
 
@@ -45,7 +46,8 @@ class MachineBackend:
 
     async def installed(self, steps: tuple[str, ...], run: Installer) -> Path | None:
         """A virtual environment that is also npm's global prefix, filled by the steps once."""
-        return await self.kept(steps, partial(self._install_all, steps, run)) if steps else None
+        fill = partial(self._install_all, (MAKE_VENV, *steps), run)
+        return await self.kept(steps, fill) if steps else None
 
     async def kept(self, made_of: object, fill: Callable[[Path], Awaitable[None]]) -> Path:
         """A folder that is filled once, for this and later runs."""
@@ -68,12 +70,13 @@ class MachineBackend:
     async def build(self, recipe: Recipe, tree: Path, run: Installer, prefix: Path) -> None:
         self.settings.say(f"Building {recipe}")
         await history.export(recipe.checkout, tree, self.settings)
-        await self._install_all(recipe.steps, run, prefix, is_quiet=True)
+        first = () if (prefix / "pyvenv.cfg").exists() else (MAKE_VENV,)
+        await self._install_all((*first, *recipe.steps), run, prefix, is_quiet=True)
 
     async def _install_all(
         self, steps: tuple[str, ...], run: Installer, prefix: Path, *, is_quiet: bool = False
     ) -> None:
-        for step in ('python3 -m venv "$PREFIX"', *steps):
+        for step in steps:
             if not is_quiet:
                 self.settings.say(f"Installing: {step}")
             outcome = await run(prefix, self._install_command(step))
