@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from hypothesis import settings
+from support import warm
 from support.model import ScriptedModel
 from support.project import DATA, Project, require
 
@@ -23,6 +24,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    warm.shared_folder()  # Before xdist starts its workers.
     config.addinivalue_line("markers", "installed: starts the command anew, never as a fork")
     config.addinivalue_line("markers", "slow: takes 15 s or more, so it starts early")
 

@@ -35,6 +35,7 @@ def outcomes(result):
 
 
 def test_flask_reference_passes_and_noop_fails(project, flask):
+    write_rows(project, rows("lite-test")[FLASK])  # With its script as it was published.
     project.write("liftbench.yaml", {**flask, "arms": FIXED_ARMS})
     result = project.run()
     assert outcomes(result) == {"noop": ("failed", "empty_patch"), "reference": ("passed", None)}

@@ -4,6 +4,7 @@ One such process serves them all. The outer process still sets up each test's fi
 they can download what the test needs.
 """
 
+import atexit
 import json
 import os
 import socket
@@ -88,4 +89,5 @@ def pytest_runtestloop(session):
                 if not each.passed
             ]
             print(json.dumps("\n".join(failures)), file=line, flush=True)
+    atexit._run_exitfuncs()
     os._exit(0)  # Nothing is left to report, and pytest's own ending takes seconds.

@@ -52,7 +52,11 @@ def write_rows(project, *some, name="rows.jsonl"):
 
 @pytest.fixture
 def flask(project, docker, data):
-    """The real row in rows.jsonl, its image in the engine, and the keys that run it."""
+    """The real row in rows.jsonl, its image in the engine, and the keys that run it.
+
+    The row's script loses its `pip install -e .`, which the image has done already and which
+    would be most of what each run of the tests costs.
+    """
     row = rows("lite-test")[FLASK]
     CACHE.mkdir(exist_ok=True)
     with FileLock(CACHE / "flask-image.lock"), tempfile.TemporaryDirectory() as folder:
@@ -63,7 +67,8 @@ def flask(project, docker, data):
             env = {**os.environ, "DOCKER_BUILDKIT": "0"}
             done = subprocess.run(build, env=env, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
-    write_rows(project, row)
+    script = row["eval_script"].replace("python -m pip install -e .\n", "")
+    write_rows(project, {**row, "eval_script": script})
     return {"dataset": "rows.jsonl", "memory_mb": _MEMORY_MB, "docker": docker["docker"]}
 
 

@@ -1,9 +1,10 @@
 """Forks the installed script from a process that has already imported liftbench and its libraries.
 
-Those imports are most of what a short run costs. A fork has its own environment, folder, streams
-and exit code. It differs from a new process in four ways, and a test that depends on one is marked
-`installed`: some modules are there without being imported, /proc shows the parent's arguments and
-environment, all forks of one parent hash strings alike, and no object is finalized at the end.
+Those imports are most of what a short run costs, so one such parent serves all of pytest's workers.
+A fork has its own environment, folder, streams and exit code. It differs from a new process in four
+ways, and a test that depends on one is marked `installed`: some modules are there without being
+imported, /proc shows the parent's arguments and environment, all forks hash strings alike, and no
+object is finalized at the end.
 """
 
 import atexit
@@ -17,6 +18,7 @@ import pkgutil
 import runpy
 import select
 import selectors
+import shutil
 import signal
 import socket
 import subprocess
@@ -24,6 +26,9 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
+import zlib
+from pathlib import Path
 
 LIBRARIES = """
     aiodocker aiohttp.web anthropic anthropic.resources.beta.messages.messages anyio._backends._asyncio
@@ -41,7 +46,7 @@ _READ_IN_C = ("LD_", "PYTHON", "LC_", "LANG", "TZ", "SSL_", "OPENSSL_")
 # The parent starts with these too, so a run that downloads packages can still be a fork.
 _CERTIFICATES = {k: v for k, v in os.environ.items() if k in ("SSL_CERT_FILE", "SSL_CERT_DIR")}
 _LONGEST_MESSAGE = 200_000
-_starting = threading.Lock()
+_started = []
 
 
 def _send(line, message, descriptors=()):
@@ -53,62 +58,71 @@ def _receive(line):
     return json.loads(data or "null"), descriptors
 
 
-def _socket_pair():
-    return socket.socketpair(type=socket.SOCK_SEQPACKET)
-
-
 @functools.cache
-def _first_parent():
-    line, theirs = _socket_pair()
-    with theirs:
-        # Pipes, as a fork gets: Python's stream objects remember what kind of file they have.
-        process = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(theirs.fileno())],
-            cwd="/",
-            env={"HOME": "/nonexistent", **_CERTIFICATES},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            pass_fds=[theirs.fileno()],
-        )
-    atexit.register(lambda: (line.close(), process.kill(), process.wait()))
-    variables_read, _ = _receive(line)
-    assert variables_read is not None, process.communicate()[1].decode()
-    return line, variables_read
+def shared_folder():
+    """Returns where the parents' sockets lie, and the process that the parents end with.
+
+    The first process to call this owns both, and its children inherit them.
+    """
+    if "WARM_PARENTS" not in os.environ:
+        folder = tempfile.mkdtemp(prefix="warm-")
+        atexit.register(shutil.rmtree, folder)
+        os.environ["WARM_PARENTS"] = json.dumps([folder, os.getpid()])
+    return json.loads(os.environ["WARM_PARENTS"])
 
 
-@functools.cache
-def _parent(more):
-    """The socket of a parent that has `more` modules too, and the variables read on import."""
-    first, variables_read = _first_parent()
-    if not more:
-        return first, variables_read
-    line, theirs = _socket_pair()
-    with theirs:
-        _send(first, {"import": more.split()}, [theirs.fileno()])
-    also_read, _ = _receive(line)
-    assert also_read is not None, f"cannot import {more}"
-    return line, variables_read + also_read
+def _ask(more, request, descriptors):
+    """Sends a request to the parent that has `more` modules too, and starts it if nobody has."""
+    folder, owner = shared_folder()
+    address = f"{folder}/{zlib.crc32(more.encode())}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
+        with contextlib.suppress(OSError):  # Only the first to come can bind it.
+            line.bind(address)
+        if line.getsockname() and more:
+            _ask("", {"import": more.split()}, [line.fileno()])
+        elif line.getsockname():
+            # Pipes, as a fork gets: Python's stream objects remember what kind of file they have.
+            _started.append(
+                subprocess.Popen(
+                    [sys.executable, "-P", __file__, str(line.fileno()), str(owner), folder],
+                    cwd="/",
+                    env={"HOME": "/nonexistent", **_CERTIFICATES},
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    pass_fds=[line.fileno()],
+                )
+            )
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
+        line.connect(address)
+        _send(line, request, descriptors)
+
+
+def _answer(status):
+    message, _ = _receive(status)
+    if message is None:
+        logs = Path(shared_folder()[0]).glob("*.log")
+        raise AssertionError("The forks' parent has died.\n" + "".join(map(Path.read_text, logs)))
+    return message
 
 
 class _Fork:
     """As much of `Popen` as the tests use."""
 
-    def __init__(self, parent, argv, cwd, env):
+    def __init__(self, argv, cwd, env, more):
         self.args, self.returncode = argv, None
-        self._status, status = _socket_pair()
+        self._status, status = socket.socketpair(type=socket.SOCK_SEQPACKET)
         pipes, theirs = zip(os.pipe(), os.pipe(), strict=True)
         with status:
-            _send(parent, {"run": [argv, cwd, env]}, [status.fileno(), *theirs])
+            _ask(more, {"run": [argv, cwd, env]}, [status.fileno(), *theirs])
         for descriptor in theirs:
             os.close(descriptor)
         self.stdout, self.stderr = map(open, pipes)
-        self.pid, _ = _receive(self._status)
+        self.pid = _answer(self._status)
 
     def _has_ended(self, timeout):
         if self.returncode is None and select.select([self._status], [], [], timeout)[0]:
-            self.returncode, _ = _receive(self._status)
-            assert self.returncode is not None, "the parent of the forks has died"
+            self.returncode = _answer(self._status)
         return self.returncode is not None
 
     def poll(self):
@@ -154,7 +168,8 @@ class _Fork:
         self.stdout.close()
         self.stderr.close()
         with self._status:
-            self.wait()
+            if self.pid:
+                self.wait()
 
 
 def fork(argv, cwd, env, more=""):
@@ -162,12 +177,12 @@ def fork(argv, cwd, env, more=""):
     unlike_parent = (name for name, value in env.items() if _CERTIFICATES.get(name) != value)
     if sys.platform != "linux" or any(name.startswith(_READ_IN_C) for name in unlike_parent):
         return None
-    with _starting:
-        parent, variables_read = _parent(more)
-    if not env.keys().isdisjoint(variables_read):
-        return None
     env = {name: os.fspath(value) for name, value in env.items()}
-    return _Fork(parent, list(map(str, argv)), str(cwd), env)
+    started = _Fork(list(map(str, argv)), str(cwd), env, more)
+    if started.pid:
+        return started
+    with started:
+        return None
 
 
 def _own_modules(package="liftbench"):
@@ -194,9 +209,9 @@ def _import_liftbench():
 
 
 @contextlib.contextmanager
-def _preloading(line):
-    """Tells the tests which variables were looked for, as setting one later would have no effect."""
-    read, plain = set(), type(os.environ)
+def _preloading(read):
+    """Notes the variables that are looked for, as setting one later would have no effect."""
+    plain = type(os.environ)
 
     class Watched(plain):
         def __getitem__(self, name):
@@ -205,20 +220,25 @@ def _preloading(line):
 
     os.environ.__class__ = Watched
     gc.disable()
-    yield
+    try:
+        yield
+    except Exception:
+        Path(sys.argv[3], f"{os.getpid()}.log").write_text(traceback.format_exc())
+        raise
     gc.freeze()  # Or each fork's collector would visit, and so copy, every page.
     gc.enable()
     os.environ.__class__ = plain
     assert threading.active_count() == 1, "a fork would lose a library's thread"
     tempfile.tempdir = None  # filelock tries out links there, and each fork has its own TMPDIR.
-    # HOME only locates the user's site-packages, which a venv ignores.
-    _send(line, sorted(read - {"HOME", "TMPDIR"}))
+    read -= {"HOME", "TMPDIR"}  # HOME only locates the user's site-packages, which a venv ignores.
 
 
-def _next_request(line, running):
+def _next_request(line, owner, running):
     """While it waits, it reports the exit code of each fork that ends."""
     while True:
-        ready, _, _ = select.select([line, *running], [], [])
+        ready, _, _ = select.select([line, owner, *running], [], [])
+        if owner in ready:
+            os._exit(0)
         for ended in running.keys() & set(ready):
             pid, status = running.pop(ended)
             with status, contextlib.suppress(ConnectionError):
@@ -228,47 +248,49 @@ def _next_request(line, running):
             return _receive(line)
 
 
-def _serve(line):
+def _serve(line, owner, read):
     """Returns only in a fork, with what it is to run."""
     running = {}
     while True:
-        request, descriptors = _next_request(line, running)
-        if request is None:
-            os._exit(0)
-        status, streams = socket.socket(fileno=descriptors[0]), descriptors[1:]
-        pid = os.fork()
-        for number, descriptor in enumerate(streams, start=1):
-            if not pid:
-                os.dup2(descriptor, number)
-            os.close(descriptor)
-        if not pid:
+        request, descriptors = _next_request(line, owner, running)
+        theirs, streams = socket.socket(fileno=descriptors[0]), descriptors[1:]
+        can_fork = "import" in request or read.isdisjoint(request["run"][-1])
+        if can_fork and not (pid := os.fork()):
             break
+        for descriptor in streams:
+            os.close(descriptor)
         if "run" in request:
-            _send(status, pid)
-            running[os.pidfd_open(pid)] = pid, status
+            with contextlib.suppress(ConnectionError):
+                _send(theirs, can_fork and pid)
+        if "run" in request and can_fork:
+            running[os.pidfd_open(pid)] = pid, theirs
         else:
-            status.close()
+            theirs.close()
     line.close()
-    for descriptor, (_, of_another) in running.items():
+    for descriptor, (_, status) in running.items():
         os.close(descriptor)
-        of_another.close()
-    with status:
-        if "run" in request:
-            return request["run"]
-        with _preloading(status):
+        status.close()
+    if "import" in request:
+        with _preloading(read):
             for name in request["import"]:
                 importlib.import_module(name)
-        return _serve(status)
+        return _serve(theirs, owner, read)
+    theirs.close()
+    for number, descriptor in enumerate(streams, start=1):
+        os.dup2(descriptor, number)
+    for descriptor in (*streams, owner):
+        os.close(descriptor)
+    return request["run"]
 
 
 def _main():
     at_start = dict(os.environ)  # Python adds LC_CTYPE to a cleared environment.
     for name in ("HOME", *_CERTIFICATES):
         del at_start[name]
-    line = socket.socket(fileno=int(sys.argv[1]))
-    with _preloading(line):
+    line, owner = socket.socket(fileno=int(sys.argv[1])), os.pidfd_open(int(sys.argv[2]))
+    with _preloading(variables_read := set()):
         _import_liftbench()
-    sys.argv, cwd, env = _serve(line)
+    sys.argv, cwd, env = _serve(line, owner, variables_read)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(at_start | env)
