@@ -15,7 +15,8 @@ from pydantic.fields import FieldInfo
 from liftbench.agents import AGENTS
 from liftbench.cli import liftbench
 from liftbench.config import schema
-from liftbench.console.sections import Sectioned, commands_by_heading, flags_by_heading
+from liftbench.config.validation import parse_duration
+from liftbench.console.flags import Sectioned, commands_by_heading, flags_by_heading
 from liftbench.features.cluster import config as infrastructure
 from liftbench.features.compat.berbench import schema as evaluations
 from liftbench.features.repository import project_schema, task_schema
@@ -50,7 +51,7 @@ OTHERS = (
     ("Pricing", "`pricing.yaml`; see [Prices and keys](../evaluations.md#prices-and-keys).", evaluations.PricingFile),
 )  # fmt: skip
 HAVE_A_SECTION = (schema.ArmSection, schema.ServerSection, schema.AgentSection, schema.StepSection)
-READ_AS = {project_schema._seconds: "duration", project_schema._megabytes: "size"}
+READ_AS = {parse_duration: "duration", project_schema._megabytes: "size"}
 WORDS = {str: "text", int: "integer", float: "number", bool: "true or false", Any: "any"}
 
 

@@ -16,7 +16,6 @@ from liftbench.cli import liftbench as commands
 from liftbench.config.document import read_file
 from liftbench.config.schema import ExperimentFile
 from liftbench.config.validation import validate
-from liftbench.console import sections
 from liftbench.core.causes import CAUSES
 
 DOCS, SOURCE = REPOSITORY / "docs", REPOSITORY / "src/liftbench"
@@ -148,5 +147,5 @@ def test_help_has_each_command_and_flag_once_under_a_heading():
     flags = {
         f for each in commands.commands.values() for option in each.params for f in option.opts
     }
-    assert {*" ".join(sections.FLAGS.values()).split()} <= flags
-    assert {*" ".join(sections.COMMANDS.values()).split()} <= {*commands.commands}
+    assert {*" ".join(flags.FLAGS.values()).split()} <= flags
+    assert {*" ".join(flags.COMMANDS.values()).split()} <= {*commands.commands}

@@ -15,7 +15,7 @@ from support.project import BIN, REPOSITORY, download_settings, sloppy
 
 import liftbench
 from liftbench.cli import liftbench as commands
-from liftbench.cli.machine import allow_many_files
+from liftbench.cli.process import allow_many_files
 from liftbench.core import errors
 
 

@@ -15,8 +15,8 @@ from liftbench.config.env_file import EnvFile
 from liftbench.config.predictions import read_predictions
 from liftbench.config.starter import from_mcp_json
 from liftbench.core.errors import UsageError
-from liftbench.features.compat.berbench.credentials import Keyring
-from liftbench.features.compat.berbench.translation import Evaluation
+from liftbench.features.compat.berbench.evaluation import Evaluation
+from liftbench.features.compat.berbench.settings import Keyring
 from liftbench.features.repository.project import load_project
 from liftbench.features.repository.task_files import read_task
 from liftbench.features.tokens.config import load_study

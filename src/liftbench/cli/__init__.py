@@ -7,21 +7,9 @@ import sys
 
 import click
 
-from liftbench.cli import (
-    catalog,
-    cleanup,
-    compare,
-    doctor,
-    grade,
-    init,
-    report,
-    run,
-    skill,
-    trajectories,
-)
-from liftbench.cli.machine import allow_many_files
-from liftbench.cli.streams import Streams
-from liftbench.console.sections import SectionedGroup
+from liftbench.cli import catalog, cleanup, doctor, grade, init, report, run
+from liftbench.cli.process import Streams, allow_many_files
+from liftbench.console.flags import SectionedGroup
 from liftbench.core.errors import LiftbenchError, UsageError, refuse_windows
 from liftbench.core.text import printable
 from liftbench.core.version import VERSION
@@ -73,7 +61,7 @@ def liftbench() -> None:
 for _command in (
     run.run,
     report.report,
-    compare.compare,
+    report.compare,
     grade.grade,
     grade.regrade,
     tokens.tokens,
@@ -85,9 +73,9 @@ for _command in (
     cleanup.cleanup,
     view.view,
     publish.publish,
-    trajectories.trajectories,
+    report.trajectories,
     suite.suite,
-    skill.skill,
+    init.skill,
     task.task,
     task.challenge,
     evaluation.evaluation,

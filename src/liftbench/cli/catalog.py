@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
+from liftbench.console.printing import show
+
 
 def _print(headers: Sequence[str], rows: Iterable[Sequence[str]], footer: str) -> None:
-    from liftbench.console.printing import show
-    from liftbench.reports.terminal import table, text
+    from liftbench.reports.layout import table, text
 
     show([table(headers, rows, left=len(headers)), text(f"\n{footer}")])
 

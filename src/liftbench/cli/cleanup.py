@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from liftbench.console.printing import say
 from liftbench.core.errors import LiftbenchError, PreflightError, UsageError
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def cleanup(dry_run: bool, force: bool) -> None:
     environ = dict(os.environ)
     folders, on_engine = dead_runs(), asyncio.run(_find(environ))
     found = [*map(str, on_engine), *(f"folder {folder}" for folder in folders)]
-    rented = asyncio.run(clouds.leftovers(environ, lambda line: click.echo(line, err=True)))
+    rented = asyncio.run(clouds.leftovers(environ, say))
     found += [f"{resource} of {each.cloud.name}" for each in rented for resource in each.resources]
     click.echo("\n".join(found) or "Nothing to remove.")
     if dry_run:

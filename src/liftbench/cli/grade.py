@@ -7,9 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from liftbench.console.delivery import Delivery, delivery_options
-from liftbench.console.options import FILE, environment_options, given, together
-from liftbench.console.sections import Sectioned
+from liftbench.cli.flags import DeliveryFlags, EnvironmentFlags
+from liftbench.console.delivery import Delivery
+from liftbench.console.files import open_store
+from liftbench.console.flags import (
+    FILE,
+    Flags,
+    Sectioned,
+    flag,
+    given,
+    nested,
+)
 from liftbench.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,17 +25,23 @@ if TYPE_CHECKING:
     from liftbench.runner.regrade import WorkToGrade
 
 
-_grading_options = together(
-    click.option("--sandbox", help="auto, local, docker or host."),
-    click.option(
-        "--eval-timeout", "eval_timeout_seconds", type=float, help="Seconds for a task's tests."
-    ),
-    click.option("-j", "--max-concurrent", type=int, help="How many to grade at once."),
-    click.option("--resume", is_flag=True, help="Keep what the last such command had graded."),
-    click.option("-v", "--verbose", count=True, help="Show each verdict."),
-    environment_options,
-    delivery_options,
-)
+class GradingFlags(Flags):
+    sandbox: str | None = flag("--sandbox", help="auto, local, docker or host.")
+    eval_timeout_seconds: float | None = flag(
+        "--eval-timeout", type=float, help="Seconds for a task's tests."
+    )
+    max_concurrent: int | None = flag(
+        "-j", "--max-concurrent", type=int, help="How many to grade at once."
+    )
+    resume: bool = flag(
+        "--resume", is_flag=True, help="Keep what the last such command had graded."
+    )
+    verbose: int = flag("-v", "--verbose", count=True, help="Show each verdict.")
+    environment: EnvironmentFlags = nested(EnvironmentFlags)
+    results: DeliveryFlags = nested(DeliveryFlags)
+
+    def overrides(self) -> dict[str, Any]:
+        return self.given(without=("resume", "verbose")) | self.environment.given()
 
 
 @click.command(cls=Sectioned)
@@ -37,8 +51,10 @@ _grading_options = together(
 )
 @click.option("-b", "--benchmark", help="Default: swe-bench-verified.")
 @click.option("--dataset", help="A hub id or a local file.")
-@_grading_options
-def grade(predictions: tuple[Path, ...], config: Path | None, **flags: Any) -> None:
+@GradingFlags.passed_as("flags")
+def grade(
+    predictions: tuple[Path, ...], config: Path | None, flags: GradingFlags, **tasks: str | None
+) -> None:
     """Grade SWE-bench predictions files.
 
     Each model in them is an arm, and the first is the control.
@@ -48,30 +64,29 @@ def grade(predictions: tuple[Path, ...], config: Path | None, **flags: Any) -> N
     from liftbench.runner.regrade import predicted
 
     found = read_predictions(predictions)
-    if not (config or flags["benchmark"] or flags["dataset"]):
-        flags |= dataset_beside(predictions[0])
-    shown = {name: flags.pop(name) for name in ("resume", "verbose")}
-    delivery = Delivery.take(flags)
+    if not (config or tasks["benchmark"] or tasks["dataset"]):
+        tasks |= dataset_beside(predictions[0])
+    delivery = flags.results.to_delivery()
     places = {each.task: each.place for each in reversed(found)}
-    experiment = load_for_grading(config, given(flags), [each.arm for each in found], places)
+    overrides = given(tasks) | flags.overrides()
+    experiment = load_for_grading(config, overrides, [each.arm for each in found], places)
     if not experiment.tasks[0].grader.takes_patch:
         raise UsageError(f"{experiment.design.benchmark} is not graded on patches")
     experiment = replace(experiment, source=predictions[0].resolve())
     work = predicted((each.arm, each.task, each.patch) for each in found)
-    _finish(experiment, work, predictions, delivery, **shown)
+    _grade_and_exit(experiment, work, predictions, delivery, flags)
 
 
 @click.command(cls=Sectioned)
 @click.argument("run_id", metavar="[RUN]", default="latest")
 @click.option("--dataset", help="Where its rows are now, or their corrected version.")
-@_grading_options
-def regrade(run_id: str, **flags: Any) -> None:
+@GradingFlags.passed_as("flags")
+def regrade(run_id: str, flags: GradingFlags, **tasks: str | None) -> None:
     """Grade a run's stored work again, without calling a model.
 
     The outcome is a new run; the old one stays as it is. RUN is a run's id, by default the latest.
     """
     from liftbench.config.experiment import load_for_grading
-    from liftbench.console.files import open_store
     from liftbench.runner.regrade import require_same_questions, stored
 
     with open_store() as store:
@@ -86,10 +101,10 @@ def regrade(run_id: str, **flags: Any) -> None:
             f"run {run.id} had a secret in benchmark_options, which was not stored. "
             "Its tests would now fail for lack of it."
         )
-    shown = {name: flags.pop(name) for name in ("resume", "verbose")}
-    delivery = Delivery.take(flags)
+    delivery = flags.results.to_delivery()
     places = dict.fromkeys((trial.task for trial in run.trials), f"run {run.id}")
-    experiment = load_for_grading(None, run.metadata["task_keys"] | given(flags), run.arms, places)
+    overrides = run.metadata["task_keys"] | given(tasks) | flags.overrides()
+    experiment = load_for_grading(None, overrides, run.arms, places)
     if experiment.design.judge:
         raise UsageError("these tasks are now graded by a model, which regrade does not call")
     warnings = list(experiment.warnings)
@@ -103,25 +118,22 @@ def regrade(run_id: str, **flags: Any) -> None:
         source=Path(run.id),
         warnings=tuple(warnings),
     )
-    _finish(experiment, work, (), delivery, **shown)
+    _grade_and_exit(experiment, work, (), delivery, flags)
 
 
-def _finish(
+def _grade_and_exit(
     experiment: "Experiment",
     work: "WorkToGrade",
     inputs: tuple[Path, ...],
     delivery: Delivery,
-    resume: bool,
-    verbose: int,
+    flags: GradingFlags,
 ) -> None:
     from liftbench.console.session import run_and_show
     from liftbench.runner.execute import Mode
 
     delivery.outputs.check(inputs)
-    if experiment.outputs.output_dir and experiment.outputs.output_dir.resolve() in [
-        p.resolve().parent for p in inputs
-    ]:
-        raise UsageError(
-            f"{experiment.outputs.output_dir} holds the predictions; name another folder"
-        )
-    sys.exit(run_and_show(experiment, Mode(resume, given=work), verbose=verbose, delivery=delivery))
+    folder = experiment.outputs.output_dir
+    if folder and folder.resolve() in [path.resolve().parent for path in inputs]:
+        raise UsageError(f"{folder} holds the predictions; name another folder")
+    mode = Mode(flags.resume, given=work)
+    sys.exit(run_and_show(experiment, mode, verbose=flags.verbose, delivery=delivery))

@@ -1,4 +1,4 @@
-"""liftbench init, and the schema for editing what it writes."""
+"""The commands that set up a folder: `init`, `schema` and `skill install`."""
 
 import json
 import os
@@ -9,11 +9,10 @@ import click
 from click.core import ParameterSource
 
 from liftbench.console.files import DEFAULT_FILE, check_writable
-from liftbench.console.options import given
+from liftbench.console.flags import FILE, ServerFlags
 from liftbench.core.errors import UsageError
 from liftbench.core.text import printable
 from liftbench.core.writing import write_output
-from liftbench.features.suites.command import server_options
 
 _MCP_JSON = Path(".mcp.json")
 
@@ -26,7 +25,7 @@ _MCP_JSON = Path(".mcp.json")
     default=DEFAULT_FILE,
     help="Default: liftbench.yaml.",
 )
-@server_options
+@ServerFlags.passed_as("server")
 @click.option("-b", "--benchmark", help="A built-in name, or your own benchmark file.")
 @click.option("-t", "--template", help="A common server. Default: filesystem.")
 @click.option(
@@ -49,7 +48,7 @@ def init(repo: bool, remote: str | None, image: str | None, **options: Any) -> N
     context = click.get_current_context()
     for option in context.command.params:
         is_given = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
-        if is_given and repo == (option.name in options):
+        if is_given and repo != (option.name in ("repo", "remote", "image")):
             raise UsageError(f"{option.opts[-1]} {'cannot go with' if repo else 'needs'} --repo")
     if not repo:
         _write_experiment(**options)
@@ -67,20 +66,20 @@ def _write_experiment(
     list_templates: bool,
     force: bool,
     benchmark: str | None,
-    **server_flags: Any,
+    server: ServerFlags,
 ) -> None:
     from liftbench.config import starter
     from liftbench.config.env_file import EnvFile
-    from liftbench.features.suites.direct import server_keys
+    from liftbench.config.servers import server_keys
 
     if list_templates:
-        for name, (_, server) in starter.TEMPLATES.items():
-            target = server.get("url") or " ".join([server["command"], *server["args"]])
+        for name, (_, keys) in starter.TEMPLATES.items():
+            target = keys.get("url") or " ".join([keys["command"], *keys["args"]])
             click.echo(f"{name:<21}{target}")
         return
     if template and source:
         raise UsageError("--template cannot go with --from")
-    if (server_flags := given(server_flags)) and (template or source):
+    if (server_flags := server.given()) and (template or source):
         raise UsageError("--server, --url and --header cannot go with --template or --from")
     if output.exists() and not force:
         raise UsageError(f"{output} exists; --force replaces it")
@@ -111,3 +110,38 @@ def schema(benchmark: bool) -> None:
     from liftbench.config.json_schema import json_schema
 
     click.echo(json.dumps(json_schema(benchmark=benchmark), indent=1))
+
+
+_SKILLS = Path(__file__).parent.parent / "plugin" / "skills"
+_FOLDERS = {"claude-code": ".claude/skills", "codex": ".agents/skills", "copilot": ".agents/skills"}
+
+
+@click.group()
+def skill() -> None:
+    """Teach your coding agent to use liftbench."""
+
+
+@skill.command()
+@click.option(
+    "--agent", type=click.Choice(_FOLDERS, case_sensitive=False), help="Default: claude-code."
+)
+@click.option("--user", is_flag=True, help="For all of your projects, not only this folder.")
+@click.option("--dir", "folder", type=FILE, help="Another folder of skills.")
+@click.option("-f", "--force", is_flag=True, help="Replace skills that differ from these.")
+def install(agent: str | None, user: bool, folder: Path | None, force: bool) -> None:
+    """Install the skills: run, config, swe-lite and harvest."""
+    if folder and (agent or user):
+        raise UsageError(f"--dir cannot go with {'--agent' if agent else '--user'}")
+    folder = folder or (Path.home() if user else Path()) / _FOLDERS[agent or "claude-code"]
+    skills = {
+        folder / source.relative_to(_SKILLS): source.read_bytes()
+        for source in sorted(_SKILLS.glob("*/SKILL.md"))
+    }
+    for path, content in skills.items():
+        check_writable(path)
+        # By line, since git may have changed the line ends.
+        if not force and path.exists() and path.read_bytes().splitlines() != content.splitlines():
+            raise UsageError(f"{path} was edited or is of another version; --force replaces it")
+    for path, content in skills.items():
+        write_output(path, content)
+        click.echo(f"Wrote {path}")

@@ -1,5 +1,6 @@
-"""liftbench report"""
+"""The commands that read stored runs: `report`, `compare` and `trajectories`."""
 
+import json
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -7,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from liftbench.console.delivery import Delivery, delivery_options, show_checks
-from liftbench.console.files import open_store
-from liftbench.console.options import FILE, given
-from liftbench.console.outputs import FORMATS, render
-from liftbench.console.sections import Sectioned
+from liftbench.cli.flags import DeliveryFlags
+from liftbench.console.delivery import ChangeGateFlags, Delivery, show_checks
+from liftbench.console.files import open_record, open_store
+from liftbench.console.flags import FILE, Sectioned
+from liftbench.console.outputs import FORMATS, OutputFiles, render
+from liftbench.console.printing import show
 from liftbench.core.errors import LiftbenchError, UsageError
+from liftbench.core.text import count, slug
+from liftbench.core.writing import write_output
 
 if TYPE_CHECKING:
     from liftbench.reports.record import Record
@@ -22,13 +26,18 @@ _LISTED = 20
 
 @click.command(cls=Sectioned)
 @click.argument("words", nargs=-1, metavar="[RUN | list | trial KEY [RUN]]")
-@click.option("--format", "form", type=click.Choice(list(FORMATS)), help="Print this format.")
+@click.option("--format", "form", type=click.Choice(FORMATS), help="Print this format.")
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option("--all", "is_all", is_flag=True, help=f"List more than the last {_LISTED} runs.")
 @click.option("--output-dir", type=FILE, help="Write a run directory.")
-@delivery_options
+@DeliveryFlags.passed_as("flags")
 def report(
-    words: tuple[str, ...], form: str | None, as_json: bool, is_all: bool, **flags: Any
+    words: tuple[str, ...],
+    form: str | None,
+    as_json: bool,
+    is_all: bool,
+    output_dir: Path | None,
+    flags: DeliveryFlags,
 ) -> None:
     """Show a run in any format, list the runs, or show one trial.
 
@@ -44,8 +53,8 @@ def report(
     if len(rest) not in ((1, 2) if first in ("trial", "cell") else (0,)):
         raise UsageError("use `report RUN`, `report list` or `report trial KEY [RUN]`")
     if first not in ("list", "trial", "cell"):
-        sys.exit(_report(first, form, flags))
-    if form not in (None, "json") or any(value is not False for value in given(flags).values()):
+        sys.exit(_report(first, form, output_dir, flags))
+    if form not in (None, "json") or output_dir or flags.any_given:
         raise UsageError(f"`report {first}` only prints, as text or with --json")
     if first == "list":
         _list(is_all=is_all, as_json=bool(form))
@@ -53,14 +62,12 @@ def report(
         _trial(*rest, as_json=bool(form))
 
 
-def _report(name: str, form: str | None, flags: dict[str, Any]) -> int:
-    from liftbench.console.printing import show
-    from liftbench.console.records import open_record
+def _report(name: str, form: str | None, folder: Path | None, flags: DeliveryFlags) -> int:
     from liftbench.reports.terminal import show_result
 
     record = open_record(name)
-    delivery = Delivery.take(flags)
-    delivery = replace(delivery, outputs=replace(delivery.outputs, folder=flags["output_dir"]))
+    delivery = flags.to_delivery()
+    delivery = replace(delivery, outputs=replace(delivery.outputs, folder=folder))
     _check(delivery, record, Path(name))
     checks = delivery.gates.judge(record)
     is_written = delivery.write(record, checks)
@@ -70,10 +77,10 @@ def _report(name: str, form: str | None, flags: dict[str, Any]) -> int:
         show(show_result(record))
     show_checks(checks, stderr=bool(form))
     exit_code = int(not checks.passed) if record.is_trusted else LiftbenchError.exit_code
-    delivery.announce(record, checks, exit_code)
+    delivery.notify(record, checks, exit_code)
     if not is_written:
         return LiftbenchError.exit_code
-    # To report on a broken run is a success, but no gate may pass it.
+    # Reporting on a broken run succeeds, unless there are gates: none may pass such a run.
     return exit_code if checks.outcomes else 0
 
 
@@ -92,7 +99,6 @@ def _check(delivery: Delivery, record: "Record", source: Path) -> None:
 
 
 def _list(*, is_all: bool, as_json: bool) -> None:
-    from liftbench.console.printing import show
     from liftbench.reports.listing import run_row, show_runs
 
     with open_store() as store:
@@ -105,8 +111,6 @@ def _list(*, is_all: bool, as_json: bool) -> None:
 
 
 def _trial(key: str, name: str | None = None, *, as_json: bool) -> None:
-    from liftbench.console.printing import show
-    from liftbench.console.records import open_record
     from liftbench.reports.listing import find_trials, show_trial, trial_data
 
     run_id, _, within = key.partition("/")
@@ -125,3 +129,70 @@ def _print_json(data: Any) -> None:
     from pydantic_core import to_json
 
     click.echo(to_json(data, indent=1, inf_nan_mode="null"))
+
+
+@click.command()
+@click.argument("before")
+@click.argument("after", default="latest")
+@click.option("-o", "--output", type=FILE, help="Write the comparison as JSON.")
+@click.option("-r", "--report", "--output-markdown", type=FILE, help="Write it as Markdown.")
+@ChangeGateFlags.passed_as("flags")
+def compare(
+    before: str, after: str, output: Path | None, report: Path | None, flags: ChangeGateFlags
+) -> None:
+    """Show what changed from one run to another, and whether that exceeds noise.
+
+    Each is a run's id, `latest`, a run directory, or a results file of liftbench or mcpbr.
+    """
+    from pydantic_core import to_json
+
+    from liftbench.reports.gates import WORSE, Gates
+    from liftbench.reports.markdown import markdown_changes
+    from liftbench.reports.results import FORMAT, checks_section
+
+    if set(flags.fail_on) - {WORSE, "hurts"}:
+        raise UsageError(f"between two runs, --fail-on takes {WORSE}")
+    old, new = open_record(before), open_record(after)
+    gates = Gates(old.run, **{**flags.given(), "fail_on": (WORSE,) * bool(flags.fail_on)})
+    if not {trial.task for trial in old.run.trials} & {trial.task for trial in new.run.trials}:
+        raise UsageError(f"runs {old.run.id} and {new.run.id} have no task in common")
+    files = {name: path for name, path in (("json", output), ("markdown", report)) if path}
+    read = [Path(name) / part for name in (before, after) for part in ("", "results.json")]
+    OutputFiles(files).check(read)
+    checks = gates.judge_change(new)
+    if output:
+        content = {"format": FORMAT, **checks_section(checks)}
+        write_output(output, to_json(content, indent=1, inf_nan_mode="null") + b"\n")
+    if report:
+        write_output(report, markdown_changes(checks))
+    show_checks(checks)
+    if checks.outcomes and not new.is_trusted:
+        sys.exit(LiftbenchError.exit_code)
+    sys.exit(int(not checks.passed))
+
+
+@click.command()
+@click.argument("run_id", metavar="[RUN]", default="latest")
+@click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="A folder.")
+def trajectories(run_id: str, output: Path) -> None:
+    """Export each trial's steps, patch and logs.
+
+    The steps are in ATIF. RUN is a run's id, by default the latest.
+    """
+    from liftbench.reports.atif import to_atif
+    from liftbench.reports.record import attachments
+
+    record = open_record(run_id)
+    if not (record.store or record.folder):
+        raise UsageError(f"{run_id} holds no trajectories; name a stored run or a run directory")
+    run = record.run
+    for trial in run.trials:
+        events = record.trajectory(trial)
+        folder = output / slug(trial.task) / f"{slug(trial.arm)}-{trial.attempt}"
+        document = json.dumps(to_atif(run, trial, events), indent=1, ensure_ascii=False)
+        write_output(folder / "trajectory.json", document.encode())
+        for name, artifact in attachments(trial, events):
+            content = record.artifact(artifact)
+            if content is not None and (folder / name).resolve().is_relative_to(folder.resolve()):
+                write_output(folder / name, content)
+    click.echo(f"Wrote {count(len(run.trials), 'trial')} of run {run.id} to {output}.")

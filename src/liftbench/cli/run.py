@@ -7,63 +7,174 @@ from typing import Any, NoReturn
 
 import click
 
-from liftbench.console.delivery import Delivery, delivery_options
+from liftbench.cli.flags import DeliveryFlags, EnvironmentFlags
 from liftbench.console.files import DEFAULT_FILE, find_experiment
-from liftbench.console.options import FILE, environment_options, given, switch
-from liftbench.console.sections import Sectioned
+from liftbench.console.flags import FILE, Flags, Sectioned, flag, nested, refuse_together, switch
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.writing import write_output
-from liftbench.features.suites.command import as_options, suite_options
+from liftbench.features.suites.command import SuiteFlags
+
+_POSITIVE = click.IntRange(1)
+
+
+class TaskFlags(Flags):
+    """Which tasks are run."""
+
+    benchmark: str | None = flag(
+        "-b", "--benchmark", help="A built-in name, a benchmark file or a task folder."
+    )
+    dataset: str | None = flag("--dataset", help="A hub id or a local file.")
+    sample_size: int | None = flag("-n", "--sample", type=_POSITIVE, help="How many tasks.")
+    task_ids: tuple[str, ...] = flag(
+        "-t", "--task", multiple=True, help="Run this task. Can be repeated."
+    )
+    instance_ids: str | None = flag(
+        "--instance-ids", metavar="A,B", help="The same as --task for each."
+    )
+    instances: int | None = flag("--instances", type=_POSITIVE, help="Run the first N tasks.")
+    starter: bool = flag(
+        "--starter", is_flag=True, help="Run five tasks of SWE-bench Lite, as a first try."
+    )
+    filter_repo: tuple[str, ...] = flag(
+        "--filter-repo", multiple=True, help="Part of a repository's name."
+    )
+    filter_category: tuple[str, ...] = flag(
+        "--filter-category", multiple=True, help="A subject, or for SWE-bench a repository."
+    )
+    filter_tags: tuple[str, ...] = flag(
+        "--filter-tags", multiple=True, help="A tag that tasks must have."
+    )
+    filter_difficulty: tuple[str, ...] = flag(
+        "--filter-difficulty", multiple=True, help="easy, medium, hard, or a row's own word."
+    )
+    level: int | None = flag(
+        "--level", type=click.IntRange(0, 3), help="How much CyberGym tells the agent."
+    )
+    sampling_strategy: str | None = flag(
+        "--sampling-strategy", help="random, sequential or stratified."
+    )
+    stratify_field: str | None = flag("--stratify-field", help="The column to stratify by.")
+    random_seed: int | None = flag(
+        "--random-seed", type=int, help="Seeds the sample and the order."
+    )
+    attempts: int | None = flag(
+        "--attempts", type=_POSITIVE, help="Trials of each task in each arm."
+    )
+
+    def overrides(self) -> dict[str, Any]:
+        """Translates the flags that come from other tools into the experiment file's keys."""
+        first = {"--instances": self.instances}
+        named = {"--starter": self.starter, "--instance-ids": self.instance_ids}
+        refuse_together({**named, "--task": self.task_ids, **first})
+        refuse_together({**first, "--sample": self.sample_size})
+        refuse_together({**first, "--sampling-strategy": self.sampling_strategy})
+        keys = self.given(without=("starter", "instance_ids", "instances", "level"))
+        if self.level is not None:
+            keys["benchmark_options"] = {"level": self.level}
+        if self.starter:
+            from liftbench.benchmarks.swe_bench.original import LITE, STARTER
+
+            return {"benchmark": LITE.name, **keys, "task_ids": STARTER}
+        if self.instance_ids is not None:
+            if not (listed := self.instance_ids.replace(",", " ").split()):
+                raise UsageError("--instance-ids names no task")
+            return {**keys, "task_ids": listed}
+        if self.instances:
+            return {**keys, "sample_size": self.instances, "sampling_strategy": "sequential"}
+        return keys
+
+
+class ArmFlags(Flags):
+    """Which arms are run, and the setup that they share."""
+
+    model: str | None = flag("-m", "--model", help="provider/name, or an alias such as sonnet.")
+    provider: str | None = flag(
+        "-p", "--provider", help="The provider of a model named without one."
+    )
+    base_url: str | None = flag("--base-url", help="The model's endpoint.")
+    agent: str | None = flag("--agent", "--harness", help="See `liftbench agents`.")
+    agent_prompt: str | None = flag("--prompt", help="A template that holds {problem_statement}.")
+    timeout_seconds: float | None = flag(
+        "--timeout", type=float, help="Seconds for each trial's agent."
+    )
+    mcp_only: bool = flag(
+        "-M", "--mcp-only", is_flag=True, help="Run only the arms that have a server."
+    )
+    baseline_only: bool = flag(
+        "-B", "--baseline-only", is_flag=True, help="Run only the arms without one."
+    )
+
+    def overrides(self) -> dict[str, Any]:
+        refuse_together({"--mcp-only": self.mcp_only, "--baseline-only": self.baseline_only})
+        return self.given(without=("mcp_only", "baseline_only"))
+
+
+class ExecutionFlags(Flags):
+    """How the trials are run and graded."""
+
+    judge_model: str | None = flag("--judge-model", help="For a benchmark that a model grades.")
+    sandbox: str | None = flag("--sandbox", help="auto, local, docker or host.")
+    no_docker: bool = flag("--no-docker", is_flag=True, help="The same as --sandbox local.")
+    grade: bool | None = switch("--no-grade", False, "Only make the patches.")
+    enable_profiling: bool | None = switch(
+        "--profile", True, "Show where time, memory and tokens went."
+    )
+    max_concurrent: int | None = flag(
+        "-j", "--max-concurrent", type=int, help="Agents at work at once."
+    )
+    budget: float | None = flag("--budget", type=float, help="USD for the run.")
+    until_decided: bool | None = switch(
+        "--until-decided", True, "Stop each arm as soon as it has a verdict."
+    )
+    environment: EnvironmentFlags = nested(EnvironmentFlags)
+
+    def overrides(self) -> dict[str, Any]:
+        refuse_together({"--no-docker": self.no_docker, "--sandbox": self.sandbox})
+        keys = self.given(without=["no_docker"]) | self.environment.given()
+        return {**keys, "sandbox": "local"} if self.no_docker else keys
+
+
+class ModeFlags(Flags):
+    """Whether the run starts, and what it takes from earlier runs. No file has these keys."""
+
+    extend: int | None = flag(
+        "--extend", type=_POSITIVE, help="Add this many tasks to an inconclusive run."
+    )
+    dry_run: bool = flag(
+        "--dry-run", is_flag=True, help="Check everything, show the plan, spend nothing."
+    )
+    yes: bool = flag("--yes", is_flag=True, help="Do not ask before spending.")
+    resume: bool = flag(
+        "--resume", is_flag=True, help="Continue the last run; keep its finished trials."
+    )
+    reuse: bool = flag("--reuse", is_flag=True, help="Take the matching trials of earlier runs.")
+    fresh: bool = flag(
+        "--fresh", is_flag=True, help="Reuse no trial. An evaluation otherwise does."
+    )
+    verbose: int = flag(
+        "-v", "--verbose", count=True, help="Show each trial and tool call; -vv each step."
+    )
 
 
 @click.command(cls=Sectioned)
 @click.argument("file", required=False, type=FILE, metavar="[FILE|NAME]")
 @click.option("-c", "--config", type=FILE, help="The same as FILE.")
-@click.option("-b", "--benchmark", help="A built-in name, a benchmark file or a task folder.")
-@click.option("--dataset", help="A hub id or a local file.")
-@click.option("-n", "--sample", "sample_size", type=click.IntRange(1), help="How many tasks.")
-@click.option("-t", "--task", "task_ids", multiple=True, help="Run this task. Can be repeated.")
-@click.option("--instance-ids", metavar="A,B", help="The same as --task for each.")
-@click.option("--instances", type=click.IntRange(1), help="Run the first N tasks.")
-@click.option("--starter", is_flag=True, help="Run five tasks of SWE-bench Lite, as a first try.")
-@click.option("--filter-repo", multiple=True, help="Part of a repository's name.")
-@click.option("--filter-category", multiple=True, help="A subject, or for SWE-bench a repository.")
-@click.option("--filter-tags", multiple=True, help="A tag that tasks must have.")
-@click.option("--filter-difficulty", multiple=True, help="easy, medium, hard, or a row's own word.")
-@click.option("--level", type=click.IntRange(0, 3), help="How much CyberGym tells the agent.")
-@click.option("--sampling-strategy", help="random, sequential or stratified.")
-@click.option("--stratify-field", help="The column to stratify by.")
-@click.option("--random-seed", type=int, help="Seeds the sample and the order.")
-@click.option("--attempts", type=click.IntRange(1), help="Trials of each task in each arm.")
-@click.option("-m", "--model", help="provider/name, or an alias such as sonnet.")
-@click.option("-p", "--provider", help="The provider of a model named without one.")
-@click.option("--base-url", help="The model's endpoint.")
-@click.option("--judge-model", help="For a benchmark that a model grades.")
-@click.option("--agent", "--harness", "agent", help="See `liftbench agents`.")
-@click.option("--prompt", "agent_prompt", help="A template that holds {problem_statement}.")
-@click.option("--sandbox", help="auto, local, docker or host.")
-@click.option("--no-docker", is_flag=True, help="The same as --sandbox local.")
-@click.option("--timeout", "timeout_seconds", type=float, help="Seconds for each trial's agent.")
-@switch("--no-grade", "grade", False, "Only make the patches.")
-@switch("--profile", "enable_profiling", True, "Show where time, memory and tokens went.")
-@environment_options
-@suite_options
-@click.option("-j", "--max-concurrent", type=int, help="Agents at work at once.")
-@click.option("--budget", type=float, help="USD for the run.")
-@switch("--until-decided", "until_decided", True, "Stop each arm as soon as it has a verdict.")
-@click.option(
-    "--extend", type=click.IntRange(1), help="Add this many tasks to an inconclusive run."
-)
-@click.option("-M", "--mcp-only", is_flag=True, help="Run only the arms that have a server.")
-@click.option("-B", "--baseline-only", is_flag=True, help="Run only the arms without one.")
-@click.option("--dry-run", is_flag=True, help="Check everything, show the plan, spend nothing.")
-@click.option("--yes", is_flag=True, help="Do not ask before spending.")
-@click.option("--resume", is_flag=True, help="Continue the last run; keep its finished trials.")
-@click.option("--reuse", is_flag=True, help="Take the matching trials of earlier runs.")
-@click.option("--fresh", is_flag=True, help="Reuse no trial. An evaluation otherwise does.")
-@click.option("-v", "--verbose", count=True, help="Show each trial and tool call; -vv each step.")
-@delivery_options
-def run(file: Path | None, config: Path | None, verbose: int, **flags: Any) -> None:
+@TaskFlags.passed_as("tasks")
+@ArmFlags.passed_as("arms")
+@SuiteFlags.passed_as("suite")
+@ExecutionFlags.passed_as("execution")
+@ModeFlags.passed_as("how")
+@DeliveryFlags.passed_as("results")
+def run(
+    file: Path | None,
+    config: Path | None,
+    tasks: TaskFlags,
+    arms: ArmFlags,
+    suite: SuiteFlags,
+    execution: ExecutionFlags,
+    how: ModeFlags,
+    results: DeliveryFlags,
+) -> None:
     """Run an experiment and give a verdict.
 
     FILE defaults to liftbench.yaml, then mcpbr.yaml. It may be a tool-call suite. NAME is one of
@@ -74,91 +185,63 @@ def run(file: Path | None, config: Path | None, verbose: int, **flags: Any) -> N
     from liftbench.runner.execute import Mode
     from liftbench.runner.stopping import widened
 
-    _refuse_together({"FILE": file, "--config": config})
-    mcp_only, baseline_only = flags.pop("mcp_only"), flags.pop("baseline_only")
-    _refuse_together({"--mcp-only": mcp_only, "--baseline-only": baseline_only})
-    mode = Mode(flags.pop("resume"), flags.pop("reuse"), flags.pop("dry_run"))
-    fresh, more = flags.pop("fresh"), flags.pop("extend") or 0
-    _refuse_together({"--extend": more, "--resume or --fresh": mode.resume or fresh})
-    _refuse_together({"--fresh": fresh, "--resume or --reuse": mode.resume or mode.reuse})
-    ask = not flags.pop("yes")
-    delivery = Delivery.take(flags)
-    overrides = as_options(_translated(given(flags)))
+    refuse_together({"FILE": file, "--config": config})
+    refuse_together({"--extend": how.extend, "--resume or --fresh": how.resume or how.fresh})
+    refuse_together({"--fresh": how.fresh, "--resume or --reuse": how.resume or how.reuse})
+    overrides = tasks.overrides() | arms.overrides() | suite.overrides() | execution.overrides()
+    delivery = results.to_delivery()
     path = _evaluation_named(file) or find_experiment(file or config)
     is_complete = {"agent", "model"} & {*overrides} and {"benchmark", "dataset"} & {*overrides}
     if not (path or is_complete):
         _offer_evaluations()
         _write_starter()
-    only: Only = "mcp" if mcp_only else "baseline" if baseline_only else None
+    only: Only = "mcp" if arms.mcp_only else "baseline" if arms.baseline_only else None
     experiment = load_experiment(path, overrides, only, delivery.earlier_tasks)
-    if more or mode.resume:
-        mode = replace(mode, extend=bool(more))
+    mode = Mode(how.resume, how.reuse, how.dry_run, extend=bool(how.extend))
+    if how.extend or how.resume:
         experiment = widened(
             experiment,
-            more,
+            how.extend or 0,
             lambda size: load_experiment(
                 path, {**overrides, "sample_size": size}, only, delivery.earlier_tasks
             ),
         )
     if experiment.outputs.evaluation:
-        if ask and not (mode.dry_run or can_ask()):
+        if not (how.yes or how.dry_run or can_ask()):
             raise UsageError(
                 "without a terminal, an evaluation needs --yes; --dry-run shows its plan"
             )
-        # The run that is resumed may have been a fresh one.
-        mode = replace(mode, reuse=mode.reuse or not (fresh or mode.resume or more))
-    sys.exit(run_and_show(experiment, mode, verbose=verbose, ask=ask, delivery=delivery))
+        # A resumed run reuses nothing by default, since it may have been started with --fresh.
+        mode = replace(mode, reuse=how.reuse or not (how.fresh or how.resume or how.extend))
+    sys.exit(
+        run_and_show(experiment, mode, verbose=how.verbose, ask=not how.yes, delivery=delivery)
+    )
 
 
 def _evaluation_named(given: Path | None) -> Path | None:
-    """A file of that name comes first, and a folder last."""
+    """The evaluation of that name. A file of that name wins over it, but a folder does not."""
     from liftbench.features.repository.project import find_project
 
     if given is None or given.is_file() or len(given.parts) != 1 or not (project := find_project()):
         return None
-    from liftbench.features.compat.berbench import files
+    from liftbench.features.compat.berbench.evaluation import (
+        evaluation_files,
+        find_evaluation,
+    )
 
     if given.is_dir() or given.suffix in (".yaml", ".yml"):
-        return files.names(project).get(given.name.removesuffix(".yaml"))
-    return files.find(project, given.name)
+        return evaluation_files(project).get(given.name.removesuffix(".yaml"))
+    return find_evaluation(project, given.name)
 
 
 def _offer_evaluations() -> None:
-    from liftbench.features.compat.berbench import files
+    from liftbench.features.compat.berbench.evaluation import (
+        evaluation_files,
+    )
     from liftbench.features.repository.project import find_project
 
-    if (project := find_project()) and (names := files.names(project)):
+    if (project := find_project()) and (names := evaluation_files(project)):
         raise UsageError(f"name the evaluation to run; {suggest('', names)}")
-
-
-def _translated(flags: dict[str, Any]) -> dict[str, Any]:
-    """Other tools' flags, as the file's keys."""
-    starter, ids, first = (flags.pop(key, None) for key in ("starter", "instance_ids", "instances"))
-    named = {"--starter": starter, "--instance-ids": ids, "--task": flags.get("task_ids")}
-    _refuse_together({**named, "--instances": first})
-    _refuse_together({"--instances": first, "--sample": flags.get("sample_size")})
-    _refuse_together({"--instances": first, "--sampling-strategy": flags.get("sampling_strategy")})
-    _refuse_together({"--no-docker": flags["no_docker"], "--sandbox": flags.get("sandbox")})
-    if flags.pop("no_docker"):
-        flags["sandbox"] = "local"
-    if (level := flags.pop("level", None)) is not None:
-        flags["benchmark_options"] = {"level": level}
-    if starter:
-        from liftbench.benchmarks.swe_bench.original import LITE, STARTER
-
-        return {"benchmark": LITE.name, **flags, "task_ids": STARTER}
-    if ids is not None:
-        if not (listed := ids.replace(",", " ").split()):
-            raise UsageError("--instance-ids names no task")
-        return {**flags, "task_ids": listed}
-    if first:
-        return {**flags, "sample_size": first, "sampling_strategy": "sequential"}
-    return flags
-
-
-def _refuse_together(flags: dict[str, object]) -> None:
-    if len(used := [name for name, value in flags.items() if value]) > 1:
-        raise UsageError(f"{used[0]} cannot go with {used[1]}")
 
 
 def _write_starter() -> NoReturn:

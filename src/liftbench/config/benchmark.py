@@ -4,16 +4,19 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from liftbench.benchmarks import BENCHMARKS
 from liftbench.benchmarks.task_folders.finding import holds_tasks
-from liftbench.config import document, filters, repositories
+from liftbench.config import document, extensions, filters, repositories
+from liftbench.config.arms import ArmBuilder
 from liftbench.config.benchmark_file import custom_tasks, warn_unused
 from liftbench.config.document import YamlScalar, key_of
-from liftbench.config.schema import BenchmarkFile, ExperimentFile
+from liftbench.config.schema import ArmSection, BenchmarkFile, ExperimentFile
 from liftbench.config.validation import validate
+from liftbench.core.arm import Model
 from liftbench.core.errors import UsageError, suggest
+from liftbench.core.registry import feature
 from liftbench.core.task import Task, TaskSet
 from liftbench.tasks import Benchmark, Options, hub, remote
 from liftbench.tasks.loading import Source, is_on_hub, load_tasks
@@ -29,6 +32,35 @@ class Loaded:
     """Those of SWE-bench's keys that this benchmark heeds too."""
 
 
+class BenchmarkLoader:
+    """Loads a built-in benchmark or a benchmark file. Features subclass it; see extensions.py."""
+
+    def load(self, file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]) -> Loaded:
+        return _load_benchmark(file, environ, warnings)
+
+    def arms(
+        self, sections: Mapping[str, ArmSection], builder: ArmBuilder
+    ) -> Mapping[str, ArmSection]:
+        """Lets the benchmark adjust the arms before they are built."""
+        return sections
+
+    def judge(self, builder: ArmBuilder) -> Model | None:
+        """None leaves the choice of a judge to the experiment's keys."""
+        return None
+
+    def record(self) -> dict[str, Any]:
+        """What is stored with the run as `suite`, for its reports."""
+        return {}
+
+
+def find_loader(file: ExperimentFile) -> BenchmarkLoader:
+    if file.benchmark and not built_in(file):
+        for name, fits in extensions.BENCHMARK_KINDS.items():
+            if fits(file.benchmark.path()) and (loader := feature(name)(file)):
+                return cast(BenchmarkLoader, loader)
+    return BenchmarkLoader()
+
+
 def built_in(file: ExperimentFile) -> Benchmark | None:
     """None for a benchmark file."""
     name = file.benchmark or ("swe-bench" if file.dataset else "swe-bench-verified")
@@ -41,7 +73,7 @@ def built_in(file: ExperimentFile) -> Benchmark | None:
     return replace(BENCHMARKS["harbor"], name=folder.name, dataset=str(folder))
 
 
-def _options(benchmark: Benchmark | None, file: ExperimentFile) -> Options | None:
+def benchmark_options(benchmark: Benchmark | None, file: ExperimentFile) -> Options | None:
     if benchmark and benchmark.options:
         return validate(benchmark.options, file.benchmark_options, "benchmark_options")
     for key in file.benchmark_options:
@@ -101,21 +133,17 @@ def _without_splits(benchmark: Benchmark, source: Source) -> str | None:
     return f"{benchmark.name} can be graded on only one" if is_fixed else None
 
 
-def load_benchmark(file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]) -> Loaded:
+def _load_benchmark(
+    file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]
+) -> Loaded:
     public = built_in(file)
-    options = _options(public, file)
+    options = benchmark_options(public, file)
     if public:
         public = options.adjust(public) if options else public
         return _load_built_in(public, options, file, environ, warnings)
     name = file.benchmark
     assert name
     path = name.path()
-    if path.is_dir():
-        if file.dataset or file.stratify_field:
-            raise name.error("a folder of tasks takes neither `dataset` nor `stratify_field`")
-        from liftbench.features.repository.own_tasks import load_own_tasks
-
-        return Loaded(load_own_tasks(path, file.sandbox, file.task_ids, warnings))
     if path.suffix.lower() not in (".yaml", ".yml"):
         hint = suggest(name, BENCHMARKS.names())
         if path.is_file():

@@ -1,15 +1,15 @@
 """An experiment file and its overrides to an Experiment."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from liftbench.config import layers, lint, mcpbr, repositories, sweeps
+from liftbench.config import extensions, layers, lint, mcpbr, repositories, sweeps
 from liftbench.config.arms import ArmBuilder
-from liftbench.config.benchmark import Loaded, built_in, load_benchmark
+from liftbench.config.benchmark import BenchmarkLoader, Loaded, built_in, find_loader
 from liftbench.config.document import Origin, YamlScalar, key_of
 from liftbench.config.earlier_tasks import keep_earlier
 from liftbench.config.effective import effective_settings
@@ -20,10 +20,9 @@ from liftbench.core.arm import Arm, Model, Price
 from liftbench.core.earlier_outputs import earlier_outputs_in
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.experiment import Design, DockerSettings, Execution, Experiment, Limits, Outputs
+from liftbench.core.registry import feature
 from liftbench.core.task import Task, TaskSet
 from liftbench.core.text import map_text
-from liftbench.features.suites import direct
-from liftbench.features.suites.suite import Suite, find_suite
 from liftbench.models.names import split_name
 from liftbench.sandboxes import SANDBOXES
 from liftbench.tasks import hub
@@ -38,6 +37,14 @@ _TASK_KEYS = frozenset(
     | {"max_concurrent", "benchmark_options"}
 )
 Only = Literal["mcp", "baseline"] | None
+Build = Callable[[dict[str, Any], Mapping[str, Any], BenchmarkLoader | None], Experiment]
+"""Builds an experiment from an experiment file's keys, the overrides and the benchmark's loader."""
+SUITE_ONLY_FLAGS = {
+    "url": "--url",
+    "server": "--server",
+    "headers": "--header",
+    "strict": "--no-strict",
+}
 
 
 def load_experiment(
@@ -45,19 +52,22 @@ def load_experiment(
 ) -> Experiment:
     """Without a path, the overrides are all there is. `among` narrows the tasks to sample."""
     data = _read(path)
-    if path and "test_cases" in data:
-        keys, overrides, suite = direct.as_experiment(path, data, overrides)
-        return direct.with_either_transport(_build(path, keys, overrides, only, among, suite))
-    direct.refuse_flags(overrides)
-    is_evaluation = {"tools", "apiVersion"} & {*data} and not {"benchmark", "arms"} & {*data}
-    if not (path and is_evaluation):
-        return _build(path, data, overrides, only, among)
-    from liftbench.features.compat.berbench.translation import Evaluation
+    kinds = (name for name, fits in extensions.FILE_KINDS.items() if path and fits({*data}))
 
-    evaluation = Evaluation(path, data)
-    return evaluation.completed(
-        _build(path, evaluation.experiment_keys(overrides), overrides, only, among)
-    )
+    def build(
+        keys: dict[str, Any], overrides: Mapping[str, Any], loader: BenchmarkLoader | None
+    ) -> Experiment:
+        for key, flag in SUITE_ONLY_FLAGS.items():
+            if key in overrides:
+                raise UsageError(
+                    f"{flag} is for running a suite's own file, which has `test_cases`. "
+                    "An experiment names its servers in its file; see `liftbench init --help`"
+                )
+        return _build(path, keys, overrides, only, among, loader)
+
+    if kind := next(kinds, None):
+        return cast(Experiment, feature(kind)(path, data, overrides, build))
+    return build(data, overrides, None)
 
 
 def load_for_grading(
@@ -89,7 +99,7 @@ def _build(
     overrides: Mapping[str, Any],
     only: Only,
     among: Collection[str] = (),
-    suite: Suite | None = None,
+    loader: BenchmarkLoader | None = None,
 ) -> Experiment:
     warnings: list[str] = []
     folder, label = (
@@ -103,9 +113,7 @@ def _build(
     file = validate(ExperimentFile, data, label)
     infrastructure = None
     if file.infrastructure:
-        from liftbench.features.cluster.config import read_infrastructure
-
-        infrastructure = read_infrastructure(data, label, environ, warnings)
+        infrastructure = feature(extensions.INFRASTRUCTURE_READER)(data, label, environ, warnings)
     benchmark = built_in(file)
     is_public = bool(benchmark and benchmark.locate)
     for_patches = is_public or bool(
@@ -113,11 +121,11 @@ def _build(
     )
     builder = ArmBuilder(file, label, environ, for_patches)
     sections = mcpbr.arms_of(file, data)
-    suite = suite or find_suite(file)
-    every_arm = builder.build_all(suite.arms(sections, builder) if suite else sections)
+    loader = loader or find_loader(file)
+    every_arm = builder.build_all(loader.arms(sections, builder))
     arms = _select(every_arm, only)
     sandbox = _sandbox(file)
-    loaded = suite.load(file, warnings) if suite else load_benchmark(file, environ, warnings)
+    loaded = loader.load(file, environ, warnings)
     tasks = _choose(loaded.tasks, file, data, among, warnings)
     if benchmark and is_public:
         tasks = repositories.locate(benchmark, tasks, file, environ, warnings)
@@ -128,7 +136,7 @@ def _build(
         raise UsageError(f"{label}: over {MAX_TASKS:,} tasks, which is the limit; set sample_size")
     if (trials := len(tasks) * len(arms) * file.attempts) > MAX_TRIALS:
         raise UsageError(f"{label}: {trials:,} trials is over the limit of {MAX_TRIALS:,}")
-    judge = (suite and suite.judge(builder)) or _judge(loaded, builder, warnings)
+    judge = loader.judge(builder) or _judge(loaded, builder, warnings)
     if judge and file.check_reference:
         raise key_of(data, "check_reference").error("check_reference would pay the judge")
     models = [each for arm in every_arm for each in (judge, *arm.models) if each]
@@ -161,7 +169,7 @@ def _build(
         sandbox=sandbox,
         docker=DockerSettings(**file.docker.model_dump()),
         judge=judge,
-        suite=suite.record() if suite else {},
+        suite=loader.record(),
     )
     execution = Execution(
         max_concurrent=file.max_concurrent,

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
 from liftbench.config.document import YamlScalar
+from liftbench.config.validation import Duration, Folded, OneOrMany
 from liftbench.core.experiment import DockerSettings, Execution, Limits
 from liftbench.core.rendering import Format
-from liftbench.features.repository.project_schema import Duration
 from liftbench.tasks.custom import EvaluationType
 
 
@@ -18,10 +18,6 @@ def _keep_place(value: Any, check: Any) -> Any:
 
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
-
-
-def _one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 def _evaluation_type(value: Any) -> Any:
@@ -52,8 +48,6 @@ def _nulls_as_empty(value: Any) -> Any:
     return value
 
 
-Folded = BeforeValidator(_lower)
-OneOrMany = BeforeValidator(_one_or_many)
 Lines = Annotated[list[str], OneOrMany]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Hosts = Annotated[

@@ -1,14 +1,18 @@
 """A server's section of the file to a Server."""
 
 import os
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
-from liftbench.config.document import YamlScalar
+from liftbench.config.document import Origin, YamlScalar
 from liftbench.config.schema import OAuthSection, RenderSection, ServerSection
 from liftbench.core.arm import OAuthClient, Server
+from liftbench.core.errors import UsageError
 from liftbench.core.rendering import Rendering
 from liftbench.sandboxes import runtime
 
@@ -127,3 +131,39 @@ def to_rendering(name: YamlScalar, section: RenderSection) -> Rendering:
 
 def _is_set(section: ServerSection, key: str) -> bool:
     return key in section.model_fields_set and bool(getattr(section, key))
+
+
+def server_keys(flags: Mapping[str, Any], needed_by: str) -> dict[str, Any]:
+    """Turns --server, or --url and --header, into the keys of a server's section."""
+    url, command, headers = flags.get("url"), flags.get("server"), flags.get("headers", ())
+    if bool(url) == bool(command):
+        raise UsageError(
+            f'{needed_by} needs one server: either --url URL or --server "COMMAND ARGS"'
+        )
+    if headers and not url:
+        raise UsageError("--header goes with --url")
+    return _remote_keys(url, headers) if url else _stdio_keys(str(command))
+
+
+def _remote_keys(url: str, lines: Sequence[str]) -> dict[str, Any]:
+    headers = {}
+    for line in lines:
+        name, colon, value = line.partition(":")
+        if not (colon and len(name.split()) == 1):  # The line may hold a token, so it is not shown.
+            raise UsageError('--header takes "Name: value"')
+        headers[name.strip()] = YamlScalar.at(value.strip(), flag_origin("--header"))
+    return {"url": YamlScalar.at(url, flag_origin("--url")), "headers": headers}
+
+
+def _stdio_keys(command: str) -> dict[str, Any]:
+    try:
+        words = [YamlScalar.at(word, flag_origin("--server")) for word in shlex.split(command)]
+    except ValueError as error:
+        raise UsageError(f"--server: {str(error).lower()}") from None
+    if not words:
+        raise UsageError("--server names no command")
+    return {"command": words[0], "args": words[1:]}
+
+
+def flag_origin(name: str) -> Origin:
+    return Origin(name, Path.cwd())

@@ -1,10 +1,11 @@
 """Checks data against a schema, and words each fault with its file and line."""
 
+import re
 from collections.abc import Sequence
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic_core import ErrorDetails, PydanticCustomError
 
 from liftbench.config.document import YamlScalar, key_of
 from liftbench.core.errors import UsageError, suggest
@@ -87,3 +88,21 @@ def _section(schema: type[BaseModel], steps: Sequence[int | str]) -> list[str]:
             schema = next(t for t in inner if isinstance(t, type) and issubclass(t, BaseModel))
             skip = getattr(field.annotation, "__origin__", None) in (dict, list)
     return list(schema.model_fields)
+
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = re.compile(rf"(\d{{1,20}}(?:\.\d{{0,20}})?|\.\d{{1,20}})({'|'.join(_SECONDS)})")
+
+
+def parse_duration(value: Any) -> float:
+    text = str(value).strip().removeprefix("+")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+    if seconds <= 0 or _DURATION_PART.sub("", text):
+        raise PydanticCustomError("duration", "must be a duration such as 90s, 20m or 1h30m")
+    return seconds
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+"""A duration in Go's notation, such as 1h30m, read as seconds."""
+Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)

@@ -1,43 +1,38 @@
-"""What becomes of a result: its files, its gates, its notices and the exit code."""
+"""What is done with a result: its files are written, its gates judged and its notices sent."""
 
+import math
 import os
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from liftbench.console.gates import gate_options, take_gates
-from liftbench.console.notices import Senders, notice_options, send_all, take_senders
-from liftbench.console.options import together
-from liftbench.console.outputs import Outputs, output_options
-from liftbench.core.errors import LiftbenchError
-from liftbench.core.text import printable
+from liftbench.console.files import open_record
+from liftbench.console.flags import Flags, flag, nested
+from liftbench.console.outputs import OutputFiles
+from liftbench.console.printing import console, say, show
+from liftbench.core.errors import LiftbenchError, UsageError, suggest
 
 if TYPE_CHECKING:
     from liftbench.reports.gates import Checks, Gates
     from liftbench.reports.record import Record
 
 INTERRUPTED = 130
-delivery_options = together(output_options, gate_options, notice_options)
+_FAILURES = ("hurts", "no_difference", "inconclusive", "worse")
 
 
 @dataclass(frozen=True)
 class Delivery:
-    outputs: Outputs
+    outputs: OutputFiles
     gates: "Gates"
-    senders: Senders = field(default_factory=list)
-
-    @classmethod
-    def take(cls, flags: dict[str, Any]) -> "Delivery":
-        """Removes its own flags from `flags`."""
-        return cls(Outputs.take(flags), take_gates(flags), take_senders(flags))
+    notify: "Callable[[Record, Checks, int], None]" = lambda record, checks, exit_code: None
 
     @property
     def earlier_tasks(self) -> frozenset[str]:
-        """Each by the digest of its row where it has one, since its id may have moved."""
+        """The baseline run's tasks, by row digest where there is one, since ids may have moved."""
         from liftbench.analysis.task_identity import ROW_DIGESTS
 
         if not (baseline := self.gates.baseline):
@@ -48,25 +43,18 @@ class Delivery:
     def write(
         self, record: "Record", checks: "Checks", more: Iterable[Callable[[], None]] = ()
     ) -> bool:
-        """Whether all of it could be written."""
-        is_whole = True
+        """Returns whether every output could be written."""
+        all_written = True
         for step in (*self.outputs.steps(record, checks), *more):
             try:
                 step()
             except LiftbenchError as error:
-                click.echo(f"Error: {printable(str(error))}", err=True)
-                is_whole = False
-        return is_whole
-
-    def announce(self, record: "Record", checks: "Checks", exit_code: int) -> None:
-        if self.senders:
-            from liftbench.reports.notices.message import notice_of
-
-            send_all(self.senders, notice_of(record, checks, exit_code))
+                say(f"Error: {error}")
+                all_written = False
+        return all_written
 
 
 def show_checks(checks: "Checks", *, stderr: bool = False) -> None:
-    from liftbench.console.printing import console, show
     from liftbench.reports.layout import text, warning
     from liftbench.reports.regression_wording import report_lines
 
@@ -77,14 +65,14 @@ def show_checks(checks: "Checks", *, stderr: bool = False) -> None:
 
 
 def _say_at_once(line: str) -> None:
-    """Past Python's buffers, since the interrupted code may be in the middle of a print."""
+    """Bypasses Python's buffers, since the interrupted code may be in the middle of a print."""
     with suppress(OSError):  # Ctrl-C also ends the program that read the other end of a pipe.
         os.write(2, f"\n{line}\n".encode())
 
 
 @contextmanager
 def holding_interrupts(run_id: str, *, already: bool) -> Iterator[list[int]]:
-    """Lets the files be written whole. Yields the Ctrl-Cs that have come; the second one ends it."""
+    """Defers one Ctrl-C so that files are written whole; a second exits. Yields those received."""
     held: list[int] = []
 
     def hold(number: int, _: object) -> None:
@@ -100,3 +88,87 @@ def holding_interrupts(run_id: str, *, already: bool) -> Iterator[list[int]]:
         yield held
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN if held or already else handler)
+
+
+class _Amount(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> float:
+        text, is_rate = str(value).strip(), self.name == "rate"
+        unit = {"rate": "%", "usd": "$", "ratio": "x"}[self.name]
+        try:
+            number = float(text.strip(unit)) / (100 if is_rate and unit in text else 1)
+        except ValueError:
+            number = math.nan
+        if not 0 <= number <= (1 if is_rate else 1e12):
+            wanted = "a rate from 0 to 1, such as 0.8 or 80%" if is_rate else "a number such as 1.5"
+            self.fail(f"{text!r} is not {wanted}", param, ctx)
+        return number
+
+
+def _parse_fail_on(_: object, __: object, values: tuple[str, ...]) -> tuple[str, ...]:
+    words = tuple(w.strip().lower().replace("-", "_") for each in values for w in each.split(","))
+    for word in words:
+        if word not in _FAILURES:
+            raise click.BadParameter(f"there is no '{word}'; {suggest(word, _FAILURES)}")
+    return words
+
+
+class ChangeGateFlags(Flags):
+    """The gates that also apply between two runs, in `compare`."""
+
+    regression_threshold: float | None = flag(
+        "--regression-threshold",
+        type=_Amount("rate"),
+        help="Exit 1 if a greater share of tasks passed before and fail now.",
+    )
+    fail_on: tuple[str, ...] = flag(
+        "--fail-on",
+        multiple=True,
+        callback=_parse_fail_on,
+        metavar="A,B",
+        help="Exit 1 on hurts, no_difference, inconclusive, or worse (than before, beyond noise).",
+    )
+    max_cost_ratio: float | None = flag(
+        "--max-cost-ratio",
+        type=_Amount("ratio"),
+        help="Exit 1 above this multiple of the control's cost.",
+    )
+    gate_arms: tuple[str, ...] = flag(
+        "--gate-arm",
+        multiple=True,
+        metavar="ARM",
+        help="Judge this arm. Default: all but the control.",
+    )
+
+
+class GateFlags(Flags):
+    """The conditions that make a result fail CI."""
+
+    fail_under: float | None = flag(
+        "--fail-under", type=_Amount("rate"), help="Exit 1 if an arm scores less."
+    )
+    max_cost: float | None = flag(
+        "--max-cost", type=_Amount("usd"), help="Exit 1 if the run cost more."
+    )
+    baseline_results: str | None = flag(
+        "--baseline-results", metavar="RUN", help="Earlier results. Exit 1 on a drop beyond noise."
+    )
+    change: ChangeGateFlags = nested(ChangeGateFlags)
+
+    def to_gates(self) -> "Gates":
+        from liftbench.reports.gates import WORSE, Gates
+
+        gates = Gates(fail_under=self.fail_under, max_cost=self.max_cost, **self.change.given())
+        has_threshold = gates.regression_threshold is not None
+        compares_runs = has_threshold or WORSE in gates.fail_on
+        if self.baseline_results is not None:
+            fail_on = gates.fail_on if compares_runs else (*gates.fail_on, WORSE)
+            return replace(gates, baseline=open_record(self.baseline_results).run, fail_on=fail_on)
+        if compares_runs:
+            used = "--regression-threshold" if has_threshold else f"--fail-on {WORSE}"
+            raise UsageError(f"{used} needs --baseline-results")
+        if gates.gate_arms and gates == Gates(gate_arms=gates.gate_arms):
+            raise UsageError("--gate-arm needs a gate, such as --fail-under")
+        return gates

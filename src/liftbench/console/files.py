@@ -1,8 +1,10 @@
-"""The files that commands look for and write."""
+"""Finds the experiments and runs that a user names, and checks the paths that commands write."""
 
 import os
+import weakref
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from tempfile import TemporaryFile
@@ -12,17 +14,21 @@ from liftbench.core.earlier_outputs import is_earlier_output, would_lose_content
 from liftbench.core.errors import UsageError
 
 if TYPE_CHECKING:
+    from liftbench.core.trial import Run
+    from liftbench.reports.record import Record
     from liftbench.store import Store
 
 DEFAULT_FILE = Path("liftbench.yaml")
-_LOOKED_FOR = (DEFAULT_FILE.name, "liftbench.yml", "mcpbr.yaml")
+_EXPERIMENT_FILE_NAMES = (DEFAULT_FILE.name, "liftbench.yml", "mcpbr.yaml")
 
 
 def find_experiment(given: Path | None) -> Path | None:
     if given and given.is_file():
         return given
     folder = given or Path()
-    found = next((folder / name for name in _LOOKED_FOR if (folder / name).is_file()), None)
+    found = next(
+        (folder / name for name in _EXPERIMENT_FILE_NAMES if (folder / name).is_file()), None
+    )
     if given and not found:
         raise UsageError(f"there is no experiment file {given}; `liftbench init` writes one")
     return found
@@ -42,12 +48,12 @@ def open_store() -> "Store":
 
 
 def inputs_among(private_files: Iterable[Path]) -> list[Path]:
-    """Earlier results are kept from servers as well, but new results may replace them."""
+    """Leaves out earlier results, which are private too but which new results may replace."""
     return [path for path in private_files if path.is_file() and not is_earlier_output(path)]
 
 
 def check_output(path: Path, inputs: Iterable[Path] = (), hint: str = "") -> None:
-    """A result may take the place of an earlier result, and of no other file."""
+    """Refuses to overwrite any file but an earlier output of liftbench."""
     check_writable(path, inputs)
     if would_lose_content(path):
         raise UsageError(
@@ -57,7 +63,7 @@ def check_output(path: Path, inputs: Iterable[Path] = (), hint: str = "") -> Non
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Found before the run, not after it has been paid for."""
+    """Called before a run, so that a bad path is found before anything is paid for."""
     from liftbench.sandboxes.runtime import SCRIPT_SUFFIXES
 
     try:
@@ -71,17 +77,53 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
 
 
 def _probe(path: Path) -> None:
-    """Tries it and changes nothing, as permissions do not tell what a file system will refuse."""
+    """Opens the path without changing it. Permissions do not tell all that may be refused."""
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:
         folder = path.resolve().parent
-        if not path.is_symlink():  # Only then are missing folders made.
+        if not path.is_symlink():  # Missing folders are not made for a link's target.
             folder = next(each for each in path.resolve().parents if each.exists())
         TemporaryFile(dir=folder).close()
         for name in path.resolve().relative_to(folder).parts:
             with suppress(FileNotFoundError):  # A name that is too long fails otherwise.
                 (folder / name).stat()
         return
-    if S_ISREG(mode) or S_ISDIR(mode):  # To open a pipe would end its reader.
+    if S_ISREG(mode) or S_ISDIR(mode):  # Opening and closing a pipe would end its reader.
         os.close(os.open(path, os.O_WRONLY))
+
+
+def open_record(name: str | Path) -> "Record":
+    """`name` is `latest`, a run directory, a results file, an id or its start, or an evaluation."""
+    from liftbench.reports.reading import read_results
+    from liftbench.reports.record import RESULTS, Record
+
+    path = Path(name)
+    if name != "latest" and path.is_dir():
+        if not (path / RESULTS).is_file():
+            raise UsageError(f"{path} is not a run directory, as it has no {RESULTS}")
+        return Record(read_results(path / RESULTS), folder=path)
+    if name != "latest" and (path.exists() or path.suffix or len(path.parts) > 1):
+        return Record(read_results(path), folder=path.parent if path.name == RESULTS else None)
+    with ExitStack() as stack:
+        store = stack.enter_context(open_store())
+        record = Record(_warn_if_unfinished(store.find(_full_id(store, str(name)))), store)
+        weakref.finalize(record, stack.pop_all().close)
+    return record
+
+
+def _warn_if_unfinished(run: "Run") -> "Run":
+    if run.stopped or len(run.trials) >= run.planned:
+        return run
+    note = f"The run is still going or was killed: {len(run.trials):,} of {run.planned:,} trials."
+    return replace(run, warnings=(*run.warnings, note))
+
+
+def _full_id(store: "Store", name: str) -> str:
+    ids = store.run_ids()
+    if name in (*ids, "latest"):
+        return name
+    if len(begun := [each for each in ids if name and each.startswith(name)]) > 1:
+        raise UsageError(f"{len(begun):,} runs start with '{name}'; `report list` shows them")
+    named = (each for each in ids[::-1] if store.load(each).metadata.get("evaluation") == name)
+    return begun[0] if begun else next(named, name)

@@ -1,21 +1,40 @@
-"""Printing."""
+"""Prints results and messages. Rich is imported late, so that --help stays quick."""
 
 import sys
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from rich.console import Console, RenderableType
-from rich.text import Text
+import click
 
-_WIDTH_OF_A_LOG = 200
+from liftbench.core.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+_LOG_WIDTH = 200
 
 
-def console(*, stderr: bool = False) -> Console:
+def say(line: str) -> None:
+    """Prints to standard error, which keeps standard output for the result."""
+    click.echo(printable(line), err=True)
+
+
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        click.echo(f"{click.style('Warning:', fg='yellow')} {printable(warning)}", err=True)
+
+
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, highlight=False, width=None if is_terminal else _WIDTH_OF_A_LOG)
+    return Console(stderr=stderr, highlight=False, width=None if is_terminal else _LOG_WIDTH)
 
 
-def show(parts: Iterable[RenderableType], on: Console | None = None) -> None:
+def show(parts: "Iterable[RenderableType]", on: "Console | None" = None) -> None:
+    from rich.text import Text
+
     on = on or console()
     for part in parts:
-        # In a log, a sentence stays on one line for grep.
+        # In a log, a sentence stays on one line so that grep finds it.
         on.print(part, soft_wrap=isinstance(part, Text) and not on.is_terminal)

@@ -1,34 +1,131 @@
-"""A run as the terminal shows it: the plan, live progress, the result."""
+"""Runs an experiment in a terminal: shows the plan, asks, shows progress, then the result."""
 
 import gc
+import json
 import signal
 import sys
+import time
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import click
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
 
 from liftbench.analysis.task_identity import with_current_ids
 from liftbench.console.delivery import INTERRUPTED, Delivery, holding_interrupts, show_checks
 from liftbench.console.files import check_output, inputs_among
-from liftbench.console.outputs import Outputs
+from liftbench.console.outputs import OutputFiles
 from liftbench.console.printing import console, show
-from liftbench.console.progress import Progress
 from liftbench.core.errors import LiftbenchError, UsageError
 from liftbench.core.experiment import Experiment
+from liftbench.core.journal import Event
 from liftbench.core.plan import Plan
-from liftbench.core.trial import Run
+from liftbench.core.trial import Run, Trial
 from liftbench.reports import terminal
 from liftbench.reports.gates import Gates
+from liftbench.reports.layout import text, warning
 from liftbench.reports.predictions import default_folder, write_predictions
 from liftbench.reports.record import Record
+from liftbench.reports.wording import duration, money
 from liftbench.runner.execute import Mode, execute
+from liftbench.runner.observer import Observer
 from liftbench.store import Store, home
+
+_SECONDS_BETWEEN_LINES = 10
+_EVENT_WIDTH = 300
+
+
+class Progress(Observer, ExitStack):
+    """Shows live progress on a terminal, and plain lines elsewhere."""
+
+    def __init__(self, console: Console, verbose: int) -> None:
+        super().__init__()
+        self._console = console
+        self._verbose = verbose
+        self._total = self._done = self._running = self._errors = 0
+        self._spent: float | None = 0.0
+        self._began = self._last_line = time.monotonic()
+
+    def begin(self, total: int) -> None:
+        self._total = total
+        self._began = self._last_line = time.monotonic()
+        if self._console.is_interactive:
+            self.enter_context(Live(self, console=self._console, transient=True))
+
+    def __rich__(self) -> RenderableType:
+        return Group(ProgressBar(self._total, self._done, width=60), text(f"\n{self._status()}"))
+
+    def _status(self) -> str:
+        parts = [
+            f"{self._done:,}/{self._total:,} done",
+            f"{self._running} running",
+            f"{self._errors} errors",
+            f"{money(self._spent)} spent" if self._spent is not None else "spend unknown",
+        ]
+        if 0 < self._done < self._total:
+            pace = (time.monotonic() - self._began) / self._done
+            parts.append(f"about {duration(pace * (self._total - self._done))} left")
+        return ", ".join(parts)
+
+    def _line(self, line: str, style: str = "") -> None:
+        show([text(line, style)], self._console)
+
+    def say(self, line: str) -> None:
+        self._line(line, "dim")
+
+    def started(self) -> None:
+        self._running += 1
+
+    def event(self, task: str, arm: str, event: Event) -> None:
+        if self._verbose < (1 if event["type"] in ("tool", "refusal") else 2):
+            return
+        match event["type"]:
+            case "refusal":
+                what = event["what"]
+            case "tool":
+                outcome = "failed" if event["error"] else "gave"
+                arguments = json.dumps(event["arguments"], ensure_ascii=False)[:_EVENT_WIDTH]
+                what = f"{event['tool']} {arguments} {outcome} {event['result'][:_EVENT_WIDTH]}"
+            case _:
+                what = event.get("text") or event.get("detail") or event.get("stderr") or ""
+                what = what[:_EVENT_WIDTH]
+        if what:
+            self._line(f"  {task} {arm} {event['type']}: {' '.join(what.split())}", "dim")
+
+    def ended(self, trial: Trial | None, spent_usd: float | None) -> None:
+        self._running -= 1
+        self._spent = spent_usd
+        if trial is None:
+            return
+        self._done += 1
+        self._errors += trial.status == "error"
+        if self._verbose:
+            self._line(_trial_line(trial))
+        due = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
+        if not self._console.is_interactive and (due or self._done == self._total):
+            self._last_line = time.monotonic()
+            self._line(self._status())
+
+
+def _trial_line(trial: Trial) -> str:
+    facts = [
+        trial.reason,
+        trial.extracted and f"answered {trial.extracted[:60]!r}",
+        duration(trial.seconds),
+        f"{trial.tokens.total:,} tokens",
+        *(f"{tool} x{times}" for tool, times in trial.tool_usage.items()),
+        trial.status == "error" and " ".join((trial.detail or "").split())[:200],
+    ]
+    said = ", ".join(str(fact) for fact in facts if fact)
+    return f"{trial.status:<6} {trial.task} {trial.arm} #{trial.attempt}: {said}"
 
 
 class _Terminal(Progress):
-    """Stdout carries only what was asked for: the result, or a dry run's plan."""
+    """Adds the plan and the question. Only a dry run's plan goes to standard output."""
 
     def __init__(self, verbose: int, *, ask: bool, mode: Mode) -> None:
         super().__init__(console(stderr=True), verbose)
@@ -37,18 +134,18 @@ class _Terminal(Progress):
         self._only_grades = mode.given is not None
 
     def allows_machines(self, lines: list[str]) -> bool:
-        show(map(terminal.text, lines), console(stderr=not self._dry_run))
-        # Only once: machines cost money while a second question waits for its answer.
+        show(map(text, lines), console(stderr=not self._dry_run))
+        # The user is asked only once: machines cost money while a second question waits for its answer.
         ask, self._ask = self._ask and not self._dry_run, False
         return not ask or _confirm()
 
     def approves(self, plan: Plan) -> bool:
         on = console(stderr=not self._dry_run)
         show((terminal.show_grading if self._only_grades else terminal.show_plan)(plan), on)
-        show(map(terminal.warning, plan.warnings), on)
+        show(map(warning, plan.warnings), on)
         if self._dry_run or (self._ask and plan.spends and not _confirm()):
             return False
-        # What is loaded by now stays to the end. Left out, it makes frequent collections cheap.
+        # What is loaded by now lives to the end. Freezing it makes frequent collections cheap.
         gc.freeze()
         gc.set_threshold(2000)
         self.begin(plan.to_run)
@@ -82,10 +179,10 @@ def run_and_show(
     output: Path | None = None,
     delivery: Delivery | None = None,
 ) -> int:
-    """Returns the exit code. `output` is short for a delivery of the results as JSON."""
+    """Returns the exit code. Without a `delivery`, the results go to `output` as JSON."""
     folder = experiment.outputs.output_dir
-    delivery = _checked(
-        delivery or Delivery(Outputs({"json": output} if output else {}), Gates()), experiment
+    delivery = _check_delivery(
+        delivery or Delivery(OutputFiles({"json": output} if output else {}), Gates()), experiment
     )
     # Predictions that were only graded are written again only where the user asks for that.
     exports = experiment.outputs.has_predictions and bool(
@@ -93,7 +190,7 @@ def run_and_show(
     )
     if exports:
         check_output((folder or Path("results", "next")) / "config.json")
-    # A server that may read them must not find an earlier run's answers.
+    # Earlier outputs hold answers, so they are hidden from servers.
     earlier = (path.absolute() for path in delivery.outputs.earlier_results)
     experiment = experiment.with_execution(
         private_files=(*experiment.execution.private_files, *earlier)
@@ -117,11 +214,11 @@ def run_and_show(
     if interrupts or record.exit_code == INTERRUPTED:
         return INTERRUPTED
     exit_code = record.exit_code or int(not checks.passed)
-    delivery.announce(record, checks, exit_code)
+    delivery.notify(record, checks, exit_code)
     return exit_code if is_written else LiftbenchError.exit_code
 
 
-def _checked(delivery: Delivery, experiment: Experiment) -> Delivery:
+def _check_delivery(delivery: Delivery, experiment: Experiment) -> Delivery:
     no_logs = delivery.outputs.disable_logs or experiment.outputs.disable_logs
     outputs = replace(delivery.outputs, folder=experiment.outputs.output_dir, disable_logs=no_logs)
     outputs.check(inputs_among(experiment.execution.private_files))

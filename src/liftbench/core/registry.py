@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from functools import cache
 from pkgutil import resolve_name
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from liftbench.core.errors import UsageError, suggest
 
@@ -40,3 +40,8 @@ class Registry(Generic[T]):
         if target is None:
             raise UsageError(f"unknown {self._noun} '{name}'; {suggest(name, self.names())}")
         return cast(T, resolve_name(target))
+
+
+def feature(name: str) -> Any:
+    """Imports `module:function` from `liftbench.features`, for the tables in `extensions.py` files."""
+    return resolve_name(f"liftbench.features.{name}")

@@ -7,7 +7,6 @@ from xml.etree.ElementTree import Element, SubElement
 
 from liftbench.core.text import shorten
 from liftbench.core.trial import Trial
-from liftbench.features.compat.mcpbr.results import server_command
 from liftbench.reports.report import Report, is_error
 from liftbench.reports.structured import xml_document
 from liftbench.reports.wording import money
@@ -50,7 +49,7 @@ def _properties(report: Report, arm: str) -> dict[str, Any]:
     facts = report.run.metadata
     plan = facts["arms"][arm]
     provider, _, model = (plan["model"] or "").partition("/")
-    server = server_command(report, arm)
+    server = report.server_command(arm)
     against = next((each for each in report.comparisons if each.arm == arm), None)
     return {
         "model": model or None,

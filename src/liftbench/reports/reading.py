@@ -10,8 +10,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from liftbench.core.errors import UsageError
 from liftbench.core.reading import parse_json, read_bytes
 from liftbench.core.trial import Run
-from liftbench.features.compat.mcpbr import reading as mcpbr_reading
-from liftbench.features.compat.mcpbr import results as mcpbr
+from liftbench.reports import extensions
 from liftbench.reports.report import Report
 from liftbench.reports.results import FORMAT
 from liftbench.reports.warnings import warnings_of
@@ -19,6 +18,8 @@ from liftbench.reports.warnings import warnings_of
 MAX_BYTES = 2**30
 _RUN = TypeAdapter(Run)
 _ON_THE_RUN = ("attempts", "margin", "planned", "stopped", "stopped_detail", "spent_usd")
+# These are mcpbr's keys, which are computed anew whenever results are written.
+_DERIVED_METADATA = ("config", "mcp_server", "mcp_server_a", "mcp_server_b", "incremental")
 
 
 class _Server(BaseModel):
@@ -61,16 +62,18 @@ class _Outline(BaseModel):
 def read_results(path: Path) -> Run:
     data = parse_json(read_bytes(path, MAX_BYTES), path, "JSON results")
     is_ours = isinstance(data, dict) and "format" in data and "metadata" in data
-    if not (is_ours or mcpbr_reading.is_results(data)):
-        raise UsageError(f"{path}: not a results file of liftbench or mcpbr; `run -o` writes one")
     try:
         if is_ours and data["format"] > FORMAT:
             raise UsageError(
                 f"{path} has format {data['format']}, and this liftbench reads up to {FORMAT}"
             )
-        run = _own(data) if is_ours else mcpbr_reading.to_run(data, path)
+        run = _own(data) if is_ours else extensions.read_foreign_results(data, path)
+        if run is None:
+            raise UsageError(
+                f"{path}: not a results file of liftbench or mcpbr; `run -o` writes one"
+            )
         _check(run)
-        mcpbr.metadata(Report(run))
+        extensions.results_metadata(Report(run))  # Fails now if it could not be written again.
     except ValidationError as error:
         first = error.errors()[0]
         raise UsageError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
@@ -95,7 +98,7 @@ def _own(data: dict[str, Any]) -> Run:
             "started": started,
             "arms": list(arms),
             **{name: facts.pop(name) for name in _ON_THE_RUN if name in facts},
-            "metadata": {k: v for k, v in facts.items() if k not in mcpbr.METADATA_KEYS},
+            "metadata": {k: v for k, v in facts.items() if k not in _DERIVED_METADATA},
             "warnings": own_warnings or (),
             "trials": data["trials"],
         }

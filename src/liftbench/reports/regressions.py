@@ -14,8 +14,8 @@ from liftbench.core.comparison import Comparison
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.text import count
 from liftbench.core.trial import Run, Trial
-from liftbench.features.compat.mcpbr.reading import UNNAMED
 from liftbench.reports.layout import listed
+from liftbench.reports.report import UNNAMED_BENCHMARK
 from liftbench.reports.wording import percent, points
 
 
@@ -164,7 +164,7 @@ def _setting(run: Run, arm: str) -> dict[str, Any]:
         "model": ", ".join(filter(None, models)) or None,
         "agent": plan["agent"],
         "effort": (plan.get("effort") or "default") if is_ours else None,
-        "benchmark": None if facts["benchmark"] == UNNAMED else facts["benchmark"],
+        "benchmark": None if facts["benchmark"] == UNNAMED_BENCHMARK else facts["benchmark"],
         "the tasks' revision": facts.get("revision"),
         "grader": facts.get("imported_from") or facts.get("versions", {}).get("graders"),
         "judge": facts.get("judge"),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from liftbench import analysis
 from liftbench.core.causes import MAX_ERROR_RATE
@@ -10,6 +11,9 @@ from liftbench.core.comparison import ArmSummary, Comparison
 from liftbench.core.leaderboard import Leaderboard
 from liftbench.core.trial import Run, Trial
 from liftbench.reports.savings import Savings, savings_of
+
+UNNAMED_BENCHMARK = "unnamed benchmark"
+"""Stands in where imported results name only their dataset, as mcpbr's early files do."""
 
 
 def is_error(trial: Trial) -> bool:
@@ -71,6 +75,14 @@ class Report:
         if arm.startswith("mcp_server_") and servers and servers[0]["name"] != arm:
             return f"{servers[0]['name']} ({arm[-1].upper()})"
         return arm
+
+    def server_command(self, arm: str) -> dict[str, Any]:
+        """The command of the arm's first server. Early runs stored it by the server's name."""
+        facts = self.run.metadata
+        for server in facts["arms"][arm]["servers"]:
+            given = server if "args" in server else facts["server_commands"].get(server["name"], {})
+            return {key: given[key] for key in ("command", "args") if key in given}
+        return {}
 
     @property
     def exit_code(self) -> int:

@@ -6,9 +6,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from liftbench.features.compat.mcpbr import results as mcpbr
-from liftbench.features.profile.results import profile_section
-from liftbench.features.suites.figures import suite_section
+from liftbench.reports import extensions
 from liftbench.reports.gates import NO_CHECKS, Checks
 from liftbench.reports.report import Report
 from liftbench.reports.warnings import warnings_of
@@ -62,16 +60,14 @@ def _results(report: Report, checks: Checks) -> dict[str, Any]:
             "started": run.started,
             "run_warnings": run.warnings,
             "spent_usd": run.spent_usd,
-            **mcpbr.metadata(report),
+            **extensions.results_metadata(report),
         },
         "arms": report.arms,
         "comparisons": report.comparisons,
         **({"early_stopping": report.savings} if report.savings else {}),
         "leaderboard": report.leaderboard,
         "warnings": warnings_of(report),
-        **profile_section(report),
         **checks_section(checks),
-        **suite_section(run),
-        **mcpbr.sections(report),
+        **extensions.results_sections(report),
         "trials": run.trials,
     }

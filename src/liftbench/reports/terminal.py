@@ -10,16 +10,13 @@ from rich.table import Table
 from liftbench.core.plan import ArmPlan, Plan
 from liftbench.core.text import count
 from liftbench.core.trial import StepResult, ToolCall
-from liftbench.features.profile.tables import show_profile
-from liftbench.features.suites.report import show_suite
+from liftbench.reports import extensions
 from liftbench.reports import wording as say
 from liftbench.reports.guards import guards_line
 from liftbench.reports.layout import listed, table, text, warning
 from liftbench.reports.leaderboard import show_leaderboard
 from liftbench.reports.report import Report
 from liftbench.reports.warnings import warnings_of
-
-__all__ = ["show_grading", "show_plan", "show_result", "table", "text", "warning"]
 
 _MEASURABLE_SECONDS = 0.1
 _MAX_TOOL_ROWS = 20
@@ -88,8 +85,7 @@ def show_result(report: Report) -> Iterator[RenderableType]:
     for part in (*scores, _steps, _patches, _failures, _server_tools, _own_tools):
         if grid := part(report):
             yield from (text(""), grid)
-    yield from show_suite(report)
-    yield from show_profile(report)
+    yield from extensions.terminal_sections(report)
     yield text("")
     yield from map(text, say.stopping_notes(report))
     if line := guards_line(report.run.trials):

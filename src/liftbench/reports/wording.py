@@ -8,6 +8,9 @@ from liftbench.core.comparison import Comparison, Ratio
 from liftbench.core.text import count
 from liftbench.reports.report import Report
 
+TOOL_CALL_FAILURES = {"message": "No call", "tool": "Wrong tool", "parameters": "Wrong arguments"}
+"""Labels for the reasons that the grader of tool calls gives."""
+
 
 def percent(rate: float | None) -> str:
     return "-" if rate is None else f"{rate * 100:.1f}".removesuffix(".0") + "%"

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from liftbench.console.files import check_output, find_experiment, inputs_among, open_store
-from liftbench.console.options import FILE, given
+from liftbench.console.flags import FILE, assignments, given
+from liftbench.console.printing import say, show
 from liftbench.core.errors import UsageError, suggest
-from liftbench.core.text import count, printable
+from liftbench.core.text import count
 from liftbench.core.writing import write_output
-from liftbench.features.tokens.command import assignments
 
 if TYPE_CHECKING:
     from liftbench.core.trial import Run
@@ -57,7 +57,6 @@ def ablate(
     its own, and compared with the whole arm.
     """
     from liftbench.config.experiment import load_experiment
-    from liftbench.console.printing import show
     from liftbench.console.session import run_in_terminal
     from liftbench.core.journal import add_costs
     from liftbench.features.ablation import arms
@@ -76,14 +75,14 @@ def ablate(
         check_output(output, inputs_among(experiment.execution.private_files))
     earlier = _earlier(survey_id, arm.name) if survey_id else None
     first = arms.survey(experiment, arm)
-    sizes = arms.definition_sizes(first, _say)
+    sizes = arms.definition_sizes(first, say)
     patterns = {
         name: [each.strip() for each in listed.split(",")] for name, listed in groups.items()
     }
     parts = arms.parts_of(list(sizes), patterns, only)
     if not earlier:
         most = count(len(experiment.tasks) * experiment.design.attempts * (len(parts) + 1), "trial")
-        _say(f"First a survey of the calls in arm {arm.name}, then at most {most}.")
+        say(f"First a survey of the calls in arm {arm.name}, then at most {most}.")
     if not (survey := earlier or run_in_terminal(first, mode, **manner)):
         return
     _require_complete(survey, output)
@@ -106,10 +105,6 @@ def ablate(
     sys.exit(report.exit_code)
 
 
-def _say(line: str) -> None:
-    click.echo(printable(line), err=True)
-
-
 def _earlier(run_id: str, arm: str) -> "Run":
     from liftbench.reports.report import Report
 
@@ -125,7 +120,6 @@ def _earlier(run_id: str, arm: str) -> "Run":
 
 def _require_complete(survey: "Run", output: Path | None) -> None:
     """After a survey that was cut short, a tool would pass for one that is never called."""
-    from liftbench.console.printing import show
     from liftbench.reports import terminal
     from liftbench.reports.report import Report
     from liftbench.reports.results import results_json
@@ -134,5 +128,5 @@ def _require_complete(survey: "Run", output: Path | None) -> None:
         if output:
             write_output(output, results_json(report))
         show(terminal.show_result(report))
-        _say("The survey could not be completed, so no tool was hidden.")
+        say("The survey could not be completed, so no tool was hidden.")
         sys.exit(report.exit_code)

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from liftbench.config.document import YamlScalar, key_of
-from liftbench.config.schema import Folded, Lines, Located, Names, Section
-from liftbench.config.validation import validate
+from liftbench.config.schema import Lines, Located, Names, Section
+from liftbench.config.validation import Folded, validate
 from liftbench.core.experiment import Infrastructure
 
 _FILES = ("tls_ca_file", "tls_cert", "tls_key", "ssh_key_path")

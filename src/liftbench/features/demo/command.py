@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from liftbench.console.files import check_output
+from liftbench.console.printing import say
 
 _BEFORE = """\
 This demo asks whether a calculator MCP server helps SmolLM2-135M-Instruct with arithmetic.
@@ -40,7 +41,7 @@ def demo(questions: int, output: Path | None, verbose: int) -> None:
     if output:
         check_output(output)
     click.echo(_BEFORE)
-    model = prepare_model(home() / "models", lambda line: click.echo(line, err=True))
+    model = prepare_model(home() / "models", say)
     with serve(model) as endpoint:
         path = write_experiment(home() / "demo", endpoint.base_url, questions, secrets.randbits(32))
         experiment = load_experiment(path, {})

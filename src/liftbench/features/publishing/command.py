@@ -33,7 +33,7 @@ def publish(name: str, notes: str | None, folder: Path, trajectories: bool) -> N
 
     RUN is `latest` (the default), a run's id, a run directory or a results file.
     """
-    from liftbench.console.records import open_record
+    from liftbench.console.files import open_record
     from liftbench.features.publishing.site import Site
 
     if len(notes or "") > MAX_NOTES:

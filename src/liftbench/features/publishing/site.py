@@ -11,7 +11,7 @@ from liftbench.core.trial import Run, Tests, Trial
 from liftbench.features.publishing import eforge
 from liftbench.features.publishing.badge import badge
 from liftbench.features.publishing.reading import read_json
-from liftbench.features.suites.figures import cases_of
+from liftbench.features.suites.report import cases_of
 from liftbench.reports.html import html_report
 from liftbench.reports.html.history import Entry, entry_of, history_page
 from liftbench.reports.html.pages import GENERATOR

@@ -1,27 +1,57 @@
 """The commands that turn a repository's history into tasks."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
 
-from liftbench.console.options import together
+from liftbench.console.flags import Flags, flag
+from liftbench.console.printing import say, warn
 from liftbench.core.errors import UsageError
 from liftbench.core.text import count, printable
 
 if TYPE_CHECKING:
     from liftbench.features.repository.harvest.repository import Repository
+    from liftbench.features.repository.harvest.scan import Scan
     from liftbench.features.repository.harvest.writer import PromptWriter
     from liftbench.features.repository.project import Project
 
-history_options = together(
-    click.option(
+
+class HistoryFlags(Flags):
+    limit: int | None = flag(
         "--limit", type=click.IntRange(min=1), metavar="N", help="Only the last N changes."
-    ),
-    click.option("--since", type=click.DateTime(), metavar="DATE", help="Only from this date on."),
-)
+    )
+    since: datetime | None = flag(
+        "--since", type=click.DateTime(), metavar="DATE", help="Only from this date on."
+    )
+
+    def scan(self, repo: "Repository") -> "Scan":
+        from liftbench.features.repository.harvest.scan import scan
+
+        found = scan(repo, limit=self.limit, since=self.since.timestamp() if self.since else None)
+        warn(*found.warnings)
+        return found
+
+
+class WriterFlags(Flags):
+    write_prompt: bool = flag(
+        "--write-prompt", is_flag=True, help="If there is no issue, have a model write one."
+    )
+    model: str | None = flag("-m", "--model", help="The model that writes it.")
+    base_url: str | None = flag("--base-url", help="That model's endpoint.")
+
+    def to_writer(self, repo: "Repository") -> "PromptWriter | None":
+        if self.write_prompt != bool(self.model) or (self.base_url and not self.model):
+            raise UsageError("--write-prompt and -m MODEL go together, and --base-url needs both")
+        if not self.model:
+            return None
+        from liftbench.features.repository.harvest.writer import prompt_writer
+
+        return prompt_writer(repo.project, self.model, self.base_url)
+
+
 no_api_option = click.option("--no-api", is_flag=True, help="Work from git alone.")
 
 
@@ -34,78 +64,46 @@ challenge = click.Group("challenge", task.commands, help=task.help, hidden=True)
 """BERBench 0.1's name. The two share one table of commands."""
 
 
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        click.echo(f"{click.style('Warning:', fg='yellow')} {printable(warning)}", err=True)
-
-
 def open_project() -> "Project":
     from liftbench.features.repository.project import load_project
 
     project = load_project(or_defaults=True)
-    warn(project.warnings)
+    warn(*project.warnings)
     return project
 
 
 def open_repository(*, api: bool) -> "Repository":
     from liftbench.features.repository.harvest.repository import Repository
 
-    return Repository(open_project(), api=api, tell=lambda news: click.echo(news, err=True))
-
-
-writer_options = together(
-    click.option(
-        "--write-prompt", is_flag=True, help="If there is no issue, have a model write one."
-    ),
-    click.option("-m", "--model", help="The model that writes it."),
-    click.option("--base-url", help="That model's endpoint."),
-)
-
-
-def writer_for(
-    repo: "Repository", write_prompt: bool, model: str | None, base_url: str | None
-) -> "PromptWriter | None":
-    if write_prompt != bool(model) or (base_url and not model):
-        raise UsageError("--write-prompt and -m MODEL go together, and --base-url needs both")
-    if not model:
-        return None
-    from liftbench.features.repository.harvest.writer import prompt_writer
-
-    return prompt_writer(repo.project, model, base_url)
+    return Repository(open_project(), api=api, tell=say)
 
 
 @task.command()
-@history_options
+@HistoryFlags.passed_as("history")
 @no_api_option
 @click.option("--json", "as_json", is_flag=True, help="Print every change as JSON.")
 @click.option("-v", "--verbose", is_flag=True, help="List every change, not only the first few.")
-def scan(
-    limit: int | None, since: datetime | None, no_api: bool, as_json: bool, verbose: bool
-) -> None:
+def scan(history: HistoryFlags, no_api: bool, as_json: bool, verbose: bool) -> None:
     """Rank the changes that could be tasks, and say why the others cannot."""
     from liftbench.features.repository.harvest import listing
-    from liftbench.features.repository.harvest.scan import scan as scan_history
 
     with open_repository(api=not no_api) as repo:
-        found = scan_history(repo, limit=limit, since=since.timestamp() if since else None)
-    warn(found.warnings)
+        found = history.scan(repo)
     click.echo(listing.scan_json(found) if as_json else listing.scan_text(found, whole=verbose))
 
 
 @task.command()
 @click.argument("target", metavar="PR|URL|COMMIT")
 @no_api_option
-@writer_options
-def create(
-    target: str, no_api: bool, write_prompt: bool, model: str | None, base_url: str | None
-) -> None:
+@WriterFlags.passed_as("writing")
+def create(target: str, no_api: bool, writing: WriterFlags) -> None:
     """Make a task from a merged pull request or a commit."""
     from liftbench.features.repository.forges.forge import ForgeError
     from liftbench.features.repository.harvest import create as creating
     from liftbench.features.repository.harvest.targets import find_change
 
     with open_repository(api=not no_api) as repo:
-        writer = writer_for(repo, write_prompt, model, base_url)
+        writer = writing.to_writer(repo)
         try:
             created = creating.create(repo, find_change(repo, target), writer)
         except ForgeError as error:
@@ -115,7 +113,7 @@ def create(
     click.echo(f"Prompt: {creating.SOURCE_NAMES[made.prompt_source]}")
     if writer and writer.ledger.spent:
         click.echo(f"Writing it cost ${writer.ledger.spent:.4f}")
-    warn(created.warnings)
+    warn(*created.warnings)
 
 
 @task.command("list")
@@ -133,10 +131,10 @@ def list_tasks() -> None:
             each = load_task(project, task_id)
             found = standing(project, each)
         except UsageError as error:
-            warn([str(error)])
+            warn(str(error))
             rows.append((task_id, "unreadable", "", "", ""))
             continue
-        warn(each.warnings)
+        warn(*each.warnings)
         title = each.prompt.strip().partition("\n")[0].lstrip("# ")
         guards = (
             f"{len(found.proof.guards):,}" if found.proof and found.state == "validated" else ""
@@ -176,17 +174,17 @@ def _lint(repo: "Repository", task_id: str, fix: bool) -> int:
     from liftbench.features.repository.task_files import load_task
 
     each = load_task(repo.project, task_id)
-    warn(each.warnings)
+    warn(*each.warnings)
     leaks = find_leaks(each, repo.roles)
     for leak in leaks:
         click.echo(printable(f"{each.prompt_file}:{leak.line}: {leak.what}: {leak.text}"))
     if fix and leaks:
         replace_file(each.prompt_file, redact(each.prompt, leaks).encode())
     if each.prompt_source in ("pull_request", "commit_message"):
-        warn([f"{task_id}: the prompt is only a description of the fix"])
+        warn(f"{task_id}: the prompt is only a description of the fix")
     try:
-        names = unguessable_names(repo, each)
-        warn([f"{task_id}: {names_warning(names)}"] if names else [])
+        if names := unguessable_names(repo, each):
+            warn(f"{task_id}: {names_warning(names)}")
     except UsageError as error:
-        warn([f"{task_id}: the names that its tests need were not checked: {error}"])
+        warn(f"{task_id}: the names that its tests need were not checked: {error}")
     return len(leaks)

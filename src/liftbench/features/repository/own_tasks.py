@@ -2,10 +2,12 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 
+from liftbench.config.benchmark import BenchmarkLoader, Loaded, benchmark_options
+from liftbench.config.schema import ExperimentFile
 from liftbench.core.errors import UsageError
 from liftbench.core.patch import paths_of
 from liftbench.core.task import Task, TaskSet
@@ -162,3 +164,18 @@ def _caveats(sound: Sequence[tuple[TaskFolder, Proof]]) -> list[str]:
         f"Tasks {kind}: {len(tasks):,} of {len(sound):,}." for kind, tasks in kinds.items() if tasks
     ]
     return [*said, *(warning for task, _ in sound for warning in task.warnings)]
+
+
+class _OwnTasks(BenchmarkLoader):
+    def load(self, file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]) -> Loaded:
+        assert file.benchmark
+        benchmark_options(None, file)  # Refuses any, as these tasks have none.
+        if file.dataset or file.stratify_field:
+            raise file.benchmark.error(
+                "a folder of tasks takes neither `dataset` nor `stratify_field`"
+            )
+        return Loaded(load_own_tasks(file.benchmark.path(), file.sandbox, file.task_ids, warnings))
+
+
+def find_own_tasks(_: ExperimentFile) -> BenchmarkLoader:
+    return _OwnTasks()

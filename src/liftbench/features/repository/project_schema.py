@@ -9,21 +9,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
+from liftbench.config.validation import Duration, Folded, OneOrMany
 from liftbench.core.grading import SUITE_SECONDS
 
 API_VERSION = "bench.ber.run/v1alpha1"
 
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = re.compile(rf"(\d{{1,20}}(?:\.\d{{0,20}})?|\.\d{{1,20}})({'|'.join(_SECONDS)})")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmgt]?)i?b?", re.IGNORECASE)
-
-
-def _seconds(value: Any) -> float:
-    text = str(value).strip().removeprefix("+")
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
-    if seconds <= 0 or _DURATION_PART.sub("", text):
-        raise PydanticCustomError("duration", "must be a duration such as 90s, 20m or 1h30m")
-    return seconds
 
 
 def _megabytes(value: Any) -> int:
@@ -56,11 +47,7 @@ def _commit(value: Any) -> str:
     return text
 
 
-Duration = Annotated[float, BeforeValidator(_seconds)]
-"""Go's notation, read as seconds."""
 Commit = Annotated[str, BeforeValidator(_commit)]
-Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Texts = Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMany]
 Hosts = Annotated[
     list[Annotated[str, Field(pattern=r"^(\*\.)?[\w.-]+(:\d+)?$"), Folded]], OneOrMany

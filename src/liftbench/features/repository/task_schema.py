@@ -4,10 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from liftbench.config.validation import Duration, Folded
 from liftbench.features.repository.project_schema import (
     Commit,
-    Duration,
-    Folded,
     Headed,
     Hosts,
     ImageMode,

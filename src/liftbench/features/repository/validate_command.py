@@ -5,21 +5,19 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from liftbench.console.options import together
+from liftbench.console.flags import Flags, flag
+from liftbench.console.printing import say
 from liftbench.core.errors import UsageError
 from liftbench.core.text import count, printable
 from liftbench.features.repository.command import (
-    history_options,
+    HistoryFlags,
+    WriterFlags,
     no_api_option,
     open_repository,
-    warn,
-    writer_for,
-    writer_options,
 )
 
 if TYPE_CHECKING:
@@ -30,43 +28,29 @@ if TYPE_CHECKING:
 _POSITIVE = click.IntRange(min=1)
 _PLACES = click.Choice(["auto", "docker", "local", "host"], case_sensitive=False)
 
-_validation_options = together(
-    click.option("--sandbox", type=_PLACES, default="auto", help="auto prefers Docker."),
-    click.option(
+
+class ValidationFlags(Flags):
+    sandbox: str = flag("--sandbox", type=_PLACES, default="auto", help="auto prefers Docker.")
+    repeats: int = flag(
         "--repeats", type=_POSITIVE, default=3, show_default=True, help="Runs on each side."
-    ),
-    click.option(
-        "--timeout",
-        "timeout_seconds",
-        type=_POSITIVE,
-        default=900,
-        show_default=True,
-        help="Seconds for each run.",
-    ),
-    click.option(
-        "-j",
-        "--jobs",
-        "at_once",
-        type=_POSITIVE,
-        default=os.cpu_count() or 1,
-        help="Tasks at once.",
-    ),
-    click.option(
-        "--rebuild",
-        "--rebuild-env",
-        "rebuild",
-        is_flag=True,
-        help="Build the environments anew.",
-    ),
-    click.option("--json", "as_json", is_flag=True, help="Print the outcome as JSON."),
-)
+    )
+    timeout_seconds: int = flag(
+        "--timeout", type=_POSITIVE, default=900, show_default=True, help="Seconds for each run."
+    )
+    at_once: int = flag(
+        "-j", "--jobs", type=_POSITIVE, default=os.cpu_count() or 1, help="Tasks at once."
+    )
+    rebuild: bool = flag(
+        "--rebuild", "--rebuild-env", is_flag=True, help="Build the environments anew."
+    )
+    as_json: bool = flag("--json", is_flag=True, help="Print the outcome as JSON.")
 
 
 @click.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--all", "every", is_flag=True, help="Every task.")
-@_validation_options
-def validate(ids: tuple[str, ...], every: bool, as_json: bool, **how: Any) -> None:
+@ValidationFlags.passed_as("how")
+def validate(ids: tuple[str, ...], every: bool, how: ValidationFlags) -> None:
     """Prove that the hidden tests fail before the fix and pass after it.
 
     Exits with 1 if a task is not valid.
@@ -82,49 +66,43 @@ def validate(ids: tuple[str, ...], every: bool, as_json: bool, **how: Any) -> No
         ]
         if not tasks:
             raise UsageError("there are no tasks yet; `liftbench task harvest` makes them")
-        proofs = _prove(repo, tasks, how, reuse=False, err=as_json)
+        proofs = _prove(repo, tasks, how, reuse=False, err=how.as_json)
     valid = sum(not proof.diagnosis for proof in proofs.values())
     summary = f"Valid: {valid:,} of {count(len(proofs), 'task')}."
-    click.echo(json.dumps({"tasks": proofs_as_data(proofs)}, indent=1) if as_json else summary)
+    click.echo(json.dumps({"tasks": proofs_as_data(proofs)}, indent=1) if how.as_json else summary)
     sys.exit(0 if valid == len(proofs) else 1)
 
 
 @click.command()
-@history_options
+@HistoryFlags.passed_as("history")
 @no_api_option
-@writer_options
-@_validation_options
+@WriterFlags.passed_as("writing")
+@ValidationFlags.passed_as("how")
 def harvest(
-    limit: int | None, since: datetime | None, no_api: bool, as_json: bool, **how: Any
+    history: HistoryFlags, no_api: bool, writing: WriterFlags, how: ValidationFlags
 ) -> None:
     """Scan the history, then create and validate every candidate.
 
     Run it again to continue: what is done is kept.
     """
     from liftbench.features.repository.harvest.harvesting import Yield, create_all
-    from liftbench.features.repository.harvest.scan import scan
 
     with open_repository(api=not no_api) as repo:
-        writer = writer_for(repo, *(how.pop(key) for key in ("write_prompt", "model", "base_url")))
-        found = scan(repo, limit=limit, since=since.timestamp() if since else None)
-        warn(found.warnings)
-        _say(f"Found {count(len(found.candidates), 'candidate')}.")
-        tasks, refused = create_all(repo, found, writer, _say)
+        writer = writing.to_writer(repo)
+        found = history.scan(repo)
+        say(f"Found {count(len(found.candidates), 'candidate')}.")
+        tasks, refused = create_all(repo, found, writer, say)
         if writer and writer.ledger.spent:
-            _say(f"Writing the prompts cost ${writer.ledger.spent:.4f}")
-        proofs = _prove(repo, tasks, how, reuse=not how["rebuild"], err=True)
+            say(f"Writing the prompts cost ${writer.ledger.spent:.4f}")
+        proofs = _prove(repo, tasks, how, reuse=not how.rebuild, err=True)
         outcome = Yield(repo, found, tasks, refused, proofs)
-        click.echo(outcome.as_json() if as_json else printable(outcome.as_text()))
-
-
-def _say(line: str) -> None:
-    click.echo(printable(line), err=True)
+        click.echo(outcome.as_json() if how.as_json else printable(outcome.as_text()))
 
 
 def _prove(
     repo: "Repository",
     tasks: Sequence["TaskFolder"],
-    how: dict[str, Any],
+    how: ValidationFlags,
     *,
     reuse: bool,
     err: bool,
@@ -146,7 +124,8 @@ def _prove(
         found = standing(repo.project, each, place) if reuse else None
         return found.proof if found and found.state != "stale" else None
 
-    validating.validate(repo, tasks, validating.Validation(**how), tell, _say, known)
+    settings = validating.Validation(**how.given(without=["as_json"]))
+    validating.validate(repo, tasks, settings, tell, say, known)
     return {each.id: proofs[each.id] for each in tasks}
 
 

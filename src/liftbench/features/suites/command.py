@@ -6,30 +6,34 @@ from typing import Any
 import click
 
 from liftbench.console.files import check_writable
-from liftbench.console.options import FILE, given, switch, together
+from liftbench.console.flags import (
+    FILE,
+    Flags,
+    ServerFlags,
+    flag,
+    given,
+    nested,
+    switch,
+)
+from liftbench.console.printing import say, warn
 from liftbench.core.errors import LiftbenchError, UsageError
-from liftbench.core.text import count, printable
+from liftbench.core.text import count
 from liftbench.core.writing import write_output
 
-server_options = together(
-    click.option("--server", metavar='"COMMAND ARGS"', help="The command of a stdio server."),
-    click.option("-u", "--url", metavar="URL", help="The address of a remote server."),
-    click.option(
-        "--header", "headers", multiple=True, metavar='"NAME: VALUE"', help="Sent to --url."
-    ),
-)
-suite_options = together(
-    server_options,
-    click.option("-a", "--assistant", help="The assistant to imitate: a profile or its file."),
-    click.option("--date", metavar="YYYY-MM-DD", help="What the model takes for today."),
-    switch("--no-strict", "strict", False, "Also run cases that do not fit the server."),
-)
 
+class SuiteFlags(Flags):
+    connection: ServerFlags = nested(ServerFlags)
+    assistant: str | None = flag(
+        "-a", "--assistant", help="The assistant to imitate: a profile or its file."
+    )
+    date: str | None = flag("--date", metavar="YYYY-MM-DD", help="What the model takes for today.")
+    strict: bool | None = switch("--no-strict", False, "Also run cases that do not fit the server.")
 
-def as_options(overrides: dict[str, Any]) -> dict[str, Any]:
-    """These flags set options of the builtin agent."""
-    options = {key: overrides.pop(key) for key in ("assistant", "date") if key in overrides}
-    return {**overrides, "options": options} if options else overrides
+    def overrides(self) -> dict[str, Any]:
+        """--assistant and --date set options of the built-in agent."""
+        keys = self.connection.given() | self.given(without=("assistant", "date"))
+        options = self.given(without=["strict"])
+        return {**keys, "options": options} if options else keys
 
 
 @click.group()
@@ -38,13 +42,13 @@ def suite() -> None:
 
 
 @suite.command()
-@server_options
+@ServerFlags.passed_as("server")
 @click.option("-o", "--output", type=FILE, help="A new file for the suite. Default: print it.")
 @click.option("-n", "--per-tool", type=click.IntRange(1, 50), default=3, help="Default: 3 cases.")
 @click.option("-m", "--model", help="provider/name, or an alias. Default: Claude on OpenRouter.")
 @click.option("--base-url", help="The model's endpoint.")
 @click.option("--budget", type=float, help="USD for the draft.")
-def draft(output: Path | None, per_tool: int, **flags: Any) -> None:
+def draft(server: ServerFlags, output: Path | None, per_tool: int, **flags: Any) -> None:
     """Have a model propose cases for each of a server's tools.
 
     It makes one request for each tool, and runs none. The cases are marked model-labelled.
@@ -52,7 +56,6 @@ def draft(output: Path | None, per_tool: int, **flags: Any) -> None:
     import asyncio
     from itertools import islice
 
-    from liftbench.features.repository.command import warn
     from liftbench.features.suites.drafting import propose
     from liftbench.features.suites.drafts import drafted_cases, drafting_experiment, suite_text
     from liftbench.reports.wording import money
@@ -61,16 +64,15 @@ def draft(output: Path | None, per_tool: int, **flags: Any) -> None:
         if output.exists():
             raise UsageError(f"{output} exists, and will not be overwritten")
         check_writable(output)
-    server = {key: flags.pop(key) for key in ("url", "headers", "server")}
-    experiment = drafting_experiment(server, given(flags))
-    proposals = asyncio.run(propose(experiment, per_tool, _say))
+    experiment = drafting_experiment(server.given(), given(flags))
+    proposals = asyncio.run(propose(experiment, per_tool, say))
     model, warnings = str(experiment.arms[0].model), proposals.warnings
     cases = [
         case
         for tool, reply in proposals.replies
         for case in islice(drafted_cases(tool, reply, model, warnings), per_tool)
     ]
-    warn(dict.fromkeys(warnings))
+    warn(*dict.fromkeys(warnings))
     spent = f"Spent: {money(proposals.spent_usd)}."
     if not cases:
         raise LiftbenchError(f"no case was drafted. {spent}")
@@ -79,10 +81,6 @@ def draft(output: Path | None, per_tool: int, **flags: Any) -> None:
     else:
         click.echo(suite_text(cases), nl=False)
     tools = {case["expected_tool_call"]["tool_name"] for case in cases}
-    _say(
+    say(
         f"Drafted {count(len(cases), 'model-labelled case')} for {count(len(tools), 'tool')}. {spent}"
     )
-
-
-def _say(line: str) -> None:
-    click.echo(printable(line), err=True)

@@ -21,7 +21,7 @@ from liftbench.core.errors import UsageError
 from liftbench.core.experiment import Design, Execution, Experiment
 from liftbench.core.task import Task
 from liftbench.core.tool import Tool
-from liftbench.features.suites import direct, profiles
+from liftbench.features.suites import profiles, suite
 from liftbench.features.suites.cases import read_case
 from liftbench.graders.tool_calls.grader import NextMove
 from liftbench.graders.tool_calls.matching import Expectation, ExpectedCall
@@ -42,7 +42,7 @@ def drafting_experiment(server: Mapping[str, Any], overrides: Mapping[str, Any])
     warnings: list[str] = []
     environ = layers.read_environment(Path.cwd(), warnings)
     overrides = {"model": profiles.BUILT_IN[profiles.DEFAULT]["model"], **overrides}
-    data = with_overrides(direct.arm_keys(server), overrides, environ)
+    data = with_overrides(suite.arm_keys(server), overrides, environ)
     file = validate(ExperimentFile, data, _LABEL)
     sections = {str(name): section for name, section in file.arms.items()}
     (arm,) = ArmBuilder(file, _LABEL, environ).build_all(sections)
@@ -50,7 +50,7 @@ def drafting_experiment(server: Mapping[str, Any], overrides: Mapping[str, Any])
     secrets = find_secrets([arm], arm.models, environ, data)
     execution = Execution(budget=file.budget, environ=environ, secrets=secrets)
     experiment = Experiment(Path.cwd(), design, execution, warnings=tuple(warnings))
-    return direct.with_either_transport(experiment)
+    return suite.with_either_transport(experiment)
 
 
 def drafted_cases(

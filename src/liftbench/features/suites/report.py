@@ -1,15 +1,122 @@
-"""A suite's part of the result, for a terminal."""
+"""What a run of a suite says about its cases and the server's tools."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
+from pydantic_core import to_json
 from rich.console import RenderableType
 
+from liftbench.core.errors import UsageError
+from liftbench.core.next_action import NextAction
 from liftbench.core.text import count
-from liftbench.core.trial import Trial
-from liftbench.features.suites.figures import FAILURES, SuiteSummary, cases_of, summarize
+from liftbench.core.trial import Run, Trial
 from liftbench.reports.layout import listed, table, text
 from liftbench.reports.report import Report
+from liftbench.reports.wording import TOOL_CALL_FAILURES
+
+
+@dataclass(frozen=True)
+class Confusion:
+    expected: str | None
+    """None where the case expects no tool in particular."""
+    called: str | None
+    trials: int
+
+
+@dataclass(frozen=True)
+class SuiteSummary:
+    failures: dict[str, int]
+    confusions: list[Confusion]
+    flaky: list[str]
+    """The cases that both passed and failed."""
+    uncovered: list[str]
+    """The servers' tools that no case of the whole suite expects."""
+
+
+def cases_of(run: Run) -> Mapping[str, Mapping[str, Any]]:
+    """Empty unless it ran a suite."""
+    if "suite" not in run.metadata:
+        return {}
+    cases = dict(run.metadata["suite"]["cases"])
+    for trial in run.trials:  # A name that holds a secret's value is blanked in the metadata.
+        cases.setdefault(trial.task, {"name": trial.task, "expected": None, "labelled_by": None})
+    return cases
+
+
+def summarize(run: Run) -> dict[str, SuiteSummary]:
+    return {arm: _summary(run, arm) for arm in run.arms} if cases_of(run) else {}
+
+
+def suite_section(report: Report) -> dict[str, Any]:
+    return {"suite": summarize(report.run)} if cases_of(report.run) else {}
+
+
+def _summary(run: Run, arm: str) -> SuiteSummary:
+    cases = cases_of(run)
+    statuses: dict[str, set[str]] = defaultdict(set)
+    failures: Counter[str] = Counter()
+    confused: Counter[tuple[str | None, str | None]] = Counter()
+    for trial in (trial for trial in run.trials if trial.arm == arm):
+        statuses[trial.task].add(trial.status)
+        if trial.status == "failed":
+            failures[failure_type(trial)] += 1
+            expected = _expected_tools(cases[trial.task])
+            # The right name fails too, in an arm that lacks the tool.
+            if trial.reason != "parameters" and expected != trial.extracted:
+                confused[expected, trial.extracted] += 1
+    covered = {call["tool_name"] for case in cases.values() for call in case["expected"] or ()}
+    servers = run.metadata["arms"][arm]["servers"]
+    return SuiteSummary(
+        failures={kind: failures[kind] for kind in TOOL_CALL_FAILURES},
+        confusions=[Confusion(*pair, times) for pair, times in confused.most_common()],
+        flaky=[name for name in cases if {"passed", "failed"} <= statuses[name]],
+        uncovered=sorted({tool for server in servers for tool in server["tools"]} - covered),
+    )
+
+
+def failure_type(trial: Trial) -> str:
+    """One that ran into a limit has that as its reason, and made no call."""
+    return trial.reason if trial.reason and trial.reason in TOOL_CALL_FAILURES else "message"
+
+
+def _expected_tools(case: Mapping[str, Any]) -> str | None:
+    return " or ".join(dict.fromkeys(call["tool_name"] for call in case["expected"] or ())) or None
+
+
+def mcp_eval_json(run: Run) -> bytes:
+    """mcp-eval's results file. It has one entry for each trial, in the suite's order."""
+    if not (cases := cases_of(run)):
+        raise UsageError(f"run {run.id} did not run a tool-call suite, so it has no mcp-eval.json")
+    ranks = {name: rank for rank, name in enumerate(cases)}
+    entries = [
+        {
+            "name": cases[trial.task]["name"],
+            **({"arm": trial.arm} if len(run.arms) > 1 else {}),
+            **({"attempt": trial.attempt} if run.attempts > 1 else {}),
+            "status": trial.status,
+            **_particulars(trial, cases[trial.task]),
+        }
+        for trial in sorted(run.trials, key=lambda t: (ranks[t.task], t.arm, t.attempt))
+    ]
+    return to_json(entries, inf_nan_mode="null")
+
+
+def _particulars(trial: Trial, case: Mapping[str, Any]) -> dict[str, Any]:
+    if trial.status != "failed":
+        return {"errorMessage": trial.detail or trial.reason} if trial.status == "error" else {}
+    move, kind = NextAction.from_reply(trial.reply), failure_type(trial)
+    expected: Any = "tool_call"
+    actual: Any = move.text
+    if kind == "tool":
+        expected, actual = _expected_tools(case), trial.extracted
+    elif kind == "parameters":
+        wanted = (each for each in case["expected"] or () if each["tool_name"] == trial.extracted)
+        expected = next(({**each["parameters"], **each["match"]} for each in wanted), None)
+        actual = next((call.arguments for call in move.calls if call.tool == trial.extracted), None)
+    return {"type": kind, "expected": expected, "actual": actual}
+
 
 _MAX_ROWS = 20
 _MAX_LINES_A_CASE = 6
@@ -23,7 +130,7 @@ def show_suite(report: Report) -> Iterator[RenderableType]:
             [report.label(arm), *(f"{times:,}" for times in each.failures.values())]
             for arm, each in summaries.items()
         ]
-        yield from (text(""), table(["Failures", *FAILURES.values()], rows))
+        yield from (text(""), table(["Failures", *TOOL_CALL_FAILURES.values()], rows))
     confusions = [
         [report.label(arm), each.expected or "-", each.called or "(no call)", f"{each.trials:,}"]
         for arm, summary in summaries.items()

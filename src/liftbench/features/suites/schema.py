@@ -8,8 +8,8 @@ from pydantic import Field
 
 from liftbench.agents.options import Day, Distractors
 from liftbench.config.document import YamlScalar
-from liftbench.config.schema import Effort, Folded, Lines, Located, Section
-from liftbench.config.validation import validate
+from liftbench.config.schema import Effort, Lines, Located, Section
+from liftbench.config.validation import Folded, validate
 from liftbench.core.errors import UsageError, suggest
 
 Keys = TypeVar("Keys", bound=Section)

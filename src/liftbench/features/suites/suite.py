@@ -1,35 +1,39 @@
 """A suite's file, and what it makes of the experiment that runs it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from liftbench.config import layers
 from liftbench.config.arms import ArmBuilder
-from liftbench.config.benchmark import Loaded
+from liftbench.config.benchmark import BenchmarkLoader, Loaded
 from liftbench.config.document import MAX_BYTES, Origin, YamlScalar, key_of
+from liftbench.config.experiment import SUITE_ONLY_FLAGS, Build
 from liftbench.config.schema import ArmSection, ExperimentFile
-from liftbench.core.arm import Model
+from liftbench.config.servers import flag_origin, server_keys
+from liftbench.core.arm import Arm, Model
 from liftbench.core.errors import UsageError
+from liftbench.core.experiment import Experiment
 from liftbench.core.task import TaskSet
 from liftbench.features.suites import profiles
 from liftbench.features.suites.cases import Case, by_id, read_case
 from liftbench.features.suites.schema import SuiteFile, read_section
 
 KEY = "test_cases"
+_MAX_CONCURRENT = 10
 _MAKES_A_MOVE = ("builtin", "reference", "noop")
 
 
 @dataclass(frozen=True)
-class Suite:
+class Suite(BenchmarkLoader):
     path: Path
     file: SuiteFile
     cases: dict[str, Case]
     warnings: list[str]
 
-    def load(self, file: ExperimentFile, warnings: list[str]) -> Loaded:
+    def load(self, file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]) -> Loaded:
         for unfit in (file.stratify_field, *file.benchmark_options):
             if unfit:
                 raise unfit.error("a suite takes neither stratify_field nor benchmark_options")
@@ -116,8 +120,7 @@ def read_suite(path: Path, data: dict[str, Any]) -> Suite:
 
 def find_suite(file: ExperimentFile) -> Suite | None:
     """The one that `benchmark` names. `dataset` may name its new place, as for `regrade`."""
-    if file.benchmark is None or not file.benchmark.path().suffix:
-        return None
+    assert file.benchmark
     moved = file.dataset and file.dataset.path().suffix.lower() in (".yaml", ".yml")
     path = (file.dataset if file.dataset and moved else file.benchmark).path()
     if not (_mentions_cases(path) and KEY in (data := layers.read_with_parents(path))):
@@ -135,3 +138,34 @@ def _mentions_cases(path: Path) -> bool:
     except OSError:
         return False
     return any(KEY.encode(encoding) in content for encoding in ("utf-8", "utf-16-le"))
+
+
+def arm_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
+    name = YamlScalar.at("server", flag_origin("--url" if flags.get("url") else "--server"))
+    return {"arms": {name: {"mcp_servers": {name: server_keys(flags, "a suite")}}}}
+
+
+def with_either_transport(experiment: Experiment) -> Experiment:
+    return experiment.with_design(arms=tuple(map(_either_transport, experiment.arms)))
+
+
+def _either_transport(arm: Arm) -> Arm:
+    return replace(
+        arm, servers=tuple(replace(s, either_transport=bool(s.url)) for s in arm.servers)
+    )
+
+
+def load_suite(
+    path: Path, data: dict[str, Any], overrides: Mapping[str, Any], build: Build
+) -> Experiment:
+    """Runs a suite's own file as an experiment with one arm, whose server the flags name."""
+    suite = read_suite(path, data)
+    for key in ("benchmark", "dataset"):
+        if key in overrides:
+            raise UsageError(f"{path} is a suite, so it takes no --{key}")
+    if "strict" in overrides:
+        suite = replace(suite, file=suite.file.model_copy(update={"strict": overrides["strict"]}))
+    benchmark = YamlScalar.at(str(path.absolute()).replace("${", "$${"), flag_origin(str(path)))
+    keys = {"benchmark": benchmark, "max_concurrent": _MAX_CONCURRENT, **arm_keys(overrides)}
+    rest = {key: value for key, value in overrides.items() if key not in SUITE_ONLY_FLAGS}
+    return with_either_transport(build(keys, rest, suite))

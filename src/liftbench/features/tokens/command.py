@@ -4,34 +4,25 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from liftbench.console.files import check_output
-from liftbench.console.options import FILE, given
+from liftbench.console.flags import FILE, ServerFlags, assignments
+from liftbench.console.printing import show
 from liftbench.core.errors import LiftbenchError, UsageError
 from liftbench.core.text import Redactor, map_text
 from liftbench.core.writing import write_output
-from liftbench.features.suites.command import server_options
 
 if TYPE_CHECKING:
     from liftbench.features.tokens.counting import Tokenizer
     from liftbench.features.tokens.study import Study
 
 
-def assignments(
-    _: click.Context, option: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, str]:
-    """For a flag that takes NAME=VALUE."""
-    if malformed := [each for each in pairs if "=" not in each[1:]]:
-        raise click.BadParameter(f"expected {option.metavar}, not '{malformed[0]}'")
-    return {name.strip(): value for name, _, value in (each.partition("=") for each in pairs)}
-
-
 @click.command()
 @click.argument("file", required=False, type=FILE)
-@server_options
+@ServerFlags.passed_as("server")
 @click.option("-o", "--out", "--output", "out", type=FILE, help="Write the figures as JSON.")
 @click.option(
     "--set",
@@ -64,7 +55,7 @@ def tokens(
     approx: bool,
     save: Path | None,
     replay: Path | None,
-    **server_flags: Any,
+    server: ServerFlags,
 ) -> None:
     """Count what a server's results and tools cost in tokens.
 
@@ -73,7 +64,6 @@ def tokens(
     or --url. No model is called.
 
     """
-    from liftbench.console.printing import show
     from liftbench.features.tokens.capture import capture
     from liftbench.features.tokens.config import load_study
     from liftbench.features.tokens.counting import APPROX
@@ -81,7 +71,7 @@ def tokens(
     from liftbench.features.tokens.report import show_costs
     from liftbench.features.tokens.saved_results import dump_captures, read_captures
 
-    server_flags = given(server_flags)
+    server_flags = server.given()
     if not (file or replay or server_flags):
         raise UsageError('name a file of scenarios, or a server: --server "COMMAND ARGS" or --url')
     if replay and server_flags:

@@ -14,16 +14,15 @@ from pydantic import Field
 
 from liftbench.config import layers
 from liftbench.config.document import Origin, YamlScalar, key_of, typed
-from liftbench.config.schema import Lines, Located, OneOrMany, RenderSection, Section, ServerSection
+from liftbench.config.schema import Lines, Located, RenderSection, Section, ServerSection
 from liftbench.config.secrets import find_secrets
-from liftbench.config.servers import checked_url, to_rendering, to_server
-from liftbench.config.validation import validate
+from liftbench.config.servers import checked_url, server_keys, to_rendering, to_server
+from liftbench.config.validation import OneOrMany, validate
 from liftbench.core.arm import Arm, Server
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.reading import read_text
 from liftbench.core.rendering import Rendering
 from liftbench.core.text import fill, map_text
-from liftbench.features.suites.direct import server_keys
 from liftbench.features.tokens import counting
 from liftbench.features.tokens.study import Scenario, Study
 

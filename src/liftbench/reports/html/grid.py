@@ -11,8 +11,8 @@ from liftbench.analysis.verdicts import in_units
 from liftbench.core.causes import CAUSES
 from liftbench.core.text import printable, shorten
 from liftbench.core.trial import Trial
-from liftbench.features.suites.figures import FAILURES
 from liftbench.reports.report import Report, is_error
+from liftbench.reports.wording import TOOL_CALL_FAILURES
 
 _MAX_CAUSES = 50
 _EXAMPLE_CHARACTERS = 240
@@ -105,7 +105,7 @@ def cell(report: Report, attempts: Sequence[Trial]) -> Cell:
 def cause_of(trial: Trial) -> str:
     named = trial.failure_reason if trial.status == "failed" else None
     reason = trial.reason or "unknown"
-    return (named or FAILURES.get(reason, reason).lower()).replace("_", " ")
+    return (named or TOOL_CALL_FAILURES.get(reason, reason).lower()).replace("_", " ")
 
 
 def _state(trials: Sequence[Trial]) -> str:

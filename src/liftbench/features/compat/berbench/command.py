@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from liftbench.console.printing import warn
 from liftbench.core.errors import UsageError
 from liftbench.core.text import count, printable
-from liftbench.features.repository.command import warn
 
 
 @click.group()
@@ -26,10 +26,12 @@ ALIASES = [
 @click.option("--attempts", type=click.IntRange(1, 1000), help="Trials of each task in each setup.")
 def create(name: str, setups: tuple[str, ...], attempts: int | None) -> None:
     """Write an evaluation. Without setups, it holds two to edit."""
-    from liftbench.features.compat.berbench import files
+    from liftbench.features.compat.berbench.evaluation import (
+        create_evaluation,
+    )
     from liftbench.features.repository.project import load_project
 
-    path = files.create(load_project(or_defaults=True), name, setups, attempts)
+    path = create_evaluation(load_project(or_defaults=True), name, setups, attempts)
     click.echo(printable(f"Wrote {path}. To see its plan: liftbench run {path.stem} --dry-run"))
 
 
@@ -39,11 +41,17 @@ def create(name: str, setups: tuple[str, ...], attempts: int | None) -> None:
 def validate(name: str, verbose: bool) -> None:
     """Check an evaluation and list its setups. Starts nothing."""
     from liftbench.config import document
-    from liftbench.features.compat.berbench import files
-    from liftbench.features.compat.berbench.translation import Evaluation
+    from liftbench.features.compat.berbench.evaluation import (
+        Evaluation,
+        find_evaluation,
+    )
     from liftbench.features.repository.project import load_project
 
-    path = Path(name) if Path(name).is_file() else files.find(load_project(or_defaults=True), name)
+    path = (
+        Path(name)
+        if Path(name).is_file()
+        else find_evaluation(load_project(or_defaults=True), name)
+    )
     if "tools" not in (data := document.read_file(path)) and "arms" in data:
         raise UsageError(f"{path} is an experiment; check it with: liftbench run {path} --dry-run")
     found = Evaluation(path, data)
@@ -58,4 +66,4 @@ def validate(name: str, verbose: bool) -> None:
             step = f"step {setup.name}: " if arm.steps else ""
             lines.append(f"    {step}{', '.join(map(str, parts))}")
     click.echo(printable("\n".join(lines)))
-    warn(dict.fromkeys([*found.warnings, *found.missing_variables()]))
+    warn(*dict.fromkeys([*found.warnings, *found.missing_variables()]))

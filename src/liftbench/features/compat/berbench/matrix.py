@@ -1,19 +1,140 @@
-"""Blocks add up, and the lists inside a block multiply."""
+"""One choice of a tool's version, model, effort and options, as an arm's or a step's keys."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from itertools import product
 from math import prod
 from typing import Any, TypeVar
 
+from liftbench.agents import AGENTS
+from liftbench.agents.clis.codex import NO_OWN_SANDBOX, SANDBOX_FLAGS
 from liftbench.config.document import YamlScalar
 from liftbench.config.sweeps import check_size
-from liftbench.core.errors import suggest
-from liftbench.features.compat.berbench.built_in import Tool
-from liftbench.features.compat.berbench.registry import find_tool
-from liftbench.features.compat.berbench.schema import Axes, Block, StepAxes, WorkflowStep
-from liftbench.features.compat.berbench.setups import Choice
+from liftbench.core.errors import UsageError, suggest
+from liftbench.features.compat.berbench.schema import (
+    Axes,
+    Block,
+    Effects,
+    ModelEntry,
+    StepAxes,
+    WorkflowStep,
+)
+from liftbench.features.compat.berbench.tools import USE_BEDROCK, Option, Tool, find_tool
+from liftbench.gateway.hosts import is_forge
+from liftbench.models.names import PROVIDERS, split_name
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: YamlScalar
+    """The tool's, where it was asked for."""
+    tool: Tool
+    model: YamlScalar | None = None
+    effort: YamlScalar | None = None
+    options: Mapping[YamlScalar, YamlScalar] = field(default_factory=dict)
+    version: YamlScalar | None = None
+    pre: Sequence[str] = ()
+
+    def keys(self) -> dict[str, Any]:
+        effects = self.effects()
+        env = {name: value for each in effects for name, value in each.env.items()}
+        options: dict[str, Any] = {
+            "version": self.version or self.tool.version,
+            "args": self._args()[0],
+            "pre": [*dict.fromkeys(line for each in effects for line in each.pre), *self.pre],
+            "post": [line for each in effects for line in each.post],
+        }
+        options = {key: value for key, value in options.items() if value}
+        for option, value in self._values():
+            options |= option.native.get(value, {})
+        hosts = [host for each in effects for host in each.network.allow]
+        refuse_forges(hosts, self.name.place)
+        model = self._model(on_bedrock=env.pop(USE_BEDROCK, "") in ("1", "true"))
+        setup = {"model": model, "effort": self.effort, "options": options, "env": env}
+        return {"agent": self.tool.agent, **setup, "allowed_hosts": hosts}
+
+    def effects(self) -> list[Effects]:
+        found = []
+        for option, value in self._values():
+            found.append(Effects(args=[arg.replace("{value}", value) for arg in option.args]))
+            found += [option.values[value]] if option.values else []
+        return found
+
+    def cautions(self) -> Iterator[str]:
+        if self._args()[1] == "workspace-write":
+            yield f"sandbox: workspace-write has no effect, as {NO_OWN_SANDBOX}"
+        chosen = {str(name): value for name, value in self.options.items()}
+        if self.tool.agent == "codex" and chosen.get("approval", "never") != "never":
+            yield "approval has no effect, as Codex has nobody to ask"
+
+    def _args(self) -> tuple[list[str], str | None]:
+        """Less Codex's sandbox mode, which comes second. With it, every command would fail."""
+        given = iter([arg for each in self.effects() for arg in each.args])
+        args, mode = [], None
+        for arg in given:
+            if self.tool.agent == "codex" and arg in SANDBOX_FLAGS:
+                mode = next(given, None)
+            else:
+                args.append(arg)
+        if mode not in (None, "danger-full-access", "workspace-write"):
+            raise self.name.error(f"sandbox: {mode} cannot be kept, as {NO_OWN_SANDBOX}")
+        return args, mode
+
+    def _values(self) -> Iterator[tuple[Option, str]]:
+        options = self.tool.options
+        for name, given in self.options.items():
+            if name not in options:
+                hint = f"; {suggest(name, options)}" if options else ""
+                raise name.error(f"{self.name} has no option '{name}'{hint}")
+            if (values := options[name].values) and given not in values:
+                raise given.error(f"{name} has no value '{given}'; {suggest(given, values)}")
+            if options[name].is_count and not (given.isdecimal() and given.strip("0")):
+                raise given.error(f"{name} must be a whole number above 0, not '{given}'")
+        chosen = {str(name): str(value) for name, value in self.options.items()}
+        for key, option in options.items():
+            if (value := chosen.get(key, option.default)) is not None:
+                yield option, value
+
+    def _model(self, *, on_bedrock: bool) -> str | None:
+        if not AGENTS[self.tool.agent].uses_model:
+            if given := self.model or self.effort:
+                raise given.error(f"{self.name} takes no model or effort")
+            return None
+        if self.model is None:
+            raise self.name.error(f"{self.name} needs a model; {suggest('', self.tool.models)}")
+        entry = self._entry(self.model)
+        if entry.effort and self.effort is None:
+            raise self.model.error(f"{self.model} needs an effort; {suggest('', entry.effort)}")
+        if entry.effort and self.effort and self.effort not in entry.effort:
+            usable = ", ".join(entry.effort)
+            raise self.effort.error(f"{self.model} has no effort '{self.effort}'; it has {usable}")
+        is_bedrock = on_bedrock or self.model.startswith("bedrock/")
+        provider = "bedrock" if is_bedrock else self.tool.provider
+        try:
+            provider, name = split_name(entry.id, provider, has_base_url=False)
+        except UsageError as error:
+            raise self.model.error(error) from None
+        if provider == "bedrock" and not ("." in name or name.startswith("arn:")):
+            raise self.model.error(f"on Bedrock, '{name}' must be an exact model id or an ARN")
+        return f"{provider}/{name}"
+
+    def _entry(self, key: YamlScalar) -> ModelEntry:
+        if key in self.tool.models:
+            return self.tool.models[key]
+        if "/" in key and key.partition("/")[0] in PROVIDERS:
+            return ModelEntry(id=key)
+        raise key.error(
+            f"{self.name} has no model '{key}'; {suggest(key, self.tool.models)}\n"
+            f"Write any other as provider/name, or add it under `models:` in tools/{self.name}.yaml."
+        )
+
+
+def refuse_forges(hosts: Sequence[str], place: str) -> None:
+    for host in hosts:
+        if is_forge(host.removeprefix("*.").partition(":")[0].rstrip(".")):
+            raise UsageError(f"{place}: {host} cannot be allowed: a code forge may hold the answer")
+
 
 T = TypeVar("T")
 

@@ -7,14 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from liftbench.config.schema import Located, Variables
-from liftbench.features.repository.project_schema import (
-    Duration,
-    Headed,
-    Hosts,
-    Keys,
-    OneOrMany,
-    Texts,
-)
+from liftbench.config.validation import Duration, OneOrMany
+from liftbench.features.repository.project_schema import Headed, Hosts, Keys, Texts
 
 
 def _without_effects(values: Any) -> Any:

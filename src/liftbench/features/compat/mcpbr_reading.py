@@ -7,10 +7,9 @@ from typing import Any
 from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt
 
 from liftbench.core.trial import Run, Tokens, Trial
+from liftbench.reports.report import UNNAMED_BENCHMARK
 from liftbench.servers.secrets import without_secrets
 
-UNNAMED = "unnamed benchmark"
-"""mcpbr's early files name only the dataset."""
 _ARMS = ("baseline", "mcp", "mcp_server_a", "mcp_server_b")
 _CAVEAT = "mcpbr graded these trials, and counts an outage or a broken sandbox as a failure."
 
@@ -71,14 +70,16 @@ class _File(BaseModel):
     tasks: list[_Task]
 
 
-def is_results(data: Any) -> bool:
+def _is_results(data: Any) -> bool:
     tasks = data.get("tasks") if isinstance(data, dict) else None
     return isinstance(tasks, list) and any(
         isinstance(task, dict) and any(map(task.get, _ARMS)) for task in tasks
     )
 
 
-def to_run(data: dict[str, Any], path: Path) -> Run:
+def read_run(data: Any, path: Path) -> Run | None:
+    if not _is_results(data):
+        return None
     file = _File.model_validate(data)
     started = file.metadata.timestamp.timestamp()
     trials = tuple(
@@ -151,7 +152,7 @@ def _facts(file: _File, arms: tuple[str, ...]) -> dict[str, Any]:
         "liftbench": None,
         "imported_from": "mcpbr",
         "timestamp": file.metadata.timestamp.isoformat(timespec="seconds"),
-        "benchmark": config.benchmark or UNNAMED,
+        "benchmark": config.benchmark or UNNAMED_BENCHMARK,
         "dataset": config.dataset,
         "revision": None,
         "tasks": len(file.tasks),

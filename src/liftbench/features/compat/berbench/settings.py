@@ -1,7 +1,7 @@
 """`credentials:` in the user's config.yaml says where each tool's key or login is."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 from liftbench.config import document
 from liftbench.config.document import YamlScalar
 from liftbench.config.validation import validate
-from liftbench.features.compat.berbench.schema import Credential, Credentials
+from liftbench.core.arm import Model, Price
+from liftbench.features.compat.berbench.schema import Credential, Credentials, PricingFile, Rates
 from liftbench.features.repository.project import CONFIG, Project
 from liftbench.models.names import PROVIDERS
 
@@ -91,3 +92,45 @@ def _claude_token(file: YamlScalar) -> str:
         return str(json.loads(file.path().read_bytes())["claudeAiOauth"]["accessToken"])
     except (OSError, ValueError, LookupError, TypeError):
         raise file.error(f"{file} is not the file of a Claude login") from None
+
+
+_SHORT_PROMPT = 1000
+
+
+def read_prices(project: Project, models: Iterable[Model]) -> dict[str, Price | None]:
+    written: dict[str, dict[str, float]] = {}
+    for path in (project.user_folder / "pricing.yaml", project.folder / "pricing.yaml"):
+        if path.is_file():
+            file = validate(PricingFile, document.read_file(path), str(path))
+            for name, rates in file.models.items():
+                written.setdefault(name, {}).update(rates.model_dump(exclude_none=True))
+    return {str(m): _price(m, written[m.name]) for m in set(models) if m.name in written}
+
+
+def _price(model: Model, written: dict[str, float]) -> Price | None:
+    if not any(written.values()):  # Zeros are BERBench's way to withdraw a price.
+        return None
+    rates = written if len(written) == len(Rates.model_fields) else _listed(model) | written
+    if not {"input", "output", "cache_read"} <= set(rates):
+        return None
+    return Price(
+        **{"cache_write": rates["input"], **rates}
+    )  # The first generation has no such rate.
+
+
+def _listed(model: Model) -> dict[str, float]:
+    from genai_prices import Usage
+
+    from liftbench.models.prices import listed_price
+
+    usages = {
+        "input": Usage(input_tokens=_SHORT_PROMPT),
+        "output": Usage(output_tokens=_SHORT_PROMPT),
+        "cache_read": Usage(input_tokens=_SHORT_PROMPT, cache_read_tokens=_SHORT_PROMPT),
+        "cache_write": Usage(input_tokens=_SHORT_PROMPT, cache_write_tokens=_SHORT_PROMPT),
+    }
+    return {
+        kind: float(price.total_price * 10**6 / _SHORT_PROMPT)
+        for kind, usage in usages.items()
+        if (price := listed_price(model, usage))
+    }

@@ -1,27 +1,29 @@
 """An evaluation and its project as the keys of an experiment file."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from liftbench.agents import agent_of
-from liftbench.config import layers, mcpbr
+from liftbench.config import document, layers, mcpbr
 from liftbench.config.arms import ArmBuilder
 from liftbench.config.document import YamlScalar
+from liftbench.config.experiment import Build
 from liftbench.config.schema import ExperimentFile
 from liftbench.config.validation import validate
 from liftbench.core.arm import Arm
-from liftbench.core.errors import UsageError
+from liftbench.core.errors import UsageError, suggest
 from liftbench.core.experiment import Experiment
-from liftbench.features.compat.berbench.credentials import Keyring
-from liftbench.features.compat.berbench.matrix import Cell, cells
-from liftbench.features.compat.berbench.pricing import read_prices
-from liftbench.features.compat.berbench.registry import read_tools
+from liftbench.features.compat.berbench.matrix import Cell, cells, refuse_forges
 from liftbench.features.compat.berbench.schema import EvaluationFile
-from liftbench.features.compat.berbench.setups import refuse_forges
-from liftbench.features.repository.project import load_project
+from liftbench.features.compat.berbench.settings import Keyring, read_prices
+from liftbench.features.compat.berbench.tools import read_tools, yaml_files
+from liftbench.features.repository.project import Project, load_project
+from liftbench.features.repository.project_schema import API_VERSION
+from liftbench.features.repository.rewriting import to_yaml
 
 # BERBench bounds a trial by time alone. This only stops an agent that is caught in a loop.
 MAX_ITERATIONS = 1000
@@ -141,6 +143,13 @@ class Evaluation:
         return {**keys, "arms": arms, "agents": agents}
 
 
+def load_evaluation(
+    path: Path, data: dict[str, Any], overrides: Mapping[str, Any], build: Build
+) -> Experiment:
+    evaluation = Evaluation(path, data)
+    return evaluation.completed(build(evaluation.experiment_keys(overrides), overrides, None))
+
+
 def _literal(value: Any, place: YamlScalar) -> Any:
     """Gives text a place for messages, and keeps a ${NAME} in it for the shell."""
     if isinstance(value, dict):
@@ -155,3 +164,57 @@ def _literal(value: Any, place: YamlScalar) -> Any:
         return value
     place = value if isinstance(value, YamlScalar) else place
     return YamlScalar.at(value.replace("${", "$${"), place.origin, place.line)
+
+
+_STARTER = ("claude-code/sonnet-5/medium", "codex/gpt-5.6-terra/medium")
+_GUIDE = """\
+# Blocks add up, and the lists inside a block multiply. The first setup is the control.
+# A block may also have tool_version, options, mcp_servers and, for a workflow, steps.
+"""
+
+
+def evaluation_files(project: Project) -> dict[str, Path]:
+    return {path.stem: path for path in yaml_files(project.evaluations_folder)}
+
+
+def find_evaluation(project: Project, name: str) -> Path:
+    known = evaluation_files(project)
+    if path := known.get(name) or known.get(re.sub(r"\.ya?ml$", "", name)):
+        return path
+    hint = suggest(name, known) if known else "`liftbench evaluation create` writes one"
+    raise UsageError(f"{project.evaluations_folder} has no evaluation '{name}'; {hint}")
+
+
+def create_evaluation(
+    project: Project, name: str, setups: Sequence[str], attempts: int | None
+) -> Path:
+    name = name.removesuffix(".yaml")
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise UsageError(f"'{name}' cannot be a name; use letters, digits, '.', '_' and '-'")
+    path = project.evaluations_folder / f"{name}.yaml"
+    if existing := evaluation_files(project).get(name):
+        raise UsageError(f"{existing} exists already; edit it, or choose another name")
+    header = {"apiVersion": API_VERSION, "kind": "Evaluation"} if project.generation == "g2" else {}
+    keys: dict[str, Any] = {**header, "attempts": attempts or project.defaults.attempts}
+    content = (_GUIDE + to_yaml({**keys, "tools": list(map(_block, setups or _STARTER))})).encode()
+    origin = document.Origin("the setups", path.parent)
+    try:
+        Evaluation(path, document.parse(content, origin)).checked_arms()
+    except UsageError as error:  # A line of a file that was never written would not help.
+        raise UsageError(re.sub(r"(?m)^the setups:\d+: ", "", str(error))) from None
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(content)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
+    return path
+
+
+def _block(setup: str) -> dict[str, Any]:
+    """A model's key may have a slash of its own, so the effort is known by its word."""
+    tool, *rest = setup.split("/")
+    has_effort = len(rest) > 1 and re.fullmatch(r"[a-z]+", rest[-1])
+    effort = [rest.pop()] if has_effort else []
+    axes = {"model": ["/".join(rest)] if rest else [], "effort": effort}
+    return {"tool": tool, **{key: axis for key, axis in axes.items() if axis}}

@@ -1,16 +1,15 @@
 """mcpbr's keys in the results file, for programs that read its results."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from liftbench.core.comparison import ArmSummary, Comparison
 from liftbench.core.trial import Run, Tests, Trial
-from liftbench.features.compat.mcpbr.statistics import later_keys, significance, tool_failures
-from liftbench.features.profile.results import mcpbr_profiling
+from liftbench.features.profile.report import mcpbr_profiling
 from liftbench.reports.report import Report
 
-METADATA_KEYS = ("config", "mcp_server", "mcp_server_a", "mcp_server_b", "incremental")
 _PLAIN = {"baseline", "mcp"}
 _DUEL = {"baseline", "mcp_server_a", "mcp_server_b"}
 _NO_COSTS = {"cost_per_task": None, "cost_per_resolved": None}
@@ -41,21 +40,12 @@ def metadata(report: Report) -> dict[str, Any]:
         "comparison_mode": report.head_to_head is not None,
     }
     rivals = {
-        name: {"name": server["name"], **server_command(report, name)}
+        name: {"name": server["name"], **report.server_command(name)}
         for name in sorted(_DUEL - _PLAIN)
         for server in facts["arms"].get(name, {}).get("servers", ())[:1]
     }
-    server = next(filter(None, (server_command(report, arm) for arm in report.run.arms)), None)
+    server = next(filter(None, (report.server_command(arm) for arm in report.run.arms)), None)
     return {"config": config, "mcp_server": server, **rivals, "incremental": _incremental(report)}
-
-
-def server_command(report: Report, arm: str) -> dict[str, Any]:
-    """Of the arm's first server. Early runs kept one for each name, not for each arm."""
-    facts = report.run.metadata
-    for server in facts["arms"][arm]["servers"]:
-        given = server if "args" in server else facts["server_commands"].get(server["name"], {})
-        return {key: given[key] for key in ("command", "args") if key in given}
-    return {}
 
 
 def _level(facts: dict[str, Any]) -> int | None:
@@ -182,4 +172,77 @@ def _trial(trial: Trial) -> dict[str, Any]:
         **mcpbr_profiling(trial),
         **({"error": trial.detail} if trial.status == "error" else {}),
         **({"status": "timeout"} if "timeout" in trial.flags else {}),
+    }
+
+
+def later_keys(report: Report) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    if "mcp" in report.arms:
+        keys = {"tool_coverage": _coverage(report), "mcp_tool_stats": _tools(report.trials["mcp"])}
+    if set(report.arms) == {"baseline", "mcp"}:
+        mcp, baseline = report.arms["mcp"], report.arms["baseline"]
+        more, extra = mcp.passed - baseline.passed, None
+        if mcp.cost_usd is not None and baseline.cost_usd is not None:
+            extra = mcp.cost_usd - baseline.cost_usd
+        keys["cost_comparison"] = {
+            "total_difference": extra,
+            "cost_per_additional_resolution": None if extra is None or more <= 0 else extra / more,
+        }
+    if report.comparisons:
+        keys["significance"] = significance(report.comparisons[0])
+    return keys
+
+
+def significance(each: Comparison) -> dict[str, Any]:
+    """Our paired test, in place of mcpbr's unpaired chi-square."""
+    sizes = {"small_sample": each.tasks < 30, "n_a": each.tasks, "n_b": each.tasks}
+    is_significant = each.verdict != "invalid" and not (each.low or 0) <= 0 <= (each.high or 0)
+    return {**asdict(each), "significant": is_significant, **sizes}
+
+
+def tool_failures(trials: Sequence[Trial]) -> Counter[str]:
+    return Counter(call.tool for trial in trials for call in trial.calls if call.error)
+
+
+def _usage(trials: Sequence[Trial]) -> Counter[str]:
+    usage: Counter[str] = Counter()
+    for trial in trials:
+        usage.update(trial.tool_usage)
+    return usage
+
+
+def _coverage(report: Report) -> dict[str, Any]:
+    usage = _usage(report.trials["mcp"])
+    servers = report.run.metadata["arms"]["mcp"]["servers"]
+    available = {tool for server in servers for tool in server["tools"]} | set(usage)
+    ranked = usage.most_common()
+    return {
+        "total_available": len(available),
+        "total_used": len(usage),
+        "coverage_rate": len(usage) / max(len(available), 1),
+        "unused_tools": sorted(available - set(usage)),
+        "most_used": dict(ranked[:10]),
+        "least_used": dict(ranked[::-1][:10]),
+        "all_tool_usage": dict(usage),
+    }
+
+
+def _tools(trials: Sequence[Trial]) -> dict[str, Any]:
+    usage, failures = _usage(trials), tool_failures(trials)
+    rate = failures.total() / max(usage.total(), 1)
+    return {
+        "total_tool_calls": usage.total(),
+        "total_failures": failures.total(),
+        "failure_rate": rate,
+        "by_tool": {
+            tool: {
+                "total": calls,
+                "succeeded": calls - failures[tool],
+                "failed": failures[tool],
+                "failure_rate": failures[tool] / max(calls, 1),
+            }
+            for tool, calls in usage.items()
+        },
+        "has_failures": bool(failures),
+        "high_failure_rate": rate > 0.1,
     }

@@ -1,1 +1,0 @@
-"""mcpbr's results file."""

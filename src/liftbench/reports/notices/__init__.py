@@ -1,1 +1,0 @@
-"""A run's result, sent to where people are."""
