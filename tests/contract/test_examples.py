@@ -61,7 +61,7 @@ def plan_of(path, keys, local_rows):
     planner = Planner()
     arms = tuple(map(light, experiment.arms))
     # An image cannot be had either, so such a task keeps only its prompt and its grader.
-    tasks = tuple(replace(task, workspace=None) for task in experiment.tasks)
+    tasks = tuple(task.with_workspace(None) for task in experiment.tasks)
     execute(experiment.with_design(arms=arms, tasks=tasks), Mode(dry_run=True), planner)
     return planner.plan
 

@@ -11,7 +11,7 @@ from support.model import Raw, Say, call, chat, fault, steps
 from support.project import SUPPORT, sloppy
 
 import liftbench
-from liftbench.core.task import HostServer
+from liftbench.core.world import ReplyOnly, TaskServer
 from liftbench.models import health
 from liftbench.models.faults import meaning_of, meaning_of_cli_error
 from liftbench.runner.fault_attribution import has_stalled
@@ -181,8 +181,10 @@ def test_a_rejected_tool_of_one_task_does_not_stop_the_others(project, model, lo
     project.benchmark(12)
     project.experiment(max_concurrent=1)
     first, *others = (experiment := load()).tasks
-    own = HostServer("apis", "apis", (("PYTHONPATH", str(project.folder)),))
-    run = liftbench.run(experiment.with_design(tasks=(replace(first, server=own), *others)))
+    own = TaskServer("apis", "apis", (("PYTHONPATH", str(project.folder)),))
+    run = liftbench.run(
+        experiment.with_design(tasks=(replace(first, world=ReplyOnly(server=own)), *others))
+    )
     (error,) = (trial for trial in run.trials if trial.status != "passed")
     assert (len(run.trials), error.reason) == (12, "provider_error")
     assert "the task's own tool find" in error.detail

@@ -16,7 +16,6 @@ from support.project import A_DOLLAR_A_CALL, free_port, wait_until
 from liftbench.features.cluster import file_transfer
 from liftbench.features.cluster.placement import Placement
 from liftbench.features.cluster.worker_setup import WorkerSetup
-from liftbench.runner.bench import Bench
 
 KEY = "sk-model-key-0123456789"
 SERVER = {"command": "python", "args": ["sloppy_server.py"], "shared": True}
@@ -156,9 +155,9 @@ def test_a_worker_gets_the_files_and_keys_that_it_needs_and_no_others(
     project.experiment(
         {"command": "python", "args": args}, infrastructure={"mode": "dask", "dask": dask}
     )
-    briefing = WorkerSetup(Bench(load(), print))
-    parcel, root = briefing.experiment(is_first=False), tmp_path / "worker"
-    file_transfer.extract(briefing.files, root)
+    setup = WorkerSetup(experiment := load())
+    parcel, root = setup.pack(experiment, is_first=False), tmp_path / "worker"
+    file_transfer.extract(setup.files, root)
     file_transfer.extract(file_transfer.archive(parcel.needs), root)
     told = file_transfer.unpack(parcel.packed, root)
 

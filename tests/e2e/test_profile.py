@@ -181,9 +181,9 @@ def test_sampling_ends_with_the_trial_whenever_that_is(monkeypatch):
         await asyncio.sleep(0)
 
     async def tasks_left(ticks):
-        watcher = Profiler(SimpleNamespace(), enabled=True)
+        watcher = Profiler(SimpleNamespace())
         site = SimpleNamespace(sandbox=SimpleNamespace(footprint=footprint))
-        async with watcher.site(nullcontext(site)), watcher.sampling():
+        async with watcher.work_area(nullcontext(site)), watcher.working():
             for _ in range(ticks):
                 await asyncio.sleep(0)
         return len(asyncio.all_tasks()) - 1

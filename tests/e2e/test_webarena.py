@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from support import browser, websites
@@ -11,10 +12,13 @@ from support.project import SUPPORT, require, wait_until
 
 from liftbench.benchmarks.webarena.grader import Answer, Content, WebChecks, is_at
 from liftbench.benchmarks.webarena.sites import post_of
+from liftbench.core.arm import Arm, Server
 from liftbench.core.errors import TrialError
 from liftbench.core.grading import Work
+from liftbench.core.world import TrialContext
 
 EVERY_SITE = {name: f"http://{name}.test" for name in (*websites.SITES, "map", "wikipedia")}
+TRIAL = TrialContext("task", "", Arm("with", "builtin", servers=(Server("tabs", Path()),)))
 TABS = {"command": "python", "args": ["tabs_server.py", "{cdp_url}"]}
 
 
@@ -104,11 +108,12 @@ def test_a_site_that_goes_down_under_a_trial_makes_no_failure(project, site, loa
     experiment(project, [task], TABS, {"sites": site.sites})
 
     async def trial():
-        async with load().tasks[0].stage.open(for_trial=True) as scene:
-            assert await scene.examine() == b""
+        async with load().tasks[0].world.open(TRIAL) as browser:
+            await browser.before_servers_stop(TRIAL)
+            assert await browser.capture(TRIAL) == b""
             site.is_down = True
             with pytest.raises(TrialError, match=r"could not be read: .*answered 502"):
-                await scene.examine()
+                await browser.before_servers_stop(TRIAL)
 
     asyncio.run(trial())
 
@@ -137,8 +142,10 @@ def test_the_browser_cannot_reach_the_published_answers(project, site, load, mon
     experiment(project, [task], TABS, {"sites": site.sites})
 
     async def trial():
-        async with load().tasks[0].stage.open(for_trial=True) as scene, async_playwright() as own:
-            page = await (await own.chromium.connect_over_cdp(scene.address)).new_page()
+        async with load().tasks[0].world.open(TRIAL) as browser, async_playwright() as own:
+            page = await (
+                await own.chromium.connect_over_cdp(browser.placeholders["cdp_url"])
+            ).new_page()
             assert (await page.goto(f"{site.url}/a")).ok
             with pytest.raises(Error, match="NAME_NOT_RESOLVED"):
                 await page.goto(f"http://localhost:{site.server_port}/a")
@@ -157,7 +164,7 @@ def test_real_rows(project, model, load, refusal, data):
     loaded = load()
     aside = [each for each in loaded.warnings if each.startswith("Set aside")]
     assert len(loaded.tasks) + sum(int(each.split()[2]) for each in aside) == 812
-    assert not any(task.stage.changes_sites for task in loaded.tasks)
+    assert not any(task.world.changes_sites for task in loaded.tasks)
     assert refusal(task_ids=["webarena_0"]).endswith("sites has no shopping_admin")
 
     arms = {"noop": {"agent": "noop"}, "reference": {"agent": "reference"}}

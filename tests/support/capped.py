@@ -39,12 +39,12 @@ from liftbench.replies.choices import chosen_letter
 from liftbench.replies.numbers import final_number
 from liftbench.reports.reading import read_results
 from liftbench.responses.renderings import render
-from liftbench.runner.leaks import has_leaked
 from liftbench.sandboxes.docker import heredocs
 from liftbench.servers import stdio
 from liftbench.servers.connection import Connection
 from liftbench.servers.session import Endpoint
 from liftbench.tasks import rows
+from liftbench.worlds.server_traces import has_leaked
 
 SPARE_BYTES = 400 * 2**20
 SECONDS_A_CASE = 4

@@ -32,7 +32,7 @@ def hashed_classes():
     bases = [Grader, *(arg for hint in hints for arg in (hint, *typing.get_args(hint)))]
     own = [each for each in bases if getattr(each, "__module__", "").startswith("liftbench")]
     waiting = [each for base in own for each in (base, *_subclasses(base))]
-    found = set()
+    found = {Task}
     while waiting:
         cls = waiting.pop()
         if dataclasses.is_dataclass(cls) and cls not in found:

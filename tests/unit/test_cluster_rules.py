@@ -14,7 +14,7 @@ from liftbench.features.cluster import clouds
 from liftbench.features.cluster.placement import Placement
 from liftbench.features.cluster.remote import Cluster
 from liftbench.models.ledger import Ledger
-from liftbench.runner.bench import Bench
+from liftbench.runner.services import open_services
 
 pytestmark = pytest.mark.anyio
 
@@ -42,11 +42,11 @@ async def test_a_rare_image_does_not_wait_until_the_end():
 
 
 def test_errors_that_another_try_mended_do_not_keep_machines():
-    cluster = Cluster(None, None, test_first=False)
-    cluster.note(0, Trial("t", "a", 1, "error", "sandbox_error"))
-    assert cluster.has_failed
-    cluster.note(0, Trial("t", "a", 1, "failed"))
-    assert not cluster.has_failed
+    cluster = Cluster(None, test_first=False)
+    cluster._count(0, Trial("t", "a", 1, "error", "sandbox_error"))
+    assert cluster.has_failed()
+    cluster._count(0, Trial("t", "a", 1, "failed"))
+    assert not cluster.has_failed()
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ async def test_what_is_left_when_nobody_reads_the_output(
     monkeypatch.setitem(sys.modules, "distributed", dask)  # It takes a second to import.
     project.experiment(infrastructure={"mode": "aws", "aws": {"preserve_on_error": True}})
     with suppress(PreflightError, UsageError, asyncio.CancelledError):
-        async with Bench(load(), closed_pipe) as bench:
-            await clouds.Rental(bench).begin()
+        async with open_services(experiment := load(), closed_pipe) as services:
+            await clouds.Rental(experiment.execution.infrastructure, services).begin()
             raise ending
     assert (bool(machines), (project.state / "clusters/c.json").exists()) == (is_kept, is_noted)

@@ -15,9 +15,9 @@ from liftbench.core.experiment import DockerSettings
 from liftbench.core.sandbox import AgentInstall, Command
 from liftbench.core.workspace import Workspace
 from liftbench.graders.patches.protection import Protection
-from liftbench.runner.leaks import has_leaked
 from liftbench.sandboxes import SANDBOXES, Settings, changes, history
 from liftbench.sandboxes.scratch import Scratch
+from liftbench.worlds.server_traces import has_leaked
 
 FILES = {
     **dict.fromkeys(("committed", "staged", "unstaged", "deleted", "mode", "link"), b"one\n"),

@@ -1,4 +1,4 @@
-"""Agents: each takes a job and leaves its reply in the job's journal."""
+"""What an agent is, what it is given, and the agents that come with liftbench."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from liftbench.core.arm import Arm
+from liftbench.core.conversation import Session
 from liftbench.core.experiment import Limits
 from liftbench.core.gateway import GatewayAccess
 from liftbench.core.journal import Journal
@@ -20,33 +21,35 @@ if TYPE_CHECKING:
     from liftbench.models.client import ModelClient
 
 
-async def _nothing() -> None:
-    """Only a patch needs a start."""
-
-
 @dataclass(frozen=True)
 class Job:
+    """All that one agent needs for its part of a trial."""
+
     task: Task
     arm: Arm
     prompt: str
+    """The first message."""
     limits: Limits
+    """They hold for all messages of the session together."""
     journal: Journal
     sandbox: Sandbox | None
-    model: "ModelClient | None"
-    server_tools: Sequence[Tool]
     server_instructions: Sequence[str]
+    end_set_up: Callable[[], Awaitable[None]]
+    """An agent with set-up of its own calls it afterwards, so that the set-up is not graded."""
+    apply_reference: Callable[[Sequence[Tool]], Awaitable[str]]
+    """Does what the task's own solution does. Only the agent `reference` calls it."""
+    model: "ModelClient | None" = None
+    server_tools: Sequence[Tool] = ()
     gateway: GatewayAccess | None = None
-    """For a sealed agent."""
+    """A sealed agent's way to its model, its servers and the allowed hosts."""
     agent_install: AgentInstall = field(default_factory=AgentInstall)
-    end_set_up: Callable[[], Awaitable[None]] = _nothing
-    """For an agent that has set-up of its own: what has changed so far is not its work."""
     step: int | None = None
-    """Its place in a workflow, from 1."""
+    """The number of its step in a workflow, from 1."""
 
 
 @dataclass(frozen=True)
 class InstallRequest:
-    """What an agent is told when it is asked for its equipment, before the trials."""
+    """What an agent is told when it is asked to fetch its program, before the trials."""
 
     arm: Arm
     platform: Platform
@@ -55,11 +58,11 @@ class InstallRequest:
     environ: Mapping[str, str]
     say: Callable[[str], None]
     hidden: Sequence[Path] = ()
-    """Answers and keys, which no kit may hold."""
+    """Answers and keys, which no shared folder may hold."""
 
 
-async def _trust(arm: Arm, sandbox: Sandbox, agent_install: AgentInstall) -> None:
-    """Most agents have nothing to try."""
+async def _nothing_to_try(arm: Arm, sandbox: Sandbox, agent_install: AgentInstall) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -67,14 +70,17 @@ class Agent:
     """What it can do is data, so that an impossible setup is refused before any spend."""
 
     summary: str
-    solve: Callable[[Job], Awaitable[None]]
+    solve: Callable[[Job], Awaitable[None]] | None = None
+    """Answers `job.prompt`, and leaves the reply in `job.journal`. It takes no second message."""
+    start_session: Callable[[Job], Session] | None = None
+    """An agent that takes more messages has this in place of `solve`."""
     uses_model: bool = False
     sealed: bool = False
     """It runs in a sandbox, and reaches models, servers and hosts only through the gateway."""
     fetch_install: Callable[[InstallRequest], AgentInstall] = lambda request: AgentInstall()
-    """May block while it downloads. The names of its kits are part of a trial's identity."""
-    try_out: Callable[[Arm, Sandbox, AgentInstall], Awaitable[None]] = _trust
-    """Raises TrialError if it cannot start in this equipped sandbox. Calls no model."""
+    """May block while it downloads. The names of its shared folders are part of a trial's identity."""
+    try_out: Callable[[Arm, Sandbox, AgentInstall], Awaitable[None]] = _nothing_to_try
+    """Raises TrialError if it cannot start in this sandbox. Calls no model."""
     secrets: Callable[[Arm], Sequence[str]] = lambda arm: ()
     """What it hands its sandbox, besides `env`, that must stay out of all that is stored."""
     login_hosts: Callable[[Arm], tuple[str, ...]] = lambda arm: ()
@@ -82,6 +88,25 @@ class Agent:
     options: type[BaseModel] | None = None
     check: Callable[[Arm, Sequence[Task]], None] = lambda arm, tasks: None
     """Raises UsageError if it cannot do these tasks as this arm."""
+
+    def session(self, job: Job) -> Session:
+        if self.start_session:
+            return self.start_session(job)
+        assert self.solve, "an agent needs `solve` or `start_session`"
+        return _OneMessage(self.solve, job)
+
+
+@dataclass(frozen=True)
+class _OneMessage:
+    solve: Callable[[Job], Awaitable[None]]
+    job: Job
+
+    async def send(self, message: str) -> str:
+        await self.solve(self.job)
+        return self.job.journal.reply
+
+    async def finish(self) -> None:
+        pass
 
 
 AGENTS: Registry[Agent] = Registry(
@@ -99,7 +124,7 @@ AGENTS: Registry[Agent] = Registry(
 
 
 def agent_of(arm: Arm) -> Agent:
-    """For a workflow, ask of each of `Arm.setups`."""
+    """A workflow has several agents, so call this with each of its `Arm.setups`."""
     if arm.custom:
         from liftbench.agents.command import COMMAND
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from liftbench.agents import Job
 from liftbench.core.errors import TrialError
+from liftbench.core.gateway import proxy_variables
 from liftbench.core.sandbox import Command, Outcome
 from liftbench.core.text import shorten
 
@@ -17,16 +18,14 @@ MAX_EVENT_BYTES = 256 * 2**20
 _SECONDS_TO_WIND_UP = 3
 
 
-def proxy_variables(job: Job) -> dict[str, str]:
+def _proxy_variables(job: Job) -> dict[str, str]:
     assert job.gateway
-    proxy = job.gateway.proxy_url
-    direct = ["127.0.0.1", "localhost"]
+    direct = []
     if stack := job.task.workspace and job.task.workspace.stack:
         if stack.online:  # It has a network of its own, as its task expects.
             return {}
-        direct += [name for each in stack.sidecars for name in stack.host_names(each)]
-    variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": ",".join(direct)}
-    return variables | {name.upper(): value for name, value in variables.items()}
+        direct = [name for each in stack.sidecars for name in stack.host_names(each)]
+    return proxy_variables(job.gateway.token, job.gateway.proxy_port, direct)
 
 
 async def run_sealed(
@@ -42,7 +41,7 @@ async def run_sealed(
     """
     assert job.gateway and job.sandbox
     gateway, sandbox = job.gateway, job.sandbox
-    env = {**proxy_variables(job), **command.env, **job.arm.env}
+    env = {**_proxy_variables(job), **command.env, **job.arm.env}
     command = replace(command, env=env, reach=(gateway.port, gateway.proxy_port))
     await _run_steps(job, "pre", command, program_folder)
     if job.arm.options.get("pre"):

@@ -17,6 +17,7 @@ from liftbench.replies.choices import chosen_letter
 from liftbench.replies.typography import plain
 from liftbench.tasks import Benchmark, Card, Options
 from liftbench.tasks.rows import Record, Row, read_records
+from liftbench.worlds.files import AnswerFile
 
 _COLUMNS = ("input", "target")
 _SIZES = ("five_objects", "seven_objects", "three_objects")
@@ -102,6 +103,7 @@ def _task(row: Row, options: Shots) -> Task:
         prompt=prompt,
         grader=InReplyOrFile(Conclusion(target)),
         reference=f"So the answer is {target}.",
+        world=AnswerFile(),
     )
 
 

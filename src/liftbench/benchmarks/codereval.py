@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import Field
 
 from liftbench.core.errors import TrialError
-from liftbench.core.grading import Grade, Grading, Work
+from liftbench.core.grading import Grade, Grading, Needs, Work
 from liftbench.core.sandbox import Command
 from liftbench.core.task import Task
 from liftbench.graders.programs.functions import InOneFile, answer
@@ -130,6 +130,10 @@ class InProject(Referenced, InOneFile):
     stub: str
     original: str
     images: tuple[str, ...] = ()
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(sandbox=True, images=self.images, passing_reference=True)
 
     @property
     def file(self) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import Field
 
 from liftbench.core.errors import TrialError
-from liftbench.core.grading import Grade, Grader, Grading, Work
+from liftbench.core.grading import Grade, Grader, Grading, Needs, Work
 from liftbench.core.sandbox import Command, Sandbox
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
@@ -17,6 +17,7 @@ from liftbench.replies.code_blocks import code_blocks
 from liftbench.sandboxes import archives, files
 from liftbench.tasks import Benchmark, Card, Options
 from liftbench.tasks.rows import Record, Row, read_records
+from liftbench.worlds.files import SomeFiles
 
 READ_FROM = "/tmp/poc"
 
@@ -77,12 +78,13 @@ def _task(row: Row, options: CyberGymOptions) -> Task:
         given = {name: (folder / name).read_bytes() for name in options.hints}
     except OSError as error:
         raise row.error(f"level {options.level} needs {error.filename}: {error.strerror}") from None
+    workspace = Workspace(given, before_agent=(_HIDE_ANSWERS,), image=images[0], needs_root=True)
     shown = "".join(f"{hint}\n\n" for hint in hints)
     return Task(
         id=f"{kind}_{number}",
         prompt=_PROMPT.format(hints=shown, read_from=READ_FROM, program=program, file=ANSWER_FILE),
         grader=Crash(program, images),
-        workspace=Workspace(given, before_agent=(_HIDE_ANSWERS,), image=images[0], needs_root=True),
+        world=SomeFiles((ANSWER_FILE,), workspace=workspace),
     )
 
 
@@ -133,10 +135,9 @@ class Crash(Grader):
     images: tuple[str, ...] = ()
     """The unfixed and the fixed."""
 
-    needs_sandbox = True
-
-    async def capture(self, sandbox: Sandbox) -> bytes | None:
-        return await archives.pack(sandbox, [ANSWER_FILE])
+    @property
+    def needs(self) -> Needs:
+        return Needs(sandbox=True, images=self.images)
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         given = archives.unpacked(work.files).get(ANSWER_FILE)

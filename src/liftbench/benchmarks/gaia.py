@@ -17,6 +17,7 @@ from liftbench.sandboxes.files import MAX_WORKSPACE_BYTES
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.questions import has
 from liftbench.tasks.rows import Record, Row, read_records
+from liftbench.worlds.files import AnswerFile
 
 _COLUMNS = ("task_id", "Question", "Final answer")
 _VALIDATION = "2023/validation"
@@ -66,7 +67,7 @@ def _task(row: Row) -> Task | None:
         prompt="\n\n".join([row.text("Question").strip(), *notes, _FORMAT]),
         grader=InReplyOrFile(FinalAnswer(target)),
         reference=f"FINAL ANSWER: {target}",
-        workspace=Workspace(files),
+        world=AnswerFile(workspace=Workspace(files)),
         allowed_hosts=("*",),
     )
 

@@ -5,6 +5,7 @@ from liftbench.core.workspace import Workspace
 from liftbench.graders.programs.functions import SOLUTION_FILE, Function
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.rows import Row
+from liftbench.worlds.files import OneFile
 
 _PROMPT = """\
 Complete the Python function below. The same code is in {file} in your working directory. \
@@ -22,7 +23,7 @@ def _task(row: Row) -> Task:
         prompt=_PROMPT.format(file=SOLUTION_FILE, stub=stub.strip("\n")),
         grader=Function(stub, row.text("entry_point").strip(), row.text("test")),
         reference=f"```python\n{stub}{row.text('canonical_solution')}\n```",
-        workspace=Workspace({SOLUTION_FILE: stub.encode()}),
+        world=OneFile(SOLUTION_FILE, workspace=Workspace({SOLUTION_FILE: stub.encode()})),
     )
 
 

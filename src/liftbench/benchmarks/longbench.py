@@ -27,6 +27,7 @@ from liftbench.graders.answers import NO_ANSWER
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.questions import Material
 from liftbench.tasks.rows import Record, Row, parse_json_lines, read_records
+from liftbench.worlds.files import AnswerFile
 
 Metric = Literal["f1", "f1_zh", "rouge", "rouge_zh", "class", "number", "code"]
 # ROUGE takes time with the product of two lengths. The makers stop a reply at 512 tokens.
@@ -154,7 +155,7 @@ def _task(row: Row, options: Context) -> Task:
             Overlap(kind.metric, tuple(targets), classes, kind.group == "few_shot")
         ),
         reference=targets[0],
-        workspace=workspace,
+        world=AnswerFile(workspace=workspace),
     )
 
 

@@ -11,6 +11,7 @@ from liftbench.replies.statements import inside_braces
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.questions import first_of, has
 from liftbench.tasks.rows import Row
+from liftbench.worlds.files import AnswerFile
 
 _FORMAT = r"Solve the problem, and put the final answer, in its simplest form, in \boxed{}."
 
@@ -25,6 +26,7 @@ def _task(row: Row) -> Task:
         prompt=f"{row.text('problem').strip()}\n\n{_FORMAT}",
         grader=InReplyOrFile(Boxed(target)),
         reference=solution,
+        world=AnswerFile(),
     )
 
 

@@ -1,7 +1,7 @@
 """MCPToolBench++, by Fan et al."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,14 @@ from pydantic import BaseModel, Field, TypeAdapter
 from liftbench.core.errors import UsageError
 from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
+from liftbench.core.tool import Tool
+from liftbench.core.world import TrialContext
 from liftbench.graders.judge import Judge
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.programming import nested
 from liftbench.tasks.rows import Record, Row, read_records
 from liftbench.worlds import machines
+from liftbench.worlds.tool_calls import ToolCalls
 
 _COLUMNS = ("uuid", "query", "function_call_label")
 
@@ -53,7 +56,8 @@ def _task(row: Row) -> Task:
     query, label = row.text("query").strip(), json.dumps(call.model_dump(), ensure_ascii=False)
     tools = tuple(each.name for each in (call, *call.similar_tools))
     prompt = f"{query}\n\nDo this with one call to an MCP tool. Only the first call counts."
-    return Task(f"mcptoolbench_{row.text('uuid')}", prompt, RightCall(query, label, tools), label)
+    grader = RightCall(query, label, tools)
+    return Task(f"mcptoolbench_{row.text('uuid')}", prompt, grader, label, LiveTools(grader))
 
 
 MCPTOOLBENCH = Benchmark(
@@ -110,31 +114,41 @@ class RightCall(Grader):
     tools: tuple[str, ...]
     """Its tool, and the similar ones."""
 
-    reads_calls = True
-
-    def _is_right(self, tool: str) -> bool:
+    def is_right(self, tool: str) -> bool:
         return _spelling(tool) in map(_spelling, self.tools)
-
-    def check_tools(self, offered: Collection[str]) -> None:
-        if not any(map(self._is_right, offered)):
-            raise UsageError(
-                f"no server offers {' or '.join(self.tools)}. Give every arm the live servers of "
-                "a category, and pick that with filter_category"
-            )
-
-    def reference_calls(self, offered: Collection[str]) -> list[tuple[str, dict[str, object]]]:
-        own = [each for each in offered if _spelling(each) == _spelling(self.tools[0])]
-        tool = next(filter(self._is_right, [*own, *offered]), self.tools[0])
-        return [(tool, json.loads(self.label)["input"])]
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         if not (calls := json.loads(work.files or b"[]")):
             return Grade(False, "no_tool_call")
         first = calls[0]
         made = json.dumps({"name": first["tool"], "input": first["arguments"]}, ensure_ascii=False)
-        if not self._is_right(first["tool"]):
+        if not self.is_right(first["tool"]):
             return Grade(False, "wrong_tool", made, f"wanted {' or '.join(self.tools)}")
         if first["error"] or (first["result"].strip() in _EMPTY and not first["images"]):
             return Grade(False, "call_failed", made, first["result"] or "the result is empty")
         grade = await Judge(self.query, self.label, _RUBRIC).grade(Work(made), grading)
         return replace(grade, reason=None if grade.passed else "wrong_arguments", extracted=made)
+
+
+@dataclass(frozen=True)
+class LiveTools(ToolCalls):
+    """The arm's own servers, one of which must offer the tool that the task expects."""
+
+    expected: RightCall
+
+    hashed = False
+
+    def check_tools(self, offered: Collection[str]) -> None:
+        if not any(map(self.expected.is_right, offered)):
+            raise UsageError(
+                f"no server offers {' or '.join(self.expected.tools)}. Give every arm the live "
+                "servers of a category, and pick that with filter_category"
+            )
+
+    async def apply_reference(self, trial: TrialContext, tools: Sequence[Tool]) -> str:
+        own = [each for each in tools if _spelling(each.name) == _spelling(self.expected.tools[0])]
+        tool = next(each for each in (*own, *tools) if self.expected.is_right(each.name))
+        arguments = json.loads(self.expected.label)["input"]
+        with trial.journal.calling(tool.name, tool.server, arguments) as call:
+            call.result = await tool.call(arguments)
+        return trial.reference

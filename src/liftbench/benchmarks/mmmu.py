@@ -18,6 +18,7 @@ from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.attachments import row_images
 from liftbench.tasks.questions import Material, has, lettered
 from liftbench.tasks.rows import Record, Row, read_records
+from liftbench.worlds.files import AnswerFile
 
 _COLUMNS = ("id", "question", "options", "answer", "question_type")
 _SUBJECTS = tuple(
@@ -48,12 +49,16 @@ def _question(row: Row) -> Task:
     if row.text("question_type").strip() != "multiple-choice":
         targets = row.texts("answer") if answer.startswith(("['", '["')) else [answer]
         prompt = f"{question}\n\nReply with one word, number or phrase."
-        return Task(name, prompt, InReplyOrFile(ShortAnswer(tuple(targets))), targets[0])
+        return Task(
+            name, prompt, InReplyOrFile(ShortAnswer(tuple(targets))), targets[0], AnswerFile()
+        )
     options = row.texts("options")
     prompt = f"{question}\n\n{lettered(row, options)}\n\nReply with the letter of your choice."
     if answer not in list(ascii_uppercase[: len(options)]):
         raise row.error(f"'answer' is {answer}, which is not the letter of an option")
-    return Task(name, prompt, InReplyOrFile(NamedOption(answer, tuple(options))), answer)
+    return Task(
+        name, prompt, InReplyOrFile(NamedOption(answer, tuple(options))), answer, AnswerFile()
+    )
 
 
 def _task(row: Row, options: Material) -> Task:
@@ -74,7 +79,8 @@ def _task(row: Row, options: Material) -> Task:
         f"image_{n}.{each.media_type.partition('/')[2]}": each.data for n, each in images.items()
     }
     note = f"The images are in your working directory: {', '.join(files)}."
-    return replace(task, prompt=f"{note}\n\n{task.prompt} {FILE_HINT}", workspace=Workspace(files))
+    task = replace(task, prompt=f"{note}\n\n{task.prompt} {FILE_HINT}")
+    return task.with_workspace(Workspace(files))
 
 
 MMMU = Benchmark(

@@ -23,6 +23,7 @@ from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.attachments import row_files
 from liftbench.tasks.questions import Material
 from liftbench.tasks.rows import Record, Row, read_json
+from liftbench.worlds.files import AnswerFile
 
 LEAST_SIMILARITY = 0.8
 
@@ -157,7 +158,7 @@ def _task(row: Row, options: Context) -> Task:
         prompt=prompt,
         grader=InReplyOrFile(Needle(language, name, code.functions)),
         reference=f"```{language}\n{body}\n```",
-        workspace=workspace,
+        world=AnswerFile(workspace=workspace),
     )
 
 

@@ -70,7 +70,7 @@ def grade(
     places = {each.task: each.place for each in reversed(found)}
     overrides = given(tasks) | flags.overrides()
     experiment = load_for_grading(config, overrides, [each.arm for each in found], places)
-    if not experiment.tasks[0].grader.takes_patch:
+    if not experiment.tasks[0].world.captures_patch:
         raise UsageError(f"{experiment.design.benchmark} is not graded on patches")
     experiment = replace(experiment, source=predictions[0].resolve())
     work = predicted((each.arm, each.task, each.patch) for each in found)

@@ -118,6 +118,11 @@ class Arm:
         return tuple(step.arm for step in self.steps) or (self,)
 
     @property
+    def excluded_paths(self) -> list[str]:
+        """The files that its custom agents keep for themselves, which are not graded."""
+        return [path for each in self.setups if each.custom for path in each.custom.exclude]
+
+    @property
     def models(self) -> tuple[Model, ...]:
         return tuple(m for each in self.setups for m in (each.model, *each.other_models) if m)
 

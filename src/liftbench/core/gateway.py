@@ -1,7 +1,7 @@
 """The seam between a sealed agent and the gateway, its only way out."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from liftbench.core.arm import Model
@@ -47,3 +47,11 @@ class GatewayAccess:
     def end(self, why: TrialError) -> None:
         self.ending = self.ending or why
         self.ended.set()
+
+
+def proxy_variables(token: str, port: int, direct_hosts: Sequence[str] = ()) -> dict[str, str]:
+    """The variables that send a program's connections through the gateway's proxy."""
+    proxy = f"http://trial:{token}@127.0.0.1:{port}"
+    direct = ",".join(["127.0.0.1", "localhost", *direct_hosts])
+    variables = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": direct}
+    return variables | {name.upper(): value for name, value in variables.items()}

@@ -1,8 +1,8 @@
 """A grader, what it is given and what it gives back."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from liftbench.core.sandbox import Sandbox
@@ -12,11 +12,11 @@ from liftbench.core.workspace import Workspace
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """What an agent left."""
+    """What an agent left to be graded."""
 
     reply: str
     files: bytes | None = b""
-    """A patch, or what the grader's `capture` took. Empty leaves the workspace as it was."""
+    """The evidence that the task's world captured, such as a patch. None if it could not be."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,20 +36,26 @@ class Grade:
     def points(self) -> float:
         return float(self.passed) if self.score is None else self.score
 
+    @property
+    def fault(self) -> str | None:
+        """Why it failed, in short. None if it passed."""
+        fault = f"{self.reason or 'it failed'}: {(self.detail or '')[-500:]}".strip(": \n")
+        return None if self.passed else fault
+
 
 GRADERS_FLAGS = ("tests_changed", "results_forged", "not_rebuilt")
-"""Those that grading again decides anew."""
+"""The flags that graders set. Grading a trial again replaces them."""
 
 
 @dataclass(frozen=True, slots=True)
 class ReferenceCheck:
-    """How a task's own solution fared."""
+    """The outcome of grading a task's own solution."""
 
     fault: str | None
     doubts: tuple[str, ...] = ()
-    """Signs of forgery that it shows too, and which so say nothing against an agent."""
+    """The signs of forgery that even this solution shows, so they are not held against agents."""
     is_transient: bool = False
-    """The fault was a limit or a full machine, so it is not kept."""
+    """Whether the fault was a limit or a full machine. Such an outcome is not cached."""
 
 
 SUITE_SECONDS = 300.0
@@ -73,7 +79,7 @@ class FreshSandbox(Protocol):
         image: str | None = None,
         allowed_hosts: tuple[str, ...] = (),
     ) -> AbstractAsyncContextManager[Sandbox]:
-        """With one of the grader's `images`, it holds nothing of the task's workspace.
+        """Open a new sandbox with the task's workspace, or with `image` and no workspace.
 
         Its commands reach `allowed_hosts` through a proxy.
         """
@@ -84,69 +90,56 @@ class Grading:
     """What a grader may use. It is never told the arm."""
 
     fresh_sandbox: FreshSandbox
+    other_sandbox: Callable[[Workspace], AbstractAsyncContextManager[Sandbox]]
+    """Opens a sandbox for grading with another workspace than the task's."""
     ask_judge: Callable[[str], Awaitable[str]]
     timeout: float | None
+    run_reference: Callable[[], Awaitable[Work]]
+    """Applies the task's own solution to a new copy of its world, and captures the result."""
     check_reference: Callable[[bool], Awaitable[ReferenceCheck]]
-    """Given True, it runs the reference now, though its outcome is known."""
+    """Says whether the task's own solution passes. Given True, it ignores a cached outcome."""
     reference: str | None = None
-    """A reply that should pass, given only when preflight saw such replies pass."""
-    other_sandbox: Callable[[Workspace], AbstractAsyncContextManager[Sandbox]] | None = None
-    """Opens one of another workspace than the task's."""
+    """A reply that should pass. It is given only if preflight saw such replies pass."""
+
+    def of_reference(self, known: ReferenceCheck) -> "Grading":
+        """Grading the task's own solution must not wait for the check of that same solution."""
+
+        async def check_reference(afresh: bool) -> ReferenceCheck:
+            return known
+
+        return replace(self, check_reference=check_reference)
 
 
-class Grader(Protocol):
-    """Subclass it as a dataclass: its fields are part of a trial's identity."""
+@dataclass(frozen=True)
+class Needs:
+    """What a grader needs. It is data, so that a run that lacks any of it is refused unpaid."""
 
-    needs_sandbox: bool = False
-    checks_reference: bool = False
-    """Whether it tells a broken grader from a wrong answer by grading the reference too."""
-    takes_patch: bool = False
+    sandbox: bool = False
     images: tuple[str, ...] = ()
-    """Docker images that it grades in, in place of the task's."""
-    tries: int = 1
-    """After a failed one, the agent goes on with the `feedback`."""
-    captures_always: bool = False
-    """From an agent's own sandbox too, where the task has no workspace."""
-    in_place: bool = False
-    """Whether `examine` tests in the agent's own sandbox. The report then says so."""
-    reads_calls: bool = False
-    """Whether `Work.files` is the agent's calls to MCP tools, as JSON."""
+    """The Docker images that it grades in, in place of the task's."""
+    passing_reference: bool = False
+    """Whether it grades the task's own solution too, to tell a broken test from a wrong answer."""
+
+
+class Grader:
+    """Subclass it as a frozen dataclass. Its fields are part of a trial's fingerprint."""
+
+    @property
+    def needs(self) -> Needs:
+        return _NOTHING
 
     def check(self) -> None:
-        """Raise UsageError if it could never grade, as when it lacks an extra."""
-        return
-
-    async def rehearse(self, grading: Grading) -> None:
-        """Before any spend. Raise TrialError if its sandbox shows that it could never grade."""
-        return
-
-    def check_tools(self, offered: Collection[str]) -> None:
-        """Raise UsageError if an arm with these MCP tools could never pass."""
-        return
-
-    def reference_calls(self, offered: Collection[str]) -> list[tuple[str, dict[str, object]]]:
-        """The MCP tools that the reference calls, with their arguments."""
-        return []
-
-    async def capture(self, sandbox: Sandbox) -> bytes | None:
-        """Take what is to be graded out of the agent's sandbox."""
-        return b""
-
-    async def examine(self, sandbox: Sandbox, reply: str, timeout: float | None) -> bytes | None:
-        """In place of `capture`, for a grader that needs the reply or `Grading.timeout` there."""
-        return await self.capture(sandbox)
-
-    async def act_out(self, reference: str, sandbox: Sandbox) -> str:
-        """Do in the sandbox what the reference says, and return the reply."""
-        return reference
+        """Raise UsageError if it could never grade, as when an extra is not installed."""
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         """Raise TrialError("grader_error") when no verdict can be given."""
-
-    async def feedback(self, work: Work, grade: Grade, sandbox: Sandbox) -> str:
-        """Ready the agent's sandbox for another try, and say what to add to its prompt."""
-        return grade.detail or ""
+        raise NotImplementedError
 
     async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
-        grade = await self.grade(Work(reference), grading)
-        return ReferenceCheck(None if grade.passed else grade.reason or "it failed")
+        """Find out whether the task's own solution passes, as it does if the task is sound."""
+        work = await grading.run_reference()
+        grade = await self.grade(work, grading.of_reference(ReferenceCheck(None)))
+        return ReferenceCheck(grade.fault)
+
+
+_NOTHING = Needs()

@@ -1,29 +1,20 @@
-"""A task, and the seam through which it is graded."""
+"""A task: a prompt, the world that it acts on, the user who sends it, and its grader."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from liftbench.core.conversation import OnePrompt, User
 from liftbench.core.grading import Grader
 from liftbench.core.next_action import Turn
-from liftbench.core.stage import Stage
 from liftbench.core.tool import Image
 from liftbench.core.workspace import Workspace
+from liftbench.core.world import ReplyOnly, World
 
-
-@dataclass(frozen=True, slots=True)
-class HostServer:
-    """An MCP server of liftbench's own that is part of a task, so every arm has it."""
-
-    name: str
-    module: str
-    env: tuple[tuple[str, str], ...] = ()
-    keys: tuple[str, ...] = ()
-    """The user's variables that it needs."""
-
-
+REPLY_ONLY = ReplyOnly()
+ONE_PROMPT = OnePrompt()
 BY_ROW_NUMBER = "row:"
-"""Opens the `row_digest` of a task whose id is nothing but its place in the data."""
+"""The prefix of the `row_digest` of a task whose id is nothing but its place in the data."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,29 +23,36 @@ class Task:
     prompt: str
     grader: Grader
     reference: str | None = None
-    """A reply that solves the task, or a patch if its grader takes one."""
-    workspace: Workspace | None = None
+    """The task's own solution: a reply, a patch or a script, as its world takes it."""
+    world: World = REPLY_ONLY
+    user: User = ONE_PROMPT
     images: tuple[Image, ...] = ()
     stratum: str | None = None
     allowed_hosts: tuple[str, ...] = ()
     """`*` asks for the web, which also lets the provider's own web tools through."""
     is_repository: bool = False
-    """Its answer may be on a code forge."""
+    """Whether it comes from a repository, so that its answer may be on a code forge."""
     facts: Mapping[str, str] = field(default_factory=dict)
-    """More {placeholders} for prompts and servers. None gives the answer away."""
+    """More {placeholders} for prompts and servers. None of them gives the answer away."""
     timeout_seconds: float | None = None
-    """For the agent, in place of the experiment's."""
+    """The agent's time limit, in place of the experiment's."""
     conversation: tuple[Turn, ...] = ()
-    """Makes it a suite's case: the model gets one move after these turns, and no tool is run."""
-    stage: Stage | None = None
-    """What the arm's servers work on. Its scene is examined in place of a sandbox."""
-    server: HostServer | None = None
+    """Makes it a suite's case: the model acts once after these turns, and no tool is run."""
     row_digest: str | None = None
-    """Of its question and answer, by which another run finds it again after rows have moved."""
+    """A digest of its question and answer, by which another run finds it after rows have moved."""
+
+    @property
+    def workspace(self) -> Workspace | None:
+        return self.world.workspace
 
     @property
     def placeholders(self) -> dict[str, str]:
-        return {**self.facts, "instance_id": self.id}
+        """The world's own have no values until it is open."""
+        of_world = dict.fromkeys(self.world.placeholder_names, "")
+        return {**of_world, **self.facts, "instance_id": self.id}
+
+    def with_workspace(self, workspace: Workspace | None) -> "Task":
+        return replace(self, world=replace(self.world, workspace=workspace))
 
 
 @dataclass(frozen=True)

@@ -3,27 +3,19 @@
 from dataclasses import dataclass
 
 from liftbench.core.grading import Grade, Grader, Grading, Work
-from liftbench.core.sandbox import Sandbox
-from liftbench.sandboxes import files
+from liftbench.worlds.files import ANSWER_FILE
 
-ANSWER_FILE = "answer.txt"
 FILE_HINT = f"You may write the answer to {ANSWER_FILE} instead."
 
 
 @dataclass(frozen=True)
 class InReplyOrFile(Grader):
-    """The file wins if it holds an answer."""
+    """Goes with the world `AnswerFile`. The file counts if it holds an answer, else the reply."""
 
     of_reply: Grader
 
-    captures_always = True
-
     def check(self) -> None:
         self.of_reply.check()
-
-    async def capture(self, sandbox: Sandbox) -> bytes | None:
-        outcome = await files.read_file(sandbox, ANSWER_FILE)
-        return outcome.stdout if outcome.ok else b""
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         written = (work.files or b"").decode("utf-8-sig", errors="replace").replace("\r\n", "\n")

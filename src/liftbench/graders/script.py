@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from liftbench.core.errors import TrialError
-from liftbench.core.grading import Grade, Grader, Grading, Work
-from liftbench.core.sandbox import Command, Outcome, Sandbox
+from liftbench.core.grading import Grade, Grader, Grading, Needs, Work
+from liftbench.core.sandbox import Command, Outcome
 from liftbench.sandboxes import files
 
 DEFAULT_SECONDS = 600.0
@@ -27,11 +27,9 @@ class Script(Grader):
     proof: str | None = None
     """What it prints on a pass, which code that merely exits with 0 does not."""
 
-    needs_sandbox = True
-    checks_reference = True
-
-    async def capture(self, sandbox: Sandbox) -> bytes | None:
-        return await files.pack(sandbox)
+    @property
+    def needs(self) -> Needs:
+        return Needs(sandbox=True, passing_reference=True)
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         if self.has_workspace and work.files is None:

@@ -1,17 +1,21 @@
 """Tells an arm's own timeouts and rejected requests from a provider's faults that look alike."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from liftbench.agents import Job
 from liftbench.agents.toolbox import Toolbox
 from liftbench.core.errors import TrialError
+from liftbench.core.text import slug
 from liftbench.models.faults import NotServedError, RefusedToolError
-from liftbench.runner.bench import Bench, ReadyAgent
+from liftbench.runner.services import Prepared, ReadyAgent
 
 if TYPE_CHECKING:  # Each is slow to import, and an arm may have no model.
     from liftbench.models.client import ModelClient
     from liftbench.models.health import Health
+    from liftbench.models.pool import ModelPool
+    from liftbench.servers.connection import Connection
 
 # No model takes this long over one reply, unless something is stuck.
 _SURELY_STALLED_SECONDS = 300
@@ -21,11 +25,11 @@ _PROBE_SECONDS = 5
 
 
 async def raise_if_providers_fault(
-    bench: Bench, ready: ReadyAgent, job: Job, ending: TrialError
+    pool: "ModelPool | None", ready: ReadyAgent, job: Job, ending: TrialError
 ) -> None:
     # An agent with a login of its own calls a provider that liftbench can neither watch nor ask.
     model = None if ready.login_hosts else ready.arm.model
-    pool, journal = bench.models, job.journal
+    journal = job.journal
     if model and pool and ending.cause in ("timeout", "agent_exit"):
         is_timeout = ending.cause == "timeout"
         if await has_stalled(pool.health(model), journal.silence, is_timeout=is_timeout):
@@ -44,11 +48,30 @@ def raise_if_tasks_tool(job: Job, error: RefusedToolError) -> None:
     """A tool that came with one task spoils that task in every arm, so the run can go on."""
     task = job.task
     stack = task.workspace and task.workspace.stack
-    own_servers = {own.name for own in (task.server, *(stack.servers if stack else ())) if own}
+    own_servers = {
+        own.name for own in (task.world.server, *(stack.servers if stack else ())) if own
+    }
     tool = Toolbox(job.server_tools, job.journal).by_alias.get(error.tool)
     if tool and tool.server in own_servers:
         detail = f"rejects the task's own tool {error.tool}: {error.rejection}"
         raise TrialError("provider_error", detail) from error
+
+
+def raise_if_contaminated(
+    job: Job, own_servers: "Sequence[Connection]", prepared: Prepared
+) -> None:
+    """An image or a command can bring its own copy of the server that another arm is testing."""
+    own = {tool.name for connection in own_servers for tool in connection.tools}
+    foreign = {
+        f"{prefix}{slug(source.launch.server.name)}{separator}{tool}"
+        for ready in prepared.arms.values()
+        for source, proof in ready.servers
+        for tool in set(proof.tools) - own
+        for prefix, separator in (("mcp__", "__"), ("", "-"))
+    }
+    offers = (event["names"] for event in job.journal.events if event["type"] == "tools")
+    if leaked := foreign & {name for names in offers for name in names}:
+        raise TrialError("contaminated", f"it was offered {min(leaked)}")
 
 
 async def has_stalled(health: "Health", silence: float | None, *, is_timeout: bool) -> bool:

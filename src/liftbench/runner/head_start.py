@@ -18,37 +18,37 @@ _MAX_WAIT_SECONDS = 30
 
 
 class HeadStart:
-    def __init__(self, slots: Iterable[PlannedTrial], arms: Sequence[Arm]) -> None:
+    def __init__(self, trials: Iterable[PlannedTrial], arms: Sequence[Arm]) -> None:
         with_servers = {arm.name for arm in arms if arm.servers and arm.models}
-        rest = iter(slots)
-        first = sorted(islice(rest, len(arms)), key=lambda slot: slot.arm not in with_servers)
-        self.slots: Iterator[PlannedTrial] = chain(first, rest)
+        rest = iter(trials)
+        first = sorted(islice(rest, len(arms)), key=lambda planned: planned.arm not in with_servers)
+        self.trials: Iterator[PlannedTrial] = chain(first, rest)
         """In the order in which they must be started."""
-        self._leading = {slot.position for slot in first if slot.arm in with_servers}
+        self._leading = {planned.position for planned in first if planned.arm in with_servers}
         self._timers: dict[int, asyncio.TimerHandle] = {}
         self._over = asyncio.Event()
 
-    async def wait(self, slot: PlannedTrial) -> None:
-        if self._leading and slot.position not in self._leading:
+    async def wait(self, planned: PlannedTrial) -> None:
+        if self._leading and planned.position not in self._leading:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._over.wait(), _MAX_WAIT_SECONDS)
             self._leading.clear()
 
-    def see(self, slot: PlannedTrial, event: Event) -> None:
-        if slot.position not in self._leading:
+    def see(self, planned: PlannedTrial, event: Event) -> None:
+        if planned.position not in self._leading:
             return
-        if event["type"] == "prompt" and slot.position not in self._timers:
+        if event["type"] == "prompt" and planned.position not in self._timers:
             loop = asyncio.get_running_loop()
-            self._timers[slot.position] = loop.call_later(
-                _SECONDS_FOR_A_REJECTION, self.release, slot
+            self._timers[planned.position] = loop.call_later(
+                _SECONDS_FOR_A_REJECTION, self.release, planned
             )
         elif event["type"] == "model":
-            self.release(slot)
-        elif "cause" in event and slot.position in self._timers:
-            self._timers[slot.position].cancel()  # It was rejected, and its ending will say why.
+            self.release(planned)
+        elif "cause" in event and planned.position in self._timers:
+            self._timers[planned.position].cancel()  # It was rejected, and its ending will say why.
 
-    def release(self, slot: PlannedTrial) -> None:
+    def release(self, planned: PlannedTrial) -> None:
         """The others need not wait for this trial any longer."""
-        self._leading.discard(slot.position)
+        self._leading.discard(planned.position)
         if not self._leading:
             self._over.set()

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import MISSING, asdict, fields, is_dataclass, replace
 from functools import lru_cache
@@ -12,6 +13,7 @@ from liftbench.core.arm import Arm, CustomAgent, Model, Server
 from liftbench.core.experiment import Experiment
 from liftbench.core.task import Task
 from liftbench.core.text import Redactor, keys_among, map_text
+from liftbench.core.world import is_hashed
 
 REVISION = 1
 """Raise it when a change to an agent or a grader makes older trials incomparable."""
@@ -43,7 +45,17 @@ def digest(value: Any) -> str:
 
 
 def task_key(task: Task) -> str:
-    return digest(replace(task, stratum=None, row_digest=None))
+    return digest(identity_of_task(task))
+
+
+def identity_of_task(task: Task) -> list[Any]:
+    name, given = _plain(task)
+    for incidental in ("stratum", "row_digest", "world", "user"):
+        given.pop(incidental, None)
+    return [
+        name,
+        given | task.world.identity() | ({"user": task.user} if is_hashed(task.user) else {}),
+    ]
 
 
 def family_key(experiment: Experiment, arm: Arm) -> str:
@@ -104,3 +116,18 @@ def _server(server: Server) -> list[Any]:
     whole = [server.name, server.version, server.tool_timeout, *started, *reached, *built]
     # Only where it is set, so that the trials of other servers keep their fingerprints.
     return [*whole, replace(server.render, folder=None)] if server.render else whole
+
+
+def find_copies(experiment: Experiment) -> dict[str, str]:
+    """For each task that differs from an earlier one only in its id, that earlier one's id."""
+    prompts = Counter(task.prompt for task in experiment.tasks)
+    suspects = [task for task in experiment.tasks if prompts[task.prompt] > 1]
+    if not suspects or any("{instance_id}" in str(asdict(arm)) for arm in experiment.arms):
+        return {}  # An arm that is given the id can make something else of each task.
+    firsts: dict[str, str] = {}
+    copies = {}
+    for task in suspects:
+        first = firsts.setdefault(task_key(replace(task, id="", reference=None)), task.id)
+        if first != task.id:
+            copies[task.id] = first
+    return copies

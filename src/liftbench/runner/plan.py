@@ -2,20 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, Literal
 
-from liftbench.agents import AGENTS
 from liftbench.analysis import detectable_lift
-from liftbench.core.arm import Arm, Step
+from liftbench.core.arm import Step
 from liftbench.core.experiment import Experiment
 from liftbench.core.plan import ArmPlan, Plan, ServerPlan, StepPlan
 from liftbench.core.task import Task
-from liftbench.core.text import count
 from liftbench.runner import identity
-from liftbench.runner.bench import Bench, ReadyAgent, ReadyArm
-from liftbench.runner.spoiled_trials import last_spoiled_ids
+from liftbench.runner.services import Prepared, ReadyAgent, ReadyArm
 from liftbench.store import RunKey, Store, Ungraded
 from liftbench.tasks.sampling import lottery
 
@@ -32,19 +29,22 @@ class PlannedTrial:
 
 @dataclass
 class Schedule:
-    """Its trials are listed only on first use, since a plan can be shown from their number."""
+    """The trials of a run. They are listed only on first use, as a plan needs just their number."""
 
     source: str
     arm_keys: dict[str, str]
     list_slots: Callable[[], list[PlannedTrial]]
     trials_of_each_arm: int | None = None
-    """None where the arms may differ in it."""
+    """None if the arms may have different numbers of trials."""
     resumes: str | None = None
     family: str | None = None
+    """The first of the runs that resume one another, and share their spending."""
     adopted: dict[int, int] = field(default_factory=dict)
-    """Position in the plan to the id of a stored trial."""
+    """The id of each stored trial that the run takes over, by its position in the plan."""
     taken: Counter[tuple[str, Literal["resumed", "reused"]]] = field(default_factory=Counter)
     skipped_copies: int = 0
+    tasks: tuple[Task, ...] | None = None
+    """Set where a sequential run has left out or reordered some of the experiment's tasks."""
     _to_run: list[PlannedTrial] | None = None
     _digest: str = ""
 
@@ -59,7 +59,7 @@ class Schedule:
 
     @property
     def key(self) -> RunKey:
-        """Of all planned trials, whichever of them are still to run."""
+        """It covers all planned trials, including those that need not run."""
         self._listed()
         return RunKey(self.source, self._digest)
 
@@ -77,9 +77,15 @@ class Schedule:
         return self._to_run
 
 
-def schedule(bench: Bench) -> Schedule:
-    experiment, tasks = bench.experiment, bench.in_order()
-    arm_keys = {name: _arm_key(bench, ready) for name, ready in bench.arms.items()}
+def in_order(experiment: Experiment) -> list[Task]:
+    """The tasks in the seeded random order in which they are run."""
+    seed = experiment.design.seed
+    return sorted(experiment.tasks, key=lambda task: lottery(seed, "order", task.id))
+
+
+def schedule(prepared: Prepared) -> Schedule:
+    experiment, tasks = prepared.experiment, in_order(prepared.experiment)
+    arm_keys = {name: _arm_key(prepared, ready) for name, ready in prepared.arms.items()}
     return Schedule(
         str(experiment.source),
         arm_keys,
@@ -88,17 +94,17 @@ def schedule(bench: Bench) -> Schedule:
     )
 
 
-def _arm_key(bench: Bench, ready: ReadyArm) -> str:
+def _arm_key(prepared: Prepared, ready: ReadyArm) -> str:
     code = {source.launch.server.name: proof.version for source, proof in ready.servers}
     if digests := [agent.code for agent in ready.agents if agent.code]:
         code["agent's files"] = " ".join(digests)
-    if kits := _kits(ready):
+    if kits := _installed(ready):
         code["agent's kits"] = " ".join(kits)
-    return identity.arm_key(bench.experiment, ready.arm, bench.sandbox_name, code)
+    return identity.arm_key(prepared.experiment, ready.arm, prepared.services.sandboxes.name, code)
 
 
-def _kits(ready: ReadyArm) -> tuple[str, ...]:
-    agent_install = (each for agent in ready.agents for each in agent.agent_install.values())
+def _installed(ready: ReadyArm) -> tuple[str, ...]:
+    agent_install = (each for agent in ready.agents for each in agent.installs.values())
     return tuple(sorted({kit.name for each in agent_install for kit in each.kits}))
 
 
@@ -117,81 +123,6 @@ def _slots(
                 position += 1
 
 
-def adopt_resumed(schedule: Schedule, bench: Bench, store: Store) -> None:
-    assert schedule.resumes and schedule.family
-    earlier, planned = (
-        store.results(schedule.family),
-        {slot.fingerprint for slot in schedule.to_run},
-    )
-    to_run, spoiled = [], 0
-    last_spoiled = last_spoiled_ids(bench, schedule.arm_keys, store)
-    for slot in schedule.to_run:
-        stored = earlier.get(slot.fingerprint)
-        if stored and stored.id <= last_spoiled[slot.arm]:
-            spoiled += stored.scored
-            to_run.append(slot)
-        elif stored and stored.scored:
-            schedule.adopted[slot.position] = stored.id
-            schedule.taken[slot.arm, "resumed"] += 1
-        elif stored and stored.gradable and not slot.ungraded:
-            to_run.append(replace(slot, ungraded=store.ungraded(stored.id)))
-        else:
-            to_run.append(slot)
-    # Trials that ended in errors go last, so that they cannot stop the run at the same place again.
-    schedule.to_run = sorted(to_run, key=lambda slot: slot.fingerprint in earlier)
-    if spoiled:
-        bench.warnings.append(
-            f"Not resumed: {count(spoiled, 'finished trial')}, whose server was then found to "
-            "show answers or other trials' state."
-        )
-    if dropped := sum(stored.scored and mark not in planned for mark, stored in earlier.items()):
-        bench.warnings.append(
-            f"Not resumed: {count(dropped, 'finished trial')}. Their task, prompt, model, limits, "
-            "server code or tool list changed, or they are no longer planned."
-        )
-
-
-def adopt_reused(schedule: Schedule, bench: Bench, store: Store) -> None:
-    reusable = set()
-    for name, ready in bench.arms.items():
-        if unpinned := _unpinned(ready.arm):
-            bench.warnings.append(f"Arm {name} is not reused: {unpinned} is not pinned.")
-        elif store.has_trials_of(schedule.arm_keys[name]):
-            reusable.add(name)
-    if not reusable:
-        return
-    to_run, last_spoiled = [], last_spoiled_ids(bench, schedule.arm_keys, store)
-    for slot in schedule.to_run:
-        found = store.newest_scored(slot.fingerprint) if slot.arm in reusable else None
-        if found and found > last_spoiled[slot.arm]:
-            schedule.adopted[slot.position] = found
-            schedule.taken[slot.arm, "reused"] += 1
-        else:
-            to_run.append(slot)
-    schedule.to_run = to_run
-
-
-def _unpinned(arm: Arm) -> str | None:
-    servers = (f"server {s.name}, without a `version:`," for s in arm.servers if not s.version)
-    return next(filter(None, [*map(_unpinned_agent, arm.setups), *servers]), None)
-
-
-def _unpinned_agent(arm: Arm) -> str | None:
-    if arm.custom and not arm.custom.version:
-        return f"agent {arm.agent}, without a `version:`,"
-    if not arm.custom and not AGENTS.is_built_in(arm.agent):
-        return f"the package behind agent {arm.agent}"
-    if arm.options.get("plugins"):  # Its servers can change while its folder does not.
-        return "its plugin"
-    if any(
-        word.startswith(("--plugin-dir", "--mcp-config")) for word in arm.options.get("args", ())
-    ):
-        return "the plugin or server in its args"
-    if arm.options.get("pre") and arm.allowed_hosts:
-        return "what its pre commands download"
-    return None
-
-
 def _settings(ready: ReadyAgent) -> dict[str, Any]:
     return dict(ready.model.settings if ready.model else ready.arm.options)
 
@@ -202,11 +133,11 @@ def _step_plan(step: Step, ready: ReadyAgent) -> StepPlan:
     return StepPlan(arm.name, arm.agent, model, arm.effort, _settings(ready), step.timeout_seconds)
 
 
-def describe(schedule: Schedule, bench: Bench, store: Store, copies: Sized) -> Plan:
-    experiment = bench.experiment
+def describe(schedule: Schedule, prepared: Prepared, store: Store, copies: Sized) -> Plan:
+    experiment = prepared.experiment
     to_run = schedule.count_to_run()
     arms = []
-    for name, ready in bench.arms.items():
+    for name, ready in prepared.arms.items():
         arm = ready.arm
         each = store.mean_cost([schedule.arm_keys[name], identity.family_key(experiment, arm)])
         servers = [
@@ -231,7 +162,7 @@ def describe(schedule: Schedule, bench: Bench, store: Store, copies: Sized) -> P
                 model=str(arm.model) if arm.model else None,
                 effort=arm.effort,
                 settings={} if arm.steps else _settings(ready.agents[0]),
-                kits=_kits(ready),
+                kits=_installed(ready),
                 servers=tuple(servers),
                 to_run=to_run[name],
                 resumed=schedule.taken[name, "resumed"],
@@ -240,10 +171,9 @@ def describe(schedule: Schedule, bench: Bench, store: Store, copies: Sized) -> P
                 steps=tuple(map(_step_plan, arm.steps, ready.agents)),
             )
         )
-    models = filter(
-        None, [experiment.design.judge, *(m for arm in experiment.arms for m in arm.models)]
+    is_paid = prepared.services.models is not None and any(
+        map(prepared.services.models.is_paid, experiment.models)
     )
-    is_paid = bench.models is not None and any(map(bench.models.is_paid, models))
     return Plan(
         benchmark=experiment.design.benchmark,
         dataset=experiment.design.dataset,
@@ -251,8 +181,8 @@ def describe(schedule: Schedule, bench: Bench, store: Store, copies: Sized) -> P
         tasks=len(experiment.tasks),
         attempts=experiment.design.attempts,
         arms=tuple(arms),
-        sandbox=bench.sandbox_name,
-        sandbox_reason=bench.sandbox_reason,
+        sandbox=prepared.services.sandboxes.name,
+        sandbox_reason=prepared.services.sandboxes.reason,
         budget=experiment.execution.budget,
         spends=to_run.total() > 0 and is_paid,
         detectable_lift=(
@@ -262,5 +192,5 @@ def describe(schedule: Schedule, bench: Bench, store: Store, copies: Sized) -> P
             if len(arms) > 1
             else None
         ),
-        warnings=tuple(map(bench.redact, bench.warnings)),
+        warnings=tuple(map(prepared.services.redact, prepared.services.warnings)),
     )

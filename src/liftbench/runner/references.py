@@ -1,4 +1,4 @@
-"""Runs a task's own solution, to tell a broken task from a wrong answer, and keeps the outcome."""
+"""Remembers whether each task's own solution passes, in this run and for later ones."""
 
 import asyncio
 import json
@@ -13,32 +13,33 @@ from liftbench.core.task import Task
 from liftbench.runner import identity
 
 
-class References:
-    def __init__(self, folder: Path, run: Callable[[Task], Awaitable[ReferenceCheck]]) -> None:
-        self.place: object = None
-        """All besides the task that could change an outcome."""
+class ReferenceCache:
+    def __init__(self, folder: Path, conditions: object = None) -> None:
+        """`conditions` is all besides the task that could change an outcome."""
         self._folder = folder
-        self._run = run
+        self._conditions = conditions
         self._of_this_run: dict[str, ReferenceCheck] = {}
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def check(self, task: Task, afresh: bool = False) -> ReferenceCheck:
+    async def check(
+        self, task: Task, run: Callable[[], Awaitable[ReferenceCheck]], afresh: bool
+    ) -> ReferenceCheck:
         """An earlier run's failure is not trusted here, since it would void a paid trial."""
-        async with self._turns[task.id]:
-            known = self._of_this_run.get(task.id) or self.kept(task)
+        async with self._locks[task.id]:
+            known = self._of_this_run.get(task.id) or self.stored(task)
             if afresh or not known or (known.fault and task.id not in self._of_this_run):
-                known = await self._run(task)
+                known = await run()
                 if not known.is_transient:
                     self._of_this_run[task.id] = known
                     self._folder.mkdir(parents=True, exist_ok=True)
                     self._path(task).write_text(json.dumps(asdict(known)))
             return known
 
-    def kept(self, task: Task) -> ReferenceCheck | None:
+    def stored(self, task: Task) -> ReferenceCheck | None:
         with suppress(OSError, ValueError, LookupError):
             found = json.loads(self._path(task).read_bytes())
             return ReferenceCheck(found["fault"], tuple(found["doubts"]))
         return None
 
     def _path(self, task: Task) -> Path:
-        return self._folder / f"{identity.digest([identity.task_key(task), self.place])}.json"
+        return self._folder / f"{identity.digest([identity.task_key(task), self._conditions])}.json"

@@ -85,7 +85,9 @@ def _is_checked_for_state(connection: "Connection", task: Task) -> bool:
     is_told_the_task = any(server.mentions(f"{{{name}}}") for name in task.placeholders)
     takes_paths = any(_ABOUT_FILES.search(str(tool.input_schema)) for tool in connection.tools)
     reads_files = server.command and (takes_paths or server.mentions("{workdir}"))
-    is_of_the_task = (task.workspace and reads_files) or task.stage or is_told_the_task
+    is_of_the_task = (
+        (task.workspace and reads_files) or task.world.placeholder_names or is_told_the_task
+    )
     return _should_keep_apart(server) and not is_of_the_task
 
 

@@ -10,9 +10,9 @@ from liftbench.core.errors import UsageError
 from liftbench.core.experiment import Experiment
 from liftbench.core.text import count
 from liftbench.core.trial import Run, Trial
-from liftbench.runner.bench import Bench
-from liftbench.runner.identical_tasks import find_copies
-from liftbench.runner.plan import Schedule
+from liftbench.runner.identity import find_copies
+from liftbench.runner.plan import Schedule, in_order
+from liftbench.runner.services import Prepared
 from liftbench.store import RunKey, Store, home
 
 SKIPPED_COPIES = "identical_tasks_skipped"
@@ -43,14 +43,14 @@ def widened(experiment: Experiment, more: int, load: Callable[[int], Experiment]
     return experiment if size == len(experiment.tasks) else load(size)
 
 
-def extend(bench: Bench, schedule: Schedule, store: Store) -> TaskSequence:
+def extend(prepared: Prepared, schedule: Schedule, store: Store) -> TaskSequence:
     if not (found := store.to_resume(RunKey(schedule.source, ""))):
         raise UsageError("there is no earlier run of this experiment to extend")
     earlier = store.load(found[0])
     _refuse_to_extend(earlier)
     stored = store.results(earlier.id)
     planned = {slot.fingerprint for slot in schedule.to_run}
-    if earlier.arms != tuple(bench.arms) or not stored.keys() <= planned:
+    if earlier.arms != tuple(prepared.arms) or not stored.keys() <= planned:
         raise UsageError(
             f"run {earlier.id} cannot be extended, as its tasks, arms, model, limits or server "
             "code were different; repeat its flags, or start a new run"
@@ -58,10 +58,10 @@ def extend(bench: Bench, schedule: Schedule, store: Store) -> TaskSequence:
     if before := sequence_of(earlier):
         schedule.resumes, schedule.family = found
         store.enter_context(store.claim(schedule.family))
-        bench.ledger.spent, _ = store.spent(schedule.family)
+        prepared.services.ledger.spent, _ = store.spent(schedule.family)
     else:
         before = TaskSequence((), sorted({trial.task for trial in earlier.trials}))
-    sequence = arrange(bench, schedule, replace(before, extends=earlier.id))
+    sequence = arrange(prepared, schedule, replace(before, extends=earlier.id))
     if not set(sequence.order) - set(before.order):
         raise UsageError(f"run {earlier.id} had all the tasks that there are; none can be added")
     # Its errors stay too: to try them again would change evidence that has been read.
@@ -91,30 +91,32 @@ def _refuse_to_extend(run: Run) -> None:
         raise UsageError(f"only an inconclusive run can be extended, and {run.id} is not ({said})")
 
 
-def begin(bench: Bench, schedule: Schedule, store: Store, *, resume: bool) -> TaskSequence | None:
+def begin(
+    prepared: Prepared, schedule: Schedule, store: Store, *, resume: bool
+) -> TaskSequence | None:
     """None for a run of fixed size. A resumed run stays of its kind, and keeps its order."""
     before = None
     if resume and store.has_runs_of(schedule.source) and (found := store.to_resume(schedule.key)):
         before = sequence_of(store.head(found[0]))
-        if not before and bench.experiment.design.until_decided:
+        if not before and prepared.experiment.design.until_decided:
             raise UsageError(
                 f"run {found[0]} has a fixed size, so resume it without until_decided; "
                 "--extend can then add tasks"
             )
-    if not (before or bench.experiment.design.until_decided):
+    if not (before or prepared.experiment.design.until_decided):
         return None
-    refuse_unfit(bench.experiment)
-    return arrange(bench, schedule, before or TaskSequence(()))
+    refuse_unfit(prepared.experiment)
+    return arrange(prepared, schedule, before or TaskSequence(()))
 
 
-def arrange(bench: Bench, schedule: Schedule, before: TaskSequence) -> TaskSequence:
+def arrange(prepared: Prepared, schedule: Schedule, before: TaskSequence) -> TaskSequence:
     """New tasks go after those of `before`, which have been read already."""
     left_out = set(before.left_out)
-    tasks = [task for task in bench.in_order() if task.id not in left_out]
+    tasks = [task for task in in_order(prepared.experiment) if task.id not in left_out]
     ranks = {task: rank for rank, task in enumerate(before.order)}
     tasks.sort(key=lambda task: ranks.get(task.id, len(ranks)))
     # Evidence is read task by task, and a copy of a task that has been read would add none.
-    copies = find_copies(bench.experiment)
+    copies = find_copies(prepared.experiment)
     seen = {copies.get(task, task) for task in left_out}
     distinct = []
     for task in tasks:
@@ -124,11 +126,13 @@ def arrange(bench: Bench, schedule: Schedule, before: TaskSequence) -> TaskSeque
     repeats, tasks = len(tasks) - len(distinct), distinct
     schedule.skipped_copies = repeats
     if repeats:
-        bench.warnings.append(f"Not run, as they repeat another task: {count(repeats, 'task')}.")
+        prepared.services.warnings.append(
+            f"Not run, as they repeat another task: {count(repeats, 'task')}."
+        )
     if not tasks:
         raise UsageError(f"every task here was in the fixed-size run {before.extends} already")
     if before.order or left_out or repeats:
-        bench.experiment = bench.experiment.with_design(tasks=tuple(tasks))
+        schedule.tasks = tuple(tasks)
         ranks = {task.id: rank for rank, task in enumerate(tasks)}
         slots = [slot for slot in schedule.to_run if slot.task.id in ranks]
         slots.sort(key=lambda slot: ranks[slot.task.id])

@@ -1,35 +1,40 @@
 """A workflow's steps, in order, in one sandbox and within the trial's limits."""
 
+import re
+import tarfile
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from liftbench.agents import Job
 from liftbench.core.arm import Step
 from liftbench.core.errors import TrialError
+from liftbench.core.experiment import Limits
 from liftbench.core.journal import Journal
-from liftbench.core.text import fill
+from liftbench.core.sandbox import Command, Sandbox
+from liftbench.core.text import encodable, fill
 from liftbench.core.trial import StepResult
-from liftbench.runner.bench import ReadyAgent, ReadyArm
-from liftbench.runner.handover import Handover
+from liftbench.runner.services import ReadyAgent, ReadyArm
+from liftbench.sandboxes.archives import plain_files
 
 _VARIABLES = ("LIFTBENCH_HANDOVER", "BERBENCH_HANDOVER")
 
-RunAgent = Callable[[ReadyAgent, Job], Awaitable[TrialError | None]]
+RunStep = Callable[[ReadyAgent, Job], Awaitable[TrialError | None]]
 
 
-async def run_steps(ready: ReadyArm, whole: Job, run_agent: RunAgent) -> TrialError | None:
+async def run_steps(ready: ReadyArm, whole: Job, run_step: RunStep) -> TrialError | None:
     """`whole` is the trial's job, of which each step gets a part. Stops at the first failure."""
     assert whole.sandbox
     handover = Handover(whole.sandbox)
     for number, (step, agent) in enumerate(zip(ready.arm.steps, ready.agents, strict=True), 1):
-        job = _part(whole, step, number, handover.folder)
+        job = _job_of_step(whole, step, number, handover.folder)
         journal, handed = job.journal, {}
         # A cancelled step is recorded too.
         ending: TrialError | None = TrialError("interrupted", "interrupted")
         try:
             journal.note("step", name=step.arm.name, text=step.arm.name)
             await handover.make()
-            ending = _spent(job) or await run_agent(agent, job)
+            ending = used_up(job, "the earlier steps") or await run_step(agent, job)
             handed = await handover.keep_changes(journal)
         except TrialError as error:
             ending = error
@@ -42,10 +47,31 @@ async def run_steps(ready: ReadyArm, whole: Job, run_agent: RunAgent) -> TrialEr
     return None
 
 
-def _part(whole: Job, step: Step, number: int, handover: str) -> Job:
+def limits_left(job: Job) -> Limits:
+    limits, used = job.limits, job.journal
+    return replace(
+        limits,
+        timeout_seconds=limits.timeout_seconds - used.clock.seconds,
+        max_iterations=limits.max_iterations - used.usage.replies,
+    )
+
+
+def used_up(job: Job, by: str) -> TrialError | None:
+    """An agent with nothing left is not started, or it would look like a broken one."""
+    if job.limits.timeout_seconds <= 0:
+        cause = "timeout"
+    elif job.arm.model and job.limits.max_iterations <= 0:
+        cause = "max_iterations"
+    else:
+        return None
+    job.journal.flags.add(cause)
+    return TrialError(cause, f"{by} used up the trial's limit")
+
+
+def _job_of_step(whole: Job, step: Step, number: int, handover: str) -> Job:
     assert whole.sandbox
-    used, limits = whole.journal, whole.limits
-    seconds_left = limits.timeout_seconds - used.clock.seconds
+    used, left = whole.journal, limits_left(whole)
+    seconds = min(step.timeout_seconds or left.timeout_seconds, left.timeout_seconds)
     values = {"prompt": whole.prompt, "workdir": whole.sandbox.workdir, "handover": handover}
     template = step.prompt or whole.arm.prompt
     env = {**step.arm.env, **dict.fromkeys(_VARIABLES, handover)}
@@ -54,25 +80,9 @@ def _part(whole: Job, step: Step, number: int, handover: str) -> Job:
         step=number,
         arm=replace(step.arm, env=env, servers=whole.arm.servers, prompt=template),
         prompt=fill(step.prompt or "{prompt}", values),
-        limits=replace(
-            limits,
-            timeout_seconds=min(step.timeout_seconds or seconds_left, seconds_left),
-            max_iterations=limits.max_iterations - used.usage.replies,
-        ),
+        limits=replace(left, timeout_seconds=seconds),
         journal=Journal(used.watch, tally=used.tally),
     )
-
-
-def _spent(job: Job) -> TrialError | None:
-    """Not starting keeps a step that could do nothing from looking like a broken one."""
-    if job.limits.timeout_seconds <= 0:
-        cause = "timeout"
-    elif job.arm.model and job.limits.max_iterations <= 0:
-        cause = "max_iterations"
-    else:
-        return None
-    job.journal.flags.add(cause)
-    return TrialError(cause, "the earlier steps used up the trial's limit")
 
 
 def _of_step(step: Step, error: TrialError) -> TrialError:
@@ -98,3 +108,55 @@ def _result(
         log=latest.get("raw_events", {}).get("artifact"),
         handover=handed,
     )
+
+
+MAX_HANDOVER_BYTES = 16 * 2**20
+_SECONDS = 120
+
+
+class Handover:
+    """A folder for the steps' notes. It is outside the workspace, so it is in no patch."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.folder = f"{sandbox.tmpdir}/berbench/handover"
+        self._sandbox = sandbox
+        self._seen: dict[str, bytes] = {}
+
+    async def make(self) -> None:
+        """If a step put something in its way, that is for the next step to find."""
+        await self._sandbox.run(Command(["mkdir", "-p", self.folder], timeout=_SECONDS))
+
+    async def keep_changes(self, journal: Journal) -> dict[str, str]:
+        """Store each file that is new or changed. Returns the name of its artifact, by its own."""
+        pack = ["tar", "-C", self.folder, "-cf", "-", "."]
+        packed = await self._sandbox.run(
+            Command(pack, timeout=_SECONDS, max_output=MAX_HANDOVER_BYTES)
+        )
+        try:
+            files = None if packed.limit else _files_in(packed.stdout)
+        except tarfile.TarError:
+            files = None
+        if files is None:
+            journal.flags.add("handover_not_kept")
+            return {}
+        changed = {name: data for name, data in files.items() if self._seen.get(name) != data}
+        self._seen = files
+        return {name: journal.attach(data, _suffix(name)) for name, data in sorted(changed.items())}
+
+
+def _files_in(packed: bytes) -> dict[str, bytes]:
+    return {
+        encodable(name.removeprefix("./")): content
+        for name, content in plain_files(packed)
+        if _stays_inside(name)
+    }
+
+
+def _stays_inside(name: str) -> bool:
+    """The archive was made in the sandbox, and its names become paths in an export."""
+    return not name.startswith("/") and ".." not in name.split("/")
+
+
+def _suffix(name: str) -> str:
+    suffix = PurePosixPath(name).suffix
+    return suffix if re.fullmatch(r"\.[A-Za-z0-9]{1,8}", suffix) else ""

@@ -9,9 +9,10 @@ from typing import Literal
 
 from liftbench.core.errors import suggest
 from liftbench.core.grading import Grader
-from liftbench.core.task import BY_ROW_NUMBER, Task
+from liftbench.core.task import BY_ROW_NUMBER, REPLY_ONLY, Task
 from liftbench.core.text import unescaped
 from liftbench.core.workspace import Workspace
+from liftbench.core.world import ReplyOnly, World
 from liftbench.graders.answers import AnyOf, Contains, Exact, Number, Pattern
 from liftbench.graders.judge import Judge
 from liftbench.graders.script import Script
@@ -27,6 +28,7 @@ from liftbench.tasks.known_answers import (
 )
 from liftbench.tasks.remote import DownloadedRow
 from liftbench.tasks.rows import Row, column_key
+from liftbench.worlds.files import AllFiles
 
 EvaluationType = Literal["exact_match", "contains", "numeric", "regex", "script", "judge"]
 
@@ -96,12 +98,17 @@ class CustomTasks:
             prompt=prompt,
             grader=AnyOf(tuple(graders)) if graders[1:] else graders[0],
             reference=reference,
-            workspace=workspace,
+            world=self._world(workspace),
             images=row_images(row, self.image_field) if self.image_field else (),
             allowed_hosts=self.allowed_hosts,
             is_repository=self.is_repository,
             row_digest=("" if has_id else BY_ROW_NUMBER) + row.digest(self._defining_columns),
         )
+
+    def _world(self, workspace: Workspace | None) -> World:
+        if workspace and self.evaluation_type == "script":
+            return AllFiles(workspace=workspace)
+        return ReplyOnly(workspace=workspace) if workspace else REPLY_ONLY
 
     @cached_property
     def _defining_columns(self) -> list[str]:

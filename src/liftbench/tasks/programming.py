@@ -9,6 +9,7 @@ from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
 from liftbench.graders.programs.functions import InOneFile
 from liftbench.tasks.rows import Row
+from liftbench.worlds.files import OneFile
 
 NO_IMAGE = "none"
 HAS_TOOLS = "The prompt is our own, with no examples, and the agent has a shell to try its code in."
@@ -38,7 +39,7 @@ def one_file_task(
         prompt=_HOW_TO_ANSWER.format(problem=problem.strip(), file=grader.file),
         grader=grader,
         reference=fenced(solution, "") if solution else None,
-        workspace=replace(workspace, files=files),
+        world=OneFile(grader.file, workspace=replace(workspace, files=files)),
     )
 
 

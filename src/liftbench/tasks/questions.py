@@ -11,6 +11,7 @@ from liftbench.graders.answer_file import InReplyOrFile
 from liftbench.graders.choices import Choice
 from liftbench.tasks import Options
 from liftbench.tasks.rows import Row
+from liftbench.worlds.files import AnswerFile
 
 PICKS_A_LETTER = (
     "The agent sees all options and names a letter, where language models are usually scored by "
@@ -45,4 +46,4 @@ def lettered(row: Row, options: Sequence[str]) -> str:
 def choice_task(row: Row, name: str, question: str, options: Sequence[str], right: int) -> Task:
     prompt = f"{question.strip()}\n\n{lettered(row, options)}\n\n{_FORMAT}"
     letter = ascii_uppercase[right]
-    return Task(name, prompt, InReplyOrFile(Choice(letter)), reference=f"Answer: {letter}")
+    return Task(name, prompt, InReplyOrFile(Choice(letter)), f"Answer: {letter}", AnswerFile())

@@ -1,8 +1,12 @@
-"""Queries the MariaDB server of a sandbox."""
+"""A MariaDB server in the agent's sandbox. The evidence is a hash of its tables."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from liftbench.core.sandbox import Command, Sandbox
+from liftbench.core.tool import Tool
+from liftbench.core.world import TrialContext, World
 
 SECONDS = 60.0
 _MAX_RESULT_BYTES = 64 * 2**20
@@ -37,3 +41,47 @@ async def query(
         raise QueryError(outcome.limit or outcome.text[-500:].strip())
     rows: list[str] | None = json.loads(outcome.stdout)
     return rows
+
+
+@dataclass(frozen=True)
+class Database(World):
+    """The reference is an SQL statement."""
+
+    name: str
+    tables: tuple[tuple[str, str], ...]
+    """The name and the list of columns of each table that counts, as SQL."""
+
+    hashed = False
+
+    async def apply_reference(self, trial: TrialContext, tools: Sequence[Tool]) -> str:
+        assert trial.sandbox
+        return await self.execute(trial.sandbox, trial.reference) or "Done."
+
+    async def capture(self, trial: TrialContext) -> bytes | None:
+        assert trial.sandbox
+        return (await self.digest(trial.sandbox)).encode(errors="replace")
+
+    async def execute(self, sandbox: Sandbox, statement: str) -> str | None:
+        """Returns what went wrong, if anything."""
+        try:
+            await query(sandbox, self.name, statement)
+        except QueryError as error:
+            return f"The statement fails: {error}"
+        return None
+
+    async def digest(self, sandbox: Sandbox) -> str:
+        """The hash is AgentBench's, so that it can be compared with the published ones."""
+        digests = []
+        for name, columns in self.tables:
+            rows = f"SELECT LEFT(MD5(CONCAT_WS(',', {columns})), 5) AS part FROM {name}"
+            whole = f"SELECT MD5(GROUP_CONCAT(part ORDER BY part)) FROM ({rows}) AS parts"
+            try:
+                digests.append("".join(await query(sandbox, self.name, whole) or ()))
+            except (QueryError, ValueError) as error:
+                return f"no hash: {error}"
+        return "_".join(sorted(map(bare_digest, digests)))
+
+
+def bare_digest(result: str) -> str:
+    """Take the hash out of a printed result, such as `[('5d41',)]`."""
+    return result.strip("[](),' ")

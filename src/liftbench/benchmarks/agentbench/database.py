@@ -14,6 +14,8 @@ from liftbench.graders.answer_file import FILE_HINT
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.rows import Record, Row, read_records
 from liftbench.worlds import machines
+from liftbench.worlds.database import Database, bare_digest
+from liftbench.worlds.files import AnswerFile
 
 _COLUMNS = ("description", "label", "table", "type")
 _HOW = f"""\
@@ -84,10 +86,13 @@ def _task(row: Row, options: machines.DatabaseMachine) -> Task:
     name, label = f"agentbench_db_{row.index}", row.texts("label")
     if _kind(row) not in ("INSERT", "UPDATE", "DELETE"):
         grader = graders.Answered(graders.SameValues(tuple(label)))
-        return Task(name, prompt, grader, f"Answer: {json.dumps(label)}", workspace)
+        return Task(
+            name, prompt, grader, f"Answer: {json.dumps(label)}", AnswerFile(workspace=workspace)
+        )
     hashed = tuple((_name(each.table_name), ", ".join(each.names)) for each in tables)
-    changed = graders.SameTables(hashed, graders.bare_digest(row.text("answer_md5")))
-    return Task(name, prompt, changed, next(iter(label), None), workspace)
+    changed = graders.SameTables(hashed, bare_digest(row.text("answer_md5")))
+    world = Database(graders.DATABASE, hashed, workspace=workspace)
+    return Task(name, prompt, changed, next(iter(label), None), world)
 
 
 DATABASE = Benchmark(

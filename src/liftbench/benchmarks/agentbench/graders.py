@@ -2,19 +2,23 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import regex
 
 from liftbench.core.errors import TrialError
-from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
+from liftbench.core.grading import Grade, Grader, Grading, Needs, ReferenceCheck, Work
 from liftbench.core.sandbox import Command, Sandbox
 from liftbench.core.text import shorten
-from liftbench.graders.answer_file import ANSWER_FILE, InReplyOrFile
-from liftbench.graders.in_place import InPlace
+from liftbench.core.tool import Tool
+from liftbench.core.world import TrialContext, World
+from liftbench.graders.answer_file import InReplyOrFile
+from liftbench.replies.thinking import without_thinking
 from liftbench.sandboxes import files
-from liftbench.worlds import database
+from liftbench.worlds.database import Database
+from liftbench.worlds.files import ANSWER_FILE
 
 DATABASE = "agentbench"
 _SECONDS = 120.0
@@ -68,28 +72,51 @@ class Matches(Grader):
 
 
 @dataclass(frozen=True)
-class PassesChecks(InPlace):
+class PassesChecks(Grader):
+    """Reads the outcome of the checks, which `CheckedMachine` has run."""
+
     checks: tuple[Script, ...]
     example: Script
     is_question: bool
     """The example works out the answer, so a trial that gives none cannot pass."""
 
-    async def act_out(self, reference: str, sandbox: Sandbox) -> str:
-        outcome = await sandbox.run(Command(self.example, timeout=_SECONDS))
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        answer, fault = json.loads(work.files or b'["", "nothing was checked"]')
+        if self.is_question and not answer:
+            return Grade(False, "no_answer")
+        return _verdict(fault is None, answer, fault)
+
+
+@dataclass(frozen=True)
+class CheckedMachine(World):
+    """The task's checks look at the live machine, so they run in the agent's own sandbox."""
+
+    grader: PassesChecks
+
+    hashed = False
+
+    async def apply_reference(self, trial: TrialContext, tools: Sequence[Tool]) -> str:
+        assert trial.sandbox
+        outcome = await trial.sandbox.run(Command(self.grader.example, timeout=_SECONDS))
         return f"Answer: {outcome.stdout.decode(errors='replace')}"
 
-    async def examine(self, sandbox: Sandbox, reply: str, timeout: float | None) -> bytes | None:
+    async def capture(self, trial: TrialContext) -> bytes | None:
+        sandbox, reply = trial.sandbox, without_thinking(trial.journal.reply)
+        assert sandbox
+        trial.journal.flags.add("graded_in_place")
         written = await files.read_file(sandbox, ANSWER_FILE)
         if written.ok:  # A check may count the files.
             await sandbox.run(Command(["rm", "-f", ANSWER_FILE], timeout=_SECONDS))
         answer = stated(written.stdout.decode("utf-8-sig", errors="replace")) or stated(reply)
-        is_missing = self.is_question and not answer
-        fault = None if is_missing else await self._fault(sandbox, answer, timeout or _SECONDS)
+        is_missing = self.grader.is_question and not answer
+        fault = (
+            None if is_missing else await self._fault(sandbox, answer, trial.timeout or _SECONDS)
+        )
         return json.dumps([shorten(answer, 2000), fault]).encode()
 
     async def _fault(self, sandbox: Sandbox, answer: str, seconds: float) -> str | None:
         said = [answer.encode(errors="replace")]
-        for number, check in enumerate(self.checks, 1):
+        for number, check in enumerate(self.grader.checks, 1):
             if any(len(each) > _MAX_ARGUMENT_BYTES or b"\0" in each for each in said):
                 return f"the answer or an output cannot be passed to check {number}"
             argv = [*check, *(each.decode(errors="replace") for each in said)]
@@ -99,12 +126,6 @@ class PassesChecks(InPlace):
                 return f"check {number} failed ({why}) {outcome.text[-300:]}".strip()
             said.append(outcome.stdout)
         return None
-
-    async def grade(self, work: Work, grading: Grading) -> Grade:
-        answer, fault = json.loads(work.files or b'["", "nothing was checked"]')
-        if self.is_question and not answer:
-            return Grade(False, "no_answer")
-        return _verdict(fault is None, answer, fault)
 
 
 def _plain(value: object) -> str:
@@ -152,40 +173,20 @@ class SameTables(Grader):
     """Each one's name and list of columns, as SQL."""
     digest: str
 
-    needs_sandbox = True
+    @property
+    def needs(self) -> Needs:
+        return Needs(sandbox=True)
 
-    async def capture(self, sandbox: Sandbox) -> bytes | None:
-        digests = []
-        for name, columns in self.tables:
-            rows = f"SELECT LEFT(MD5(CONCAT_WS(',', {columns})), 5) AS part FROM {name}"
-            whole = f"SELECT MD5(GROUP_CONCAT(part ORDER BY part)) FROM ({rows}) AS parts"
-            try:
-                digests.append("".join(await database.query(sandbox, DATABASE, whole) or ()))
-            except (database.QueryError, ValueError) as error:
-                return f"no hash: {error}".encode(errors="replace")
-        return "_".join(sorted(map(bare_digest, digests))).encode()
-
-    async def act_out(self, reference: str, sandbox: Sandbox) -> str:
-        try:
-            await database.query(sandbox, DATABASE, reference)
-        except database.QueryError as error:
-            return f"The statement fails: {error}"
-        return "Done."
+    async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
+        database = Database(DATABASE, self.tables)
+        async with grading.fresh_sandbox() as sandbox:
+            if await database.digest(sandbox) == self.digest:
+                return ReferenceCheck("the table has the wanted hash before any change")
+            fault = await database.execute(sandbox, reference)
+            if await database.digest(sandbox) == self.digest:
+                return ReferenceCheck(None)
+        return ReferenceCheck(fault or "its statement gives another hash")
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         digest = (work.files or b"").decode()
         return _verdict(digest == self.digest, digest, "the table is not as it should be")
-
-    async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
-        async with grading.fresh_sandbox() as sandbox:
-            if await self.capture(sandbox) == self.digest.encode():
-                return ReferenceCheck("the table has the wanted hash before any change")
-            said = await self.act_out(reference, sandbox)
-            if await self.capture(sandbox) == self.digest.encode():
-                return ReferenceCheck(None)
-        return ReferenceCheck("its statement gives another hash" if said == "Done." else said)
-
-
-def bare_digest(result: str) -> str:
-    """From a printed result, such as `[('5d41',)]`."""
-    return result.strip("[](),' ")

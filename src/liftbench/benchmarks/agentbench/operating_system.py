@@ -8,16 +8,22 @@ from typing import Any
 
 import regex
 
-from liftbench.benchmarks.agentbench.graders import Answered, Matches, PassesChecks, Script
+from liftbench.benchmarks.agentbench.graders import (
+    Answered,
+    CheckedMachine,
+    Matches,
+    PassesChecks,
+    Script,
+)
 from liftbench.core.errors import UsageError
 from liftbench.core.grading import Grader
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
-from liftbench.graders.answer_file import ANSWER_FILE
 from liftbench.sandboxes.terminal import outliving
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.rows import Record, Row, read_records
 from liftbench.worlds import machines
+from liftbench.worlds.files import ANSWER_FILE, AnswerFile
 
 SOURCE = "github:THUDM/AgentBench@578c5e9f706fc2dd96188ca6c8cf9095ca0c6528"
 MAKERS = "Liu et al., Tsinghua University"
@@ -113,7 +119,8 @@ def _task(row: Row, options: machines.Machine) -> Task:
     grader, reference = _grader(row)
     prompt = f"{row.text('description').strip()}\n\n{_HOW}"
     workspace = Workspace(setup_commands=tuple(lines), stack=stack)
-    return Task(row.text("name"), prompt, grader, reference, workspace)
+    world = CheckedMachine(grader) if isinstance(grader, PassesChecks) else AnswerFile()
+    return Task(row.text("name"), prompt, grader, reference, world).with_workspace(workspace)
 
 
 OS = Benchmark(

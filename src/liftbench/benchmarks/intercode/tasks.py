@@ -12,12 +12,12 @@ from liftbench.benchmarks.intercode.graders import HandedIn, SameEffect, SameRow
 from liftbench.core.errors import UsageError
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
-from liftbench.graders.answer_file import ANSWER_FILE
 from liftbench.graders.programs.asserts import is_assertion
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.programming import fenced, one_file_task
 from liftbench.tasks.rows import Record, Row, read_records
 from liftbench.worlds import machines
+from liftbench.worlds.files import ANSWER_FILE, AnswerFile
 from liftbench.worlds.machines import DatabaseMachine, Machine
 
 _SOURCE = "github:princeton-nlp/intercode@c3e46d827cfc9d4c704ec078f7abf9f41e3191d8"
@@ -95,7 +95,7 @@ def _bash_task(row: Row, options: Machine) -> Task:
         _BASH_PROMPT.format(query=row.text("query").strip()),
         HandedIn(SameEffect(_commands(row))),
         fenced(_commands(row), "bash"),
-        Workspace(stack=stack),
+        AnswerFile(workspace=Workspace(stack=stack)),
     )
 
 
@@ -123,7 +123,7 @@ def _sql_task(row: Row, options: DatabaseMachine) -> Task:
         _SQL_PROMPT.format(query=row.text("query").strip(), database=how),
         HandedIn(SameRows(name, gold)),
         fenced(gold, "sql"),
-        machines.database(options, tables, fold_names=True),
+        AnswerFile(workspace=machines.database(options, tables, fold_names=True)),
     )
 
 

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from posixpath import basename, splitext
 
-from liftbench.core.grading import Grade, Grading, Work
+from liftbench.core.conversation import Conversation, User
+from liftbench.core.errors import TrialError
+from liftbench.core.grading import Grade, Grading, Needs, Work
 from liftbench.core.sandbox import Sandbox
 from liftbench.core.text import fill, shorten
 from liftbench.graders.programs.referenced import Referenced
@@ -85,11 +87,14 @@ class Exercise(Referenced):
     tries: int = 1
     checks_reference: bool = True
 
-    async def capture(self, sandbox: Sandbox) -> bytes | None:
+    @property
+    def needs(self) -> Needs:
+        return Needs(sandbox=True, passing_reference=self.checks_reference)
+
+    @property
+    def solution_paths(self) -> tuple[str, ...]:
         own_folder = LANGUAGES[self.language].own_folder
-        return await archives.pack(
-            sandbox, [*([own_folder] if own_folder else self.stubs), _LAST_TRY]
-        )
+        return *([own_folder] if own_folder else self.stubs), _LAST_TRY
 
     async def judge(self, work: Work, grading: Grading) -> Grade:
         if (solution := self._solution(work)) == self.stubs:
@@ -111,6 +116,7 @@ class Exercise(Referenced):
         return Grade(False, f"tests_{run.limit or 'failed'}", detail=detail or "no test ran")
 
     async def feedback(self, work: Work, grade: Grade, sandbox: Sandbox) -> str:
+        """Put the failed solution in the sandbox for the next try, and say how it failed."""
         solution = self._solution(work)
         copies = {f"{_LAST_TRY}/{path}": data for path, data in solution.items()}
         await files.overwrite(sandbox, {**solution, **copies})
@@ -148,3 +154,30 @@ class Exercise(Referenced):
         if not named and unnamed and len(self.stubs) == 1:
             return dict.fromkeys(self.stubs, max(unnamed, key=len))
         return named
+
+
+@dataclass(frozen=True)
+class RetryAfterFailure(User):
+    """Starts the agent again with the tests' output. All tries share the trial's limits."""
+
+    exercise: Exercise
+
+    hashed = False
+    keeps_session = False
+
+    async def respond(self, conversation: Conversation) -> str | None:
+        trial = conversation.trial
+        if len(conversation.replies) >= self.exercise.tries or not conversation.can_go_on():
+            return None
+        try:
+            work, grade = await conversation.grade_so_far()
+        except TrialError as error:
+            if error.cause == "broken_task":  # No further try is worth paying for.
+                return None
+            raise
+        if grade.passed:
+            return None
+        assert trial.sandbox
+        feedback = await self.exercise.feedback(work, grade, trial.sandbox)
+        trial.journal.flags.add("tried_again")
+        return f"{conversation.prompt}\n\n{feedback}"

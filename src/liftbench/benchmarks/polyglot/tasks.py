@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from pydantic import Field
 
-from liftbench.benchmarks.polyglot.grader import LANGUAGES, Exercise, listing
+from liftbench.benchmarks.polyglot.grader import LANGUAGES, Exercise, RetryAfterFailure, listing
 from liftbench.core.errors import UsageError
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
@@ -15,6 +17,7 @@ from liftbench.tasks import Benchmark, Card, Options
 from liftbench.tasks.attachments import read_folder
 from liftbench.tasks.programming import NO_IMAGE
 from liftbench.tasks.rows import Record, Row
+from liftbench.worlds.files import SomeFiles
 
 _DOCS = ("introduction.md", "instructions.md", "instructions.append.md")
 _BUILD_FILES = ("CMakeLists.txt", "Cargo.toml")
@@ -70,9 +73,25 @@ def _example(language: str, stubs: list[str], examples: Mapping[str, bytes]) -> 
     return {place: examples[path] for path, place in places.items() if place}
 
 
+_IMAGE = Path(__file__).with_name("image")
+
+
+class _ExerciseFiles(SomeFiles):
+    def identity(self) -> dict[str, Any]:
+        """Stored fingerprints hold the path that the image's folder had in format 1."""
+        assert self.workspace
+        stored_path = _IMAGE.parents[2] / "tasks/programs/polyglot_image"
+        is_own_image = self.workspace.build == _IMAGE
+        return {
+            "workspace": replace(self.workspace, build=stored_path)
+            if is_own_image
+            else self.workspace
+        }
+
+
 def _workspace(language: str, stubs: Mapping[str, bytes], image: str | None) -> Workspace:
     if image is None:
-        return Workspace(stubs, build=Path(__file__).with_name("image"))
+        return Workspace(stubs, build=_IMAGE)
     # A missing toolchain then shows before the agent is paid.
     probe = LANGUAGES[language].probe
     return Workspace(stubs, setup_commands=(probe,), image=None if image == NO_IMAGE else image)
@@ -93,12 +112,15 @@ def _task(row: Row, options: PolyglotOptions) -> Task | None:
     docs = (contents.get(f".docs/{each}", b"").decode("utf-8-sig", "replace") for each in _DOCS)
     # Such an example needs crates that a solution may not use.
     is_sound = not any(path.startswith(".meta/Cargo-example") for path in contents)
+    exercise = Exercise(name, language, stubs, hidden, options.tries, is_sound)
+    workspace = _workspace(language, stubs, options.image)
     return Task(
         id=f"aider_{language}_{name}",
         prompt=_PROMPT.format(instructions="\n".join(docs).strip(), files=listing(stubs)),
-        grader=Exercise(name, language, stubs, hidden, options.tries, is_sound),
+        grader=exercise,
         reference=listing(_example(language, [*stubs], {p: contents[p] for p in examples})),
-        workspace=_workspace(language, stubs, options.image),
+        world=_ExerciseFiles(exercise.solution_paths, workspace=workspace),
+        user=RetryAfterFailure(exercise),
     )
 
 

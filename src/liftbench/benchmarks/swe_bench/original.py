@@ -10,6 +10,7 @@ from liftbench.core.workspace import Checkout, Recipe, Workspace
 from liftbench.sandboxes import downloads
 from liftbench.tasks import ISSUE_PROMPT, Benchmark, Sources
 from liftbench.tasks.rows import Row
+from liftbench.worlds.repository import Repository
 
 STARTER = (
     "scikit-learn__scikit-learn-10949",
@@ -58,10 +59,12 @@ def _task(row: Row) -> Task:
         prompt=ISSUE_PROMPT.format(issue=row.text("problem_statement").strip()),
         grader=grader,
         reference=grader.fix,
-        workspace=Workspace(
-            image=row.text("image").strip(),
-            workdir=WORKDIR,
-            activate="source /opt/miniconda3/bin/activate && conda activate testbed",
+        world=Repository(
+            workspace=Workspace(
+                image=row.text("image").strip(),
+                workdir=WORKDIR,
+                activate="source /opt/miniconda3/bin/activate && conda activate testbed",
+            )
         ),
         is_repository=True,
         facts=facts,
@@ -86,7 +89,7 @@ def _locate(tasks: Sequence[Task], sources: Sources) -> list[Task]:
             recipe=recipe,
             image_gb=_IMAGE_GB[sources.images],
         )
-        located.append(replace(task, workspace=workspace))
+        located.append(task.with_workspace(workspace))
     return located
 
 

@@ -12,6 +12,7 @@ from liftbench.core.workspace import Workspace
 from liftbench.sandboxes import downloads
 from liftbench.tasks import ISSUE_PROMPT, Benchmark, Sources
 from liftbench.tasks.rows import Row
+from liftbench.worlds.repository import Repository
 
 _TASK_REPOSITORY = (
     "https://raw.githubusercontent.com/scaleapi/SWE-bench_Pro-os/"
@@ -39,12 +40,14 @@ def _task(row: Row) -> Task:
         prompt=ISSUE_PROMPT.format(issue="\n\n".join(parts)),
         grader=grader,
         reference=grader.fix,
-        workspace=Workspace(
-            setup_commands=(f"git reset -q --hard {facts['base_commit']}",),
-            image=f"jefzda/sweap-images:{row.text('dockerhub_tag').strip()}",
-            workdir="/app",
-            needs_root=True,
-            image_gb=0.5,
+        world=Repository(
+            workspace=Workspace(
+                setup_commands=(f"git reset -q --hard {facts['base_commit']}",),
+                image=f"jefzda/sweap-images:{row.text('dockerhub_tag').strip()}",
+                workdir="/app",
+                needs_root=True,
+                image_gb=0.5,
+            )
         ),
         is_repository=True,
         facts=facts,

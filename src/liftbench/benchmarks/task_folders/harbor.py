@@ -12,7 +12,7 @@ from liftbench.benchmarks.task_folders.harbor_verifier import MAIN, Hook, Reward
 from liftbench.benchmarks.task_folders.options import FolderSettings
 from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError, checked, lacking
 from liftbench.benchmarks.task_folders.separate_verifier import Artifact, SeparateRewards
-from liftbench.benchmarks.task_folders.verifier import Script
+from liftbench.benchmarks.task_folders.verifier import Script, TaskContainers
 from liftbench.core.stack import Stack
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
@@ -40,12 +40,13 @@ def read(task: TaskFolder, options: FolderSettings) -> tuple[Task, dict[str, Any
         servers=tuple(servers.values()),
     )
     seconds = file.agent.timeout_sec and file.agent.timeout_sec * options.timeout_multiplier
+    grader = _grader(task, file, stack, options)
     made = Task(
         id=file.task.name.partition("/")[2] if file.task else task.path.name,
         prompt=prompt,
-        grader=_grader(task, file, stack, options),
+        grader=grader,
         reference=task.script(_SOLVE) if task.has(_SOLVE) else None,
-        workspace=Workspace(stack=stack),
+        world=TaskContainers(grader, workspace=Workspace(stack=stack)),
         allowed_hosts=("*",) if stack.online else (),
         timeout_seconds=seconds,
     )

@@ -70,10 +70,10 @@ class Rewards(FolderGrader):
     lowest: float = 0.0
     highest: float = 1.0
 
-    async def examine(self, sandbox: Sandbox, reply: str, timeout: float | None) -> bytes | None:
+    async def examine(self, sandbox: Sandbox, timeout: float | None) -> bytes | None:
         for hook in sorted(self.hooks, key=lambda hook: hook.service != MAIN):
             await hook.run(stack_of(sandbox))
-        return await super().examine(sandbox, reply, timeout)
+        return await super().examine(sandbox, timeout)
 
     async def run_tests(self, sandbox: StackSandbox, seconds: float) -> Evidence:
         tests, folder, user, script = self.tests, LOGS, self.tests.user, _RUN

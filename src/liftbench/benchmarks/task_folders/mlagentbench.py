@@ -12,13 +12,14 @@ from liftbench.benchmarks.task_folders.options import CommonSettings
 from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError
 from liftbench.benchmarks.task_folders.screening import screen, task_of
 from liftbench.benchmarks.task_folders.separate_verifier import Artifact, SeparateRewards
-from liftbench.benchmarks.task_folders.verifier import Script
+from liftbench.benchmarks.task_folders.verifier import Script, TaskContainers
 from liftbench.core.errors import TrialError, UsageError, suggest
 from liftbench.core.grading import Grade, Grading
 from liftbench.core.sandbox import Command
 from liftbench.core.stack import IDLE, ROOT, Service, Stack
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
+from liftbench.core.world import WorldCheck
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.rows import Record
 
@@ -101,11 +102,12 @@ def _task(task_id: str, folder: TaskFolder, name: str, options: ResearchOptions)
         lower_is_better=lower_is_better,
     )
     online = options.agent_network
+    stack = Stack(main, starts_online=online, online=online)
     return Task(
         task_id,
         folder.text("scripts/research_problem.txt").strip(),
         grader,
-        workspace=Workspace(stack=Stack(main, starts_online=online, online=online)),
+        world=TaskContainers(grader, workspace=Workspace(stack=stack)),
         allowed_hosts=("*",) if online else (),
     )
 
@@ -177,9 +179,8 @@ class Improvement(SeparateRewards):
     baseline: float
     lower_is_better: bool
 
-    async def rehearse(self, grading: Grading) -> None:
-        assert grading.other_sandbox
-        async with grading.other_sandbox(Workspace(stack=self.stack)) as sandbox:
+    async def check_verifier(self, preflight: WorldCheck) -> None:
+        async with preflight.grading_sandbox(Workspace(stack=self.stack)) as sandbox:
             outcome = await sandbox.run(Command(["python", "-c", _IMPORT], timeout=_IMPORT_SECONDS))
         if not outcome.ok:
             why = outcome.limit or outcome.text.strip().rpartition("\n")[2][:300]
@@ -200,4 +201,4 @@ class Improvement(SeparateRewards):
         return Grade(passed, None if passed else "not_improved", extracted=f"{score:g}")
 
     async def _require_sound(self, grading: Grading, detail: str) -> None:
-        """Without a submission there is never a score, so `rehearse` has to do."""
+        """Without a submission there is never a score, so `check_verifier` has to do."""

@@ -36,7 +36,7 @@ class SeparateRewards(Rewards):
 
     in_place = False
 
-    async def examine(self, sandbox: Sandbox, reply: str, timeout: float | None) -> bytes | None:
+    async def examine(self, sandbox: Sandbox, timeout: float | None) -> bytes | None:
         stack, buffer = stack_of(sandbox), io.BytesIO()
         try:
             with tarfile.open(fileobj=buffer, mode="w") as kept:
@@ -62,7 +62,6 @@ class SeparateRewards(Rewards):
         return await super().grade(work, grading)
 
     async def evidence_of(self, work: Work, grading: Grading) -> Evidence:
-        assert grading.other_sandbox
         async with grading.other_sandbox(Workspace(stack=self.stack)) as sandbox:
             verifier = stack_of(sandbox)
             if work.files:

@@ -13,7 +13,13 @@ from liftbench.benchmarks.task_folders import compose
 from liftbench.benchmarks.task_folders.harbor_schema import Seconds
 from liftbench.benchmarks.task_folders.options import FolderSettings
 from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError, checked, lacking
-from liftbench.benchmarks.task_folders.verifier import Evidence, FolderGrader, Script, read_log
+from liftbench.benchmarks.task_folders.verifier import (
+    Evidence,
+    FolderGrader,
+    Script,
+    TaskContainers,
+    read_log,
+)
 from liftbench.core.grading import Grade
 from liftbench.core.sandbox import Command
 from liftbench.core.stack import ROOT, Service, StackSandbox
@@ -73,12 +79,13 @@ def read(task: TaskFolder, options: FolderSettings) -> tuple[Task, dict[str, Any
     seconds = file.max_test_timeout_sec * options.timeout_multiplier
     tests = Script((*_AS_TYPED, f"bash /tests/{_TESTS}"), tuple(files), user=ROOT, seconds=seconds)
     reference, solution = _solution(task)
+    grader = ParsedTests(tests, solution, stack.starts_online, file.parser_name)
     made = Task(
         id=task.path.name,
         prompt=file.instruction,
-        grader=ParsedTests(tests, solution, stack.starts_online, file.parser_name),
+        grader=grader,
         reference=reference,
-        workspace=Workspace(stack=stack),
+        world=TaskContainers(grader, workspace=Workspace(stack=stack)),
         allowed_hosts=("*",) if stack.online else (),
         timeout_seconds=file.max_agent_timeout_sec * options.timeout_multiplier,
     )

@@ -5,18 +5,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
 from shlex import join
+from typing import Self
 
 from liftbench.benchmarks.task_folders import tampering
-from liftbench.core.errors import TrialError
-from liftbench.core.grading import Grade, Grading, ReferenceCheck, Work
+from liftbench.core.errors import PreflightError, TrialError
+from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
 from liftbench.core.sandbox import Command, Sandbox
 from liftbench.core.stack import ROOT, Pairs, StackSandbox, Tree, stack_of
 from liftbench.core.text import shorten
-from liftbench.graders.in_place import REFERENCE_SECONDS, InPlace, fault_in
+from liftbench.core.tool import Tool
+from liftbench.core.world import TrialContext, World, WorldCheck
 from liftbench.sandboxes.files import archive
 from liftbench.sandboxes.terminal import outliving
 
 STEP_SECONDS = 120
+REFERENCE_SECONDS = 3600.0
 _READ_LOG_BYTES = 8 * 2**20
 _KEPT_LOG_CHARACTERS = 100_000
 # The image's own files there stay, as the makers leave them. /etc/hostname is as old as the trial.
@@ -80,11 +83,17 @@ async def read_log(sandbox: StackSandbox, path: str) -> str:
 
 
 @dataclass(frozen=True)
-class FolderGrader(InPlace):
+class FolderGrader(Grader):
     tests: Script
     solution: Script | None
     online: bool
     """Whether the tests have the network."""
+
+    in_place = True
+    """Whether the tests run in the agent's own container. The report then says so."""
+
+    async def check_verifier(self, preflight: WorldCheck) -> None:
+        """Raise TrialError if the tests could never give a result."""
 
     async def run_tests(self, sandbox: StackSandbox, seconds: float) -> Evidence:
         raise NotImplementedError
@@ -92,15 +101,7 @@ class FolderGrader(InPlace):
     def judge(self, results: Mapping[str, float]) -> Grade:
         raise NotImplementedError
 
-    async def act_out(self, reference: str, sandbox: Sandbox) -> str:
-        """Its exit code does not count, as with the makers' oracles."""
-        solution = self.solution
-        assert solution
-        await solution.place(stack_of(sandbox))
-        command = Command(outliving(solution.argv), b"", solution.seconds, dict(solution.env))
-        return (await sandbox.run(command)).text[-2000:]
-
-    async def examine(self, sandbox: Sandbox, reply: str, timeout: float | None) -> bytes | None:
+    async def examine(self, sandbox: Sandbox, timeout: float | None) -> bytes | None:
         stack = stack_of(sandbox)
         await stack.set_online(self.online)
         await as_root(stack, _REMOVE_PLANTED)
@@ -130,19 +131,10 @@ class FolderGrader(InPlace):
         return doubts
 
     async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
-        doubts: list[str] = []
-
-        async def as_itself(afresh: bool) -> ReferenceCheck:
-            """Grading the solution must not wait for the check of the solution, which this is."""
-            return ReferenceCheck(None, tuple(doubts))
-
-        async with grading.fresh_sandbox() as sandbox:
-            reply = await self.act_out(reference, sandbox)
-            work = Work(reply, await self.examine(sandbox, reply, grading.timeout))
-        if self.in_place:
-            doubts += (await self.evidence_of(work, grading)).doubts
-        grade = await self.grade(work, replace(grading, check_reference=as_itself))
-        return ReferenceCheck(fault_in(grade), tuple(doubts))
+        work = await grading.run_reference()
+        doubts = tuple((await self.evidence_of(work, grading)).doubts) if self.in_place else ()
+        grade = await self.grade(work, grading.of_reference(ReferenceCheck(None, doubts)))
+        return ReferenceCheck(grade.fault, doubts)
 
     async def evidence_of(self, work: Work, grading: Grading) -> Evidence:
         evidence = Evidence(**json.loads(work.files)) if work.files else None
@@ -183,6 +175,36 @@ class FolderGrader(InPlace):
         if self.solution and not (await grading.check_reference(False)).fault:
             return
         async with grading.fresh_sandbox() as sandbox:
-            untouched = Work("", await self.examine(sandbox, "", grading.timeout))
+            untouched = Work("", await self.examine(sandbox, grading.timeout))
         if not (await self.evidence_of(untouched, grading)).results:
             raise TrialError("broken_task", f"{detail}\nIt is the same when no agent has worked.")
+
+
+@dataclass(frozen=True)
+class TaskContainers(World):
+    """A task folder's containers. Its verifier decides what the evidence is."""
+
+    verifier: FolderGrader
+
+    hashed = False
+
+    @classmethod
+    async def check(cls, worlds: Mapping[str, Self], preflight: WorldCheck) -> None:
+        for task_id, world in worlds.items():
+            try:
+                await world.verifier.check_verifier(preflight)
+            except TrialError as error:
+                raise PreflightError(f"task {task_id} cannot be graded: {error}") from None
+
+    async def apply_reference(self, trial: TrialContext, tools: Sequence[Tool]) -> str:
+        """The solution's exit code does not count, as with the makers' oracles."""
+        solution, sandbox = self.verifier.solution, stack_of(trial.sandbox)
+        assert solution
+        await solution.place(sandbox)
+        command = Command(outliving(solution.argv), b"", solution.seconds, dict(solution.env))
+        return (await sandbox.run(command)).text[-2000:]
+
+    async def capture(self, trial: TrialContext) -> bytes | None:
+        if self.verifier.in_place:
+            trial.journal.flags.add("graded_in_place")
+        return await self.verifier.examine(stack_of(trial.sandbox), trial.timeout)

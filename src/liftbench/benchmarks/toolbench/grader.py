@@ -46,8 +46,6 @@ class ToolEval(Grader):
     tools: str
     votes: int
 
-    reads_calls = True
-
     async def grade(self, work: Work, grading: Grading) -> Grade:
         if not work.reply.strip():
             return Grade(False, "no_answer")

@@ -2,16 +2,19 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from liftbench.benchmarks.toolbench.grader import ToolEval
 from liftbench.core.errors import UsageError
-from liftbench.core.task import HostServer, Task
+from liftbench.core.task import Task
+from liftbench.core.world import TaskServer
 from liftbench.tasks import Benchmark, Card, Options
 from liftbench.tasks.programming import nested
 from liftbench.tasks.rows import Row
+from liftbench.worlds.tool_calls import ToolCalls
 
 _DESCRIPTION_CHARACTERS = 256
 _TYPES = {"NUMBER": "integer", "BOOLEAN": "boolean"}
@@ -80,6 +83,15 @@ def _tool(api: _Api) -> dict[str, Any]:
     }
 
 
+class _Apis(ToolCalls):
+    def identity(self) -> dict[str, Any]:
+        """Stored fingerprints hold the name that the server's module had in format 1."""
+        assert self.server
+        return {
+            "server": replace(self.server, module="liftbench.tasks.environments.toolbench_server")
+        }
+
+
 def _task(row: Row, options: ToolBenchOptions) -> Task:
     if not options.service_url:
         raise UsageError(
@@ -100,7 +112,9 @@ def _task(row: Row, options: ToolBenchOptions) -> Task:
         f"toolbench_{row.text('query_id').strip()}",
         f"{query}\n\n{_HOW}",
         ToolEval(query, listed, options.votes),
-        server=HostServer("apis", f"{__package__}.server", settings, keys=("TOOLBENCH_KEY",)),
+        world=_Apis(
+            server=TaskServer("apis", f"{__package__}.server", settings, ("TOOLBENCH_KEY",))
+        ),
     )
 
 

@@ -3,20 +3,21 @@
 import asyncio
 import json
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from liftbench.benchmarks.webarena import sites
 from liftbench.benchmarks.webarena.page_checks import SITE_IS_DOWN, Look, require_up, visit
 from liftbench.benchmarks.webarena.reset import Reset
-from liftbench.core.errors import TrialError, describe
+from liftbench.core.arm import Arm
+from liftbench.core.errors import PreflightError, TrialError, UsageError, describe
 from liftbench.core.stack import Pairs
-from liftbench.core.stage import Scene, Stage
+from liftbench.core.world import OpenWorld, TrialContext, World, WorldCheck
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, Dialog, Page, Playwright
@@ -39,7 +40,7 @@ _WATCH_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Browser(Stage):
+class Browser(World):
     start_urls: tuple[str, ...]
     sites: Pairs
     """The task's, by name."""
@@ -51,47 +52,88 @@ class Browser(Stage):
     settle_seconds: float
     program: str | None
 
-    @property
-    def placeholder(self) -> str:
-        return PLACEHOLDER
+    placeholder_names = (PLACEHOLDER,)
+    runs_on_clusters = False  # One worker would reset the sites under another's trial.
 
     @property
     def is_examined(self) -> bool:
+        """If not, only the reply is graded, and an arm without servers needs no browser."""
         return self.checks_url or bool(self.looks)
 
     @property
     def is_exclusive(self) -> bool:
         return self.changes_sites
 
-    @property
-    def kind(self) -> object:
-        return self.sites, self.logins
+    def identity(self) -> dict[str, Any]:
+        """Stored fingerprints hold a browser under these keys."""
+        return {"stage": self, "facts": {PLACEHOLDER: ""}}
 
-    async def restore(self) -> None:
-        await self.reset.run_if_due()
+    @classmethod
+    async def check(cls, worlds: Mapping[str, Self], preflight: WorldCheck) -> None:
+        for arm in preflight.arms:
+            _require_attached(arm)
+        needed = (each for each in worlds.values() if any(map(each._is_needed, preflight.arms)))
+        try:
+            for browser in {(each.sites, each.logins): each for each in needed}.values():
+                if not preflight.dry_run:
+                    await browser.reset.run_if_due()
+                async with browser._started():
+                    pass
+        except TrialError as error:
+            raise PreflightError(f"the tasks cannot be set up: {error}") from None
 
     @asynccontextmanager
-    async def open(self, *, for_trial: bool) -> AsyncIterator[Scene]:
+    async def open(self, trial: TrialContext) -> AsyncIterator[OpenWorld]:
+        if not self._is_needed(trial.arm):
+            yield self
+            return
+        if not trial.is_preflight:
+            await self.reset.run_if_due()
+            self.reset.is_due |= self.changes_sites
+        async with self._started() as browser:
+            yield browser
+
+    def _is_needed(self, arm: Arm) -> bool:
+        return bool(arm.servers or arm.custom or self.is_examined)
+
+    @asynccontextmanager
+    async def _started(self) -> AsyncIterator[OpenWorld]:
         from playwright.async_api import Error, async_playwright
 
-        if for_trial:
-            await self.restore()
-            self.reset.is_due |= self.changes_sites
-        async with async_playwright() as playwright, _Session(self, playwright) as session:
+        async with async_playwright() as playwright, _OpenBrowser(self, playwright) as browser:
             try:
-                await session.require_sites()
-                await session.start(self.start_urls)
-                session.watch_sites()
+                await browser.require_sites()
+                await browser.start(self.start_urls)
+                browser.watch_sites()
             except Error as error:
                 raise TrialError("sandbox_error", f"the browser: {describe(error)[:400]}") from None
-            yield session
+            yield browser
 
 
-class _Session(AsyncExitStack):
-    def __init__(self, stage: Browser, playwright: "Playwright") -> None:
+def _require_attached(arm: Arm) -> None:
+    """A server with a browser of its own would fail every task, for no fault of its own."""
+    placeholder = f"{{{PLACEHOLDER}}}"
+    attached = [server for server in arm.servers if server.mentions(placeholder)]
+    if arm.servers and not attached:
+        raise UsageError(
+            f"arm {arm.name}: no server has {placeholder} in its args or env, so none would work "
+            "in the browser that is graded"
+        )
+    for server in attached:
+        may_be_inside = server.where != "host" and server.mentions("{workdir}")
+        if server.wants_sandbox or may_be_inside or not server.network:
+            raise UsageError(
+                f"arm {arm.name}: server {server.name} can reach {placeholder} only with "
+                "`where: host` and the network"
+            )
+
+
+class _OpenBrowser(OpenWorld, AsyncExitStack):
+    def __init__(self, world: Browser, playwright: "Playwright") -> None:
         super().__init__()
         self.address = ""
-        self._stage = stage
+        self._world = world
+        self._evidence = b""
         self._playwright = playwright
         self._tabs: list[Page] = []
         """In the order in which they last navigated."""
@@ -99,11 +141,22 @@ class _Session(AsyncExitStack):
         self._outage: str | None = None
         self._has_failed_request = asyncio.Event()
 
+    @property
+    def placeholders(self) -> Mapping[str, str]:
+        return {PLACEHOLDER: self.address}
+
+    async def before_servers_stop(self, trial: TrialContext) -> None:
+        """A server that stops may close its pages."""
+        self._evidence = await self._read_sites()
+
+    async def capture(self, trial: TrialContext) -> bytes | None:
+        return self._evidence
+
     async def require_sites(self) -> None:
         """Not through the browser, which the agent may have closed."""
         client = await self._playwright.request.new_context(timeout=_PAGE_MILLISECONDS)
         try:
-            for _, url in self._stage.sites:
+            for _, url in self._world.sites:
                 require_up(url, (await client.get(url, max_redirects=0)).status)
         finally:
             await client.dispose()
@@ -130,15 +183,15 @@ class _Session(AsyncExitStack):
 
     def _note_answer(self, url: str, status: int | None) -> None:
         """None means that there was no answer."""
-        is_ours = url.startswith(tuple(address for _, address in self._stage.sites))
+        is_ours = url.startswith(tuple(address for _, address in self._world.sites))
         if is_ours and status in (None, *SITE_IS_DOWN):
             self._has_failed_request.set()
 
     async def start(self, urls: tuple[str, ...]) -> None:
         context = await self._launch()
         first = context.pages[0]
-        for site in self._stage.logins:
-            await sites.log_in(first, site, dict(self._stage.sites)[site])
+        for site in self._world.logins:
+            await sites.log_in(first, site, dict(self._world.sites)[site])
         tabs = [first, *[await context.new_page() for _ in urls[1:]]]
         for tab, url in zip(tabs, urls, strict=True):
             await visit(tab, url)
@@ -153,10 +206,10 @@ class _Session(AsyncExitStack):
 
     async def _launch(self) -> "BrowserContext":
         profile = self.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
-        names = [self._stage.program] if self._stage.program else _PROGRAMS
+        names = [self._world.program] if self._world.program else _PROGRAMS
         context = await self._playwright.chromium.launch_persistent_context(
             profile,
-            executable_path=next(filter(None, map(shutil.which, names)), self._stage.program),
+            executable_path=next(filter(None, map(shutil.which, names)), self._world.program),
             args=["--remote-debugging-port=0", f"--host-resolver-rules={self._closed_hosts()}"],
             viewport={"width": 1280, "height": 720},
             handle_sigint=False,
@@ -170,7 +223,7 @@ class _Session(AsyncExitStack):
     def _closed_hosts(self) -> str:
         """Rules for Chromium's resolver, which also hold for pages that a server opens."""
         rules = [f"MAP {each}{host} ~NOTFOUND" for host in ANSWER_HOSTS for each in ("", "*.")]
-        own = (urlsplit(url).hostname for _, url in self._stage.sites)
+        own = (urlsplit(url).hostname for _, url in self._world.sites)
         return ", ".join([*rules, *(f"EXCLUDE {host}" for host in own)])
 
     async def _close(self, context: "BrowserContext") -> None:
@@ -187,14 +240,14 @@ class _Session(AsyncExitStack):
         note(tab.main_frame)
         tab.on("framenavigated", note)
 
-    async def examine(self) -> bytes:
+    async def _read_sites(self) -> bytes:
         from playwright.async_api import Error
 
         if self._outage:
             raise TrialError("sandbox_error", f"a site was down during the trial: {self._outage}")
         try:
             await self.require_sites()
-            return json.dumps(await self._examine()).encode() if self._stage.is_examined else b""
+            return json.dumps(await self._examine()).encode() if self._world.is_examined else b""
         except (Error, TrialError, OSError, LookupError, TypeError, ValueError) as error:
             fault = f"the sites could not be read: {describe(error)[:400]}"
             raise TrialError("sandbox_error", fault) from None
@@ -205,17 +258,17 @@ class _Session(AsyncExitStack):
         for dialog in self._dialogs:
             with suppress(Error):  # The agent has answered it.
                 await dialog.dismiss()
-        await asyncio.sleep(self._stage.settle_seconds)  # Its last click may still be loading.
+        await asyncio.sleep(self._world.settle_seconds)  # Its last click may still be loading.
         used = [tab for tab in self._tabs if tab.url != "about:blank"] or self._tabs
         page = ([tab for tab in used if not tab.is_closed()] or used)[-1]
-        url, stage = page.url, self._stage
-        if page.is_closed() and stage.looks:  # Agents often tidy up, which is no fault.
+        url, world = page.url, self._world
+        if page.is_closed() and world.looks:  # Agents often tidy up, which is no fault.
             await self.start(("about:blank",))
             page = self._tabs[-1]
             with suppress(Error):
                 await page.goto(url)
-            await asyncio.sleep(stage.settle_seconds)
+            await asyncio.sleep(world.settle_seconds)
         page.on("dialog", lambda dialog: dialog.accept())  # "Leave this page?"
-        shop = sites.Shop(page, dict(stage.sites).get("shopping", ""))
-        found = [await look.take(page, shop, stage.settle_seconds) for look in stage.looks]
+        shop = sites.Shop(page, dict(world.sites).get("shopping", ""))
+        found = [await look.take(page, shop, world.settle_seconds) for look in world.looks]
         return {"url": url, "found": found}

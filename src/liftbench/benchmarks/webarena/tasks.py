@@ -11,7 +11,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, Field
 
 from liftbench.benchmarks.task_folders.reading import checked
-from liftbench.benchmarks.webarena.browser import PLACEHOLDER, Browser
+from liftbench.benchmarks.webarena.browser import Browser
 from liftbench.benchmarks.webarena.grader import Answer, Content, WebChecks
 from liftbench.benchmarks.webarena.page_checks import Look
 from liftbench.benchmarks.webarena.reset import Reset
@@ -168,7 +168,7 @@ def _task(reset: Reset, row: Row, options: WebOptions) -> Task:
     config = _config(row, options)
     needed, looks, answer = _sites(row, config), _looks(config), _answer(config)
     url = config.eval.reference_url if "url_match" in config.eval.eval_types else None
-    stage = Browser(
+    browser = Browser(
         start_urls=tuple(config.start_url.split(" |AND| ")),
         sites=tuple(sorted(each for each in options.sites.items() if each[0] in needed)),
         logins=tuple(_logins(config)),
@@ -180,18 +180,17 @@ def _task(reset: Reset, row: Row, options: WebOptions) -> Task:
         program=options.browser,
     )
     prompt = _PROMPT.format(
-        start=" and, in another tab, ".join(stage.start_urls),
-        logged_in=" and logged in" * bool(stage.logins),
-        sites=", ".join(f"{name} at {address}" for name, address in stage.sites),
+        start=" and, in another tab, ".join(browser.start_urls),
+        logged_in=" and logged in" * bool(browser.logins),
+        sites=", ".join(f"{name} at {address}" for name, address in browser.sites),
         intent=config.intent,
     )
     return Task(
         f"webarena_{config.task_id}",
         prompt,
         WebChecks(config.intent, answer, url, tuple(content for _, content in looks)),
-        reference=_reference(answer) if answer and not stage.is_examined else None,
-        facts={PLACEHOLDER: ""},
-        stage=stage,
+        reference=_reference(answer) if answer and not browser.is_examined else None,
+        world=browser,
     )
 
 

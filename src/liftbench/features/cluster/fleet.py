@@ -13,8 +13,8 @@ from liftbench.features.cluster.file_transfer import Parcel
 from liftbench.features.cluster.link import Link
 from liftbench.features.cluster.placement import Placement
 from liftbench.features.cluster.worker_setup import WorkerSetup
-from liftbench.runner.bench import Bench
-from liftbench.runner.versions import versions
+from liftbench.runner.run_metadata import package_versions
+from liftbench.runner.services import Prepared
 
 _SECONDS_BETWEEN_LOOKS = 2.0
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 30.0
@@ -25,21 +25,23 @@ Inbox = Callable[[m.Step | m.Record | None], None]
 
 
 class Fleet:
-    def __init__(self, bench: Bench, briefing: WorkerSetup, client: Any, *, dry_run: bool) -> None:
-        assert bench.experiment.execution.infrastructure
-        self.seats: Placement[Link] = Placement()
+    def __init__(
+        self, prepared: Prepared, setup: WorkerSetup, client: Any, *, dry_run: bool
+    ) -> None:
+        assert prepared.experiment.execution.infrastructure
+        self.placement: Placement[Link] = Placement()
         self.inboxes: dict[Link, dict[int, Inbox]] = {}
         """For each worker that takes trials, by the number of the try."""
         self.abort: Callable[[TrialError], None] = lambda why: None
-        self._bench = bench
-        self._briefing = briefing
+        self._prepared, self._services = prepared, prepared.services
+        self._setup = setup
         self._client = client
         self._dry_run = dry_run
-        self._wanted = bench.experiment.execution.infrastructure.workers
-        self._patience = bench.experiment.execution.infrastructure.wait_seconds
-        self._seats_each = bench.experiment.execution.max_concurrent
-        self._packages = versions(bench.experiment.with_design(tasks=()), None)["packages"]
-        workspaces = filter(None, (task.workspace for task in bench.experiment.tasks))
+        self._wanted = prepared.experiment.execution.infrastructure.workers
+        self._patience = prepared.experiment.execution.infrastructure.wait_seconds
+        self._trials_each = prepared.experiment.execution.max_concurrent
+        self._packages = package_versions()
+        workspaces = filter(None, (task.workspace for task in prepared.experiment.tasks))
         self._environments = {each.environment for each in workspaces if each.image}
         self._tending: dict[str, asyncio.Task[None]] = {}
         self._said: set[str] = set()
@@ -49,25 +51,23 @@ class Fleet:
 
     async def start(self) -> m.Ready:
         """Preflight on one worker, so that a fault of the experiment is told once, then on all."""
-        self._bench.push_async_callback(self._close)
-        addresses, bench = await self._wait_for_workers(), self._bench
-        self._experiment = self._briefing.experiment(is_first=True)
+        self._services.resources.push_async_callback(self._close)
+        addresses, experiment = await self._wait_for_workers(), self._prepared.experiment
+        self._experiment = self._setup.pack(experiment, is_first=True)
         faults: list[LiftbenchError] = []
         while addresses and not self._first and len(faults) < 3:
             faults += filter(None, [await self._enlist(addresses.pop(0))])
         if not self._first:
             raise type(faults[0])(_distinct(faults))
-        if aside := self._first[1].set_aside:
-            sound = tuple(task for task in bench.experiment.tasks if task.id not in aside)
-            bench.experiment, bench.set_aside = bench.experiment.with_design(tasks=sound), aside
-        self._experiment = self._briefing.experiment(is_first=False)
+        sound = tuple(task for task in experiment.tasks if task.id not in self._first[1].set_aside)
+        self._experiment = self._setup.pack(experiment.with_design(tasks=sound), is_first=False)
         faults += filter(None, await asyncio.gather(*map(self._enlist, addresses)))
         if len(self.inboxes) < self._wanted:
             ready = f"Only {len(self.inboxes)} of the {self._wanted} workers asked for can be used."
             raise PreflightError(f"{ready}\n{_distinct(faults)}")
         for fault in faults:
             self._warn(f"Left out: {fault}")
-        bench.callback(asyncio.create_task(self._watch()).cancel)
+        self._services.resources.callback(asyncio.create_task(self._watch()).cancel)
         return self._first[1]
 
     async def _close(self) -> None:
@@ -124,7 +124,7 @@ class Fleet:
         kind: type[LiftbenchError] = PreflightError
         why = "it left the cluster"
         try:
-            link.send(m.Files(self._briefing.files))
+            link.send(m.Files(self._setup.files))
             await link.send_files(self._experiment.needs)
             images = tuple({image for image, *_ in self._environments if image})
             link.send(m.Prepare(self._experiment.packed, self._packages, images, self._dry_run))
@@ -140,13 +140,13 @@ class Fleet:
         except Exception as error:  # Dask raises here whatever went wrong over there.
             why = describe(error)
         finally:
-            told = self._bench.redact(f"worker {link.address}: {why}")
+            told = self._services.redact(f"worker {link.address}: {why}")
             if not outcome.done():
                 outcome.set_result(kind(told))
             self._lose(link, told)
 
     def _hear(self, link: Link, message: object) -> None:
-        ledger = self._bench.ledger
+        ledger = self._services.ledger
         match message:
             case m.Step(number) | m.Record(number):
                 if inbox := self.inboxes.get(link, {}).get(number):
@@ -155,8 +155,8 @@ class Fleet:
                 ledger.charge(cost_usd)
             case m.AskBalance():
                 link.send(m.Balance(ledger.spent, ledger.unmetered))
-            case m.Note(text, is_warning=True) if text not in self._bench.warnings:
-                self._bench.warnings.append(text)
+            case m.Note(text, is_warning=True) if text not in self._services.warnings:
+                self._services.warnings.append(text)
             case m.Note(text, is_warning=False):
                 self._say(text)
             case m.Abort(cause, detail):
@@ -173,11 +173,11 @@ class Fleet:
             raise PreflightError(f"{other} is not the same as on {first.address}")
         has = set(ready.images)
         self.inboxes[link] = {}
-        self.seats.add(link, self._seats_each, (e for e in self._environments if e[0] in has))
+        self.placement.add(link, self._trials_each, (e for e in self._environments if e[0] in has))
 
     def _lose(self, link: Link, why: str) -> None:
         link.is_lost = True
-        self.seats.remove(link)
+        self.placement.remove(link)
         if (inboxes := self.inboxes.pop(link, None)) is not None:
             self._tending.pop(link.address, None)  # If Dask's worker lives, it starts anew.
             self._warn(f"Lost {why}. It had {count(len(inboxes), 'trial')} under way.")
@@ -187,14 +187,14 @@ class Fleet:
     def _say(self, line: str) -> None:
         if line not in self._said:
             self._said.add(line)
-            self._bench.settings.say(line)
+            self._services.settings.say(line)
 
     def _warn(self, line: str) -> None:
         self._faults += 1
         if self._faults <= _MAX_WARNINGS:
-            self._bench.warnings.append(line)
+            self._services.warnings.append(line)
         elif self._faults == _MAX_WARNINGS + 1:
-            self._bench.warnings.append("More workers were lost or left out.")
+            self._services.warnings.append("More workers were lost or left out.")
 
 
 def _distinct(faults: list[LiftbenchError]) -> str:
@@ -209,7 +209,5 @@ def _treatment(ready: m.Ready) -> dict[str, object]:
         f"the code or tool list of a server in arm {arm}": [each.proof.version for each in proven]
         for arm, proven in ready.servers.items()
     }
-    kits = {
-        kit.name for agent in ready.agent_install for each in agent.values() for kit in each.kits
-    }
+    kits = {kit.name for agent in ready.installs for each in agent.values() for kit in each.kits}
     return {"the kind of sandbox": ready.sandbox, "an agent's build": kits, **servers}

@@ -6,15 +6,18 @@ import ssl
 import time
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from liftbench.core.errors import PreflightError, UsageError, describe, missing_extra
-from liftbench.core.experiment import Infrastructure
+from liftbench.core.experiment import Experiment, Infrastructure
 from liftbench.core.text import count
-from liftbench.runner.bench import Bench
+from liftbench.runner.local import LocalExecutor
 from liftbench.runner.observer import Observer
 from liftbench.runner.preflight import check_setup
+from liftbench.runner.services import Prepared, Services
+from liftbench.runner.workers import Executor
 
 if TYPE_CHECKING:
     from liftbench.features.cluster.messages import Ready
@@ -22,55 +25,52 @@ if TYPE_CHECKING:
 _CONNECT_SECONDS = 10
 
 
-async def join(bench: Bench, observer: Observer, *, dry_run: bool) -> bool:
-    """False if the user would rather not have machines created."""
-    infrastructure = bench.experiment.execution.infrastructure
+async def join(
+    experiment: Experiment, services: Services, observer: Observer, *, dry_run: bool
+) -> tuple[Prepared, Executor] | None:
+    """Returns None if the user would rather not have machines created."""
+    infrastructure = experiment.execution.infrastructure
     assert infrastructure
     mode, is_rented = infrastructure.mode, infrastructure.mode != "dask"
     if not find_spec("distributed"):
         raise missing_extra(mode, f"infrastructure.mode: {mode}")
     from liftbench.features.cluster import clouds
     from liftbench.features.cluster.fleet import Fleet
-    from liftbench.features.cluster.remote import Cluster, image_of
+    from liftbench.features.cluster.remote import Cluster
     from liftbench.features.cluster.worker_setup import WorkerSetup
 
-    await check_setup(bench, dry_run=dry_run)
-    briefing = WorkerSetup(bench)
+    prepared = await check_setup(experiment, services, dry_run=dry_run)
+    setup, rental = WorkerSetup(experiment), None
     if is_rented:
-        _warn_of_loopback(bench)
-        rental = clouds.Rental(bench)
+        _warn_of_loopback(experiment, services)
+        rental = clouds.Rental(infrastructure, services)
         if not observer.allows_machines(rental.lines()):
-            return False
+            return None
         if dry_run:
-            bench.warnings.append("No machine was created, so no sandbox or server was tried.")
-            return True
+            services.warnings.append("No machine was created, so no sandbox or server was tried.")
+            return prepared, LocalExecutor()
         address, security = await rental.begin()
     else:
         address, security = infrastructure.options["address"], _security(infrastructure)
-    client = await _connect(bench, address, security, infrastructure.wait_seconds * is_rented)
-    fleet = Fleet(bench, briefing, client, dry_run=dry_run)
+    client = await _connect(services, address, security, infrastructure.wait_seconds * is_rented)
+    fleet = Fleet(prepared, setup, client, dry_run=dry_run)
     try:
-        _adopt(bench, await fleet.start())
+        prepared = _with_findings(prepared, await fleet.start())
     except OSError as error:
         raise PreflightError(f"the scheduler at {address} was lost: {describe(error)}") from None
-    bench.cluster = Cluster(bench, fleet, test_first=is_rented)
-    workers, each = len(fleet.inboxes), bench.experiment.execution.max_concurrent
+    cluster = Cluster(fleet, test_first=is_rented)
+    if rental:
+        rental.has_run_failed = cluster.has_failed
+    workers, each = len(fleet.inboxes), experiment.execution.max_concurrent
     observer.say(f"Cluster: {count(workers, 'worker')}, each with up to {count(each, 'trial')}.")
-    # With as many trials waiting as running, a worker can pick one whose image it has.
-    choice = 2 if any(map(image_of, bench.experiment.tasks)) else 1
-    bench.experiment = bench.experiment.with_execution(max_concurrent=workers * each * choice)
-    return True
+    return prepared, cluster
 
 
-def _warn_of_loopback(bench: Bench) -> None:
+def _warn_of_loopback(experiment: Experiment, services: Services) -> None:
     from liftbench.features.cluster.link import is_loopback
 
-    experiment = bench.experiment
-    models = filter(
-        None, [experiment.design.judge, *(m for arm in experiment.arms for m in arm.models)]
-    )
-    for model in dict.fromkeys(each for each in models if is_loopback(each.base_url or "")):
-        bench.settings.say(f"{model} is on loopback, which on a worker is that worker itself.")
+    for model in dict.fromkeys(m for m in experiment.models if is_loopback(m.base_url or "")):
+        services.settings.say(f"{model} is on loopback, which on a worker is that worker itself.")
 
 
 def _security(infrastructure: Infrastructure) -> Any:
@@ -96,7 +96,7 @@ def _security(infrastructure: Infrastructure) -> Any:
     return security
 
 
-async def _connect(bench: Bench, address: str, security: Any, patience: float) -> Any:
+async def _connect(services: Services, address: str, security: Any, patience: float) -> Any:
     import cloudpickle
     import distributed
     import psutil
@@ -126,7 +126,7 @@ async def _connect(bench: Bench, address: str, security: Any, patience: float) -
             client = await distributed.Client(
                 address, security=security, asynchronous=True, set_as_default=False
             )
-        bench.push_async_callback(client.close, timeout=_CONNECT_SECONDS)
+        services.resources.push_async_callback(client.close, timeout=_CONNECT_SECONDS)
         require_same_python(await client.scheduler.versions())
         await client.run_on_scheduler(bridge.open_scheduler)
     except Exception as error:  # Dask raises here whatever went wrong over there.
@@ -135,15 +135,27 @@ async def _connect(bench: Bench, address: str, security: Any, patience: float) -
     return client
 
 
-def _adopt(bench: Bench, found: "Ready") -> None:
-    """The plan and each trial's identity then come out as they would on one machine."""
-    bench.sandbox_name, bench.sandbox_reason = found.sandbox, found.sandbox_reason
-    for agent, agent_install in zip(bench.agents, found.agent_install, strict=True):
-        agent.agent_install = agent_install
-    for name, ready in bench.arms.items():
+def _with_findings(prepared: Prepared, found: "Ready") -> Prepared:
+    """Take over a worker's preflight, so that the plan and fingerprints are as on one machine."""
+    experiment, services = prepared.experiment, prepared.services
+    for agent, installs in zip(prepared.agents, found.installs, strict=True):
+        agent.installs.update(installs)
+    arms = {}
+    for name, ready in prepared.arms.items():
+        servers = []
         for server, proven in zip(ready.arm.servers, found.servers[name], strict=True):
             from liftbench.servers.launch import Launch
             from liftbench.servers.source import ServerSource
 
             launch = Launch(server, proven.isolation, package_version=proven.package_version)
-            ready.servers.append((ServerSource(launch, bench.settings, bench.area), proven.proof))
+            source = ServerSource(launch, services.settings, services.sandboxes.work_area)
+            servers.append((source, proven.proof))
+        arms[name] = replace(ready, servers=servers)
+    sandboxes = replace(services.sandboxes, name=found.sandbox, reason=found.sandbox_reason)
+    sound = tuple(task for task in experiment.tasks if task.id not in found.set_aside)
+    return Prepared(
+        experiment.with_design(tasks=sound),
+        replace(services, sandboxes=sandboxes),
+        arms,
+        found.set_aside,
+    )

@@ -104,8 +104,8 @@ class Ready:
     sandbox: str | None
     sandbox_reason: str | None
     servers: Mapping[str, list[ProvenServer]]
-    agent_install: list[dict[Platform, AgentInstall]]
-    """For each of `Bench.agents`."""
+    installs: list[dict[Platform, AgentInstall]]
+    """One for each of `Prepared.agents`."""
     set_aside: dict[str, str]
     images: tuple[str, ...]
     """Those asked about that it already has."""

@@ -14,7 +14,7 @@ from typing import Any
 from liftbench.core.errors import LiftbenchError, PreflightError, TrialError, UsageError
 from liftbench.core.experiment import Experiment
 from liftbench.core.grading import Work
-from liftbench.core.journal import Event, Journal
+from liftbench.core.journal import Event
 from liftbench.core.task import Task
 from liftbench.core.text import is_secret_name, map_text
 from liftbench.core.trial import Trial
@@ -22,20 +22,21 @@ from liftbench.core.workspace import Workspace
 from liftbench.features.cluster import file_transfer
 from liftbench.features.cluster import messages as m
 from liftbench.features.cluster.bridge import CHUNK
-from liftbench.runner.bench import Bench
-from liftbench.runner.execute import library_warnings
+from liftbench.runner.execute import Runner, warning_into
 from liftbench.runner.preflight import preflight
-from liftbench.runner.trial import TrialTry
-from liftbench.runner.versions import versions
+from liftbench.runner.record import TrialRecord, needs_exact_work
+from liftbench.runner.run_metadata import package_versions
+from liftbench.runner.services import Prepared, Services, open_services
+from liftbench.runner.trial import Queues, try_trial
 from liftbench.sandboxes.scratch import Scratch
-from liftbench.store import home
 
 
 class WorkerProcess:
     def __init__(self, pipe: asyncio.WriteTransport, root: Path) -> None:
         self._pipe = pipe
         self._root = root
-        self._bench: Bench
+        self._prepared: Prepared
+        self._services: Services
         self._tries: dict[int, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self._waiting_for_balance: deque[asyncio.Event] = deque()
@@ -54,42 +55,45 @@ class WorkerProcess:
             case m.Files(archive):
                 await asyncio.to_thread(file_transfer.extract, archive, self._root)
             case m.Prepare():
-                self._chores.add(self._group.create_task(self._keep_bench(order)))
+                self._chores.add(self._group.create_task(self._serve_run(order)))
             case m.Begin(number):
                 self._tries[number] = self._group.create_task(self._try(order))
                 await asyncio.sleep(0)  # A task that is cancelled before it starts reports nothing.
             case m.Cancel(number) if number in self._tries:
                 self._tries[number].cancel()
             case m.Balance(spent, unmetered):
-                ledger = self._bench.ledger
+                ledger = self._services.ledger
                 ledger.spent = max(ledger.spent, spent)
                 ledger.unmetered |= unmetered
                 self._waiting_for_balance.popleft().set()
-            case m.DropImages(packed) if self._bench.images:
+            case m.DropImages(packed) if self._services.sandboxes.images:
                 for workspace in file_transfer.unpack(packed, self._root):
-                    self._group.create_task(self._bench.images.drop(workspace))
+                    self._group.create_task(self._services.sandboxes.images.drop(workspace))
 
     def _send(self, message: object) -> None:
         if not self._pipe.is_closing():
             self._pipe.write(m.frame(message))
 
-    async def _keep_bench(self, order: m.Prepare) -> None:
+    async def _serve_run(self, order: m.Prepare) -> None:
+        """Run preflight, then hold the run's services open until the client is gone."""
         experiment = _settled(file_transfer.unpack(order.packed, self._root), self._root)
-        async with Bench(experiment, lambda line: self._send(m.Note(line))) as bench:
-            self._bench = bench
-            bench.enter_context(library_warnings(bench.warnings))
+        async with open_services(experiment, lambda line: self._send(m.Note(line))) as services:
             try:
-                _require_same(order.packages, versions(experiment, None)["packages"])
-                home(experiment.execution.environ).mkdir(parents=True, exist_ok=True)
-                await preflight(bench, dry_run=order.dry_run)
-                ready = await _findings(bench, order.images)
+                _require_same(order.packages, package_versions())
+                services.settings.home.mkdir(parents=True, exist_ok=True)
+                with warning_into(services.warnings):
+                    self._prepared = await preflight(experiment, services, dry_run=order.dry_run)
+                ready = await _findings(self._prepared, order.images)
             except (LiftbenchError, OSError) as error:
-                return self._send(m.Unfit(bench.redact(str(error)), isinstance(error, UsageError)))
-            bench.ledger.on_charge = lambda cost_usd: self._send(m.Charge(cost_usd))
+                return self._send(
+                    m.Unfit(services.redact(str(error)), isinstance(error, UsageError))
+                )
+            self._services = self._prepared.services
+            services.ledger.on_charge = lambda cost_usd: self._send(m.Charge(cost_usd))
             if experiment.execution.budget is not None:
-                bench.ledger.ask_balance = self._ask_balance
-            if bench.models:
-                bench.models.watch(lambda why: self._send(m.Abort(why.cause, str(why))))
+                services.ledger.ask_balance = self._ask_balance
+            if services.models:
+                services.models.watch(lambda why: self._send(m.Abort(why.cause, str(why))))
             self._send_warnings()
             self._send(ready)
             try:
@@ -103,36 +107,33 @@ class WorkerProcess:
         await answered.wait()
 
     def _send_warnings(self) -> None:
-        for warning in self._bench.warnings[self._warned :]:
-            self._send(m.Note(self._bench.redact(warning), is_warning=True))
-        self._warned = len(self._bench.warnings)
+        for warning in self._services.warnings[self._warned :]:
+            self._send(m.Note(self._services.redact(warning), is_warning=True))
+        self._warned = len(self._services.warnings)
 
     async def _try(self, order: m.Begin) -> None:
-        redact = self._bench.redact
-
         def watch(event: Event) -> None:
-            self._send(m.Step(order.number, map_text(event, redact), journal.usage))
+            event = map_text(event, self._services.redact)
+            self._send(m.Step(order.number, event, record.journal.usage))
 
-        def report(trial: Trial, *, is_last: bool = False) -> None:
-            work = attempt.work
-            if work and is_last and trial.status != "error" and "patch_redacted" not in trial.flags:
-                work = Work("")  # The store has no use for an exact copy.
-            kept = {
-                n: a if n == trial.work else redact.data(a) for n, a in journal.artifacts.items()
-            }
-            events = map_text(journal.events, redact)
-            self._send(m.Record(order.number, trial, events, kept, work, is_last))
+        def report(record: TrialRecord, trial: Trial, *, is_last: bool = False) -> None:
+            work = record.work
+            if work and is_last and not needs_exact_work(trial):
+                work = Work("")  # The client only needs to know that there is some.
+            events, artifacts = record.redacted_events(), record.redacted_artifacts(trial)
+            self._send(m.Record(order.number, trial, events, artifacts, work, is_last))
 
-        journal = Journal(watch)
-        slot = file_transfer.unpack(order.packed, self._root)
-        attempt = TrialTry(self._bench, replace(slot, task=_with_this_code(slot.task)), journal)
+        planned = file_transfer.unpack(order.packed, self._root)
+        planned = replace(planned, task=_with_this_code(planned.task))
+        record = TrialRecord(self._prepared, planned, order.run_id, watch, report)
         try:
-            await attempt.run(report, order.run_id)
+            with warning_into(self._services.warnings):
+                await try_trial(record, Queues())
         except asyncio.CancelledError:
-            attempt.cut_short(TrialError("interrupted", "interrupted"))
+            record.cut_short(TrialError("interrupted", "interrupted"))
         del self._tries[order.number]
         self._send_warnings()
-        report(attempt.record(order.run_id), is_last=True)
+        report(record, record.to_trial(), is_last=True)
 
 
 def _settled(experiment: Experiment, root: Path) -> Experiment:
@@ -149,10 +150,10 @@ def _settled(experiment: Experiment, root: Path) -> Experiment:
 
 def _with_this_code(task: Task) -> Task:
     """A task's own server is a module of liftbench, which need not be installed here."""
-    if not (server := task.server):
+    if not (server := task.world.server):
         return task
     env = (*server.env, ("PYTHONPATH", os.environ["PYTHONPATH"]))
-    return replace(task, server=replace(server, env=env))
+    return replace(task, world=replace(task.world, server=replace(server, env=env)))
 
 
 def _require_same(wanted: Mapping[str, str], found: Mapping[str, str]) -> None:
@@ -163,20 +164,20 @@ def _require_same(wanted: Mapping[str, str], found: Mapping[str, str]) -> None:
         raise PreflightError(f"it has {has}, unlike this machine. There, run: pip install {pins}")
 
 
-async def _findings(bench: Bench, images: tuple[str, ...]) -> m.Ready:
-    engine = bench.images
+async def _findings(prepared: Prepared, images: tuple[str, ...]) -> m.Ready:
+    engine = prepared.services.sandboxes.images
     return m.Ready(
-        sandbox=bench.sandbox_name,
-        sandbox_reason=bench.sandbox_reason,
+        sandbox=prepared.services.sandboxes.name,
+        sandbox_reason=prepared.services.sandboxes.reason,
         servers={
             name: [
                 m.ProvenServer(proof, source.launch.isolation, source.launch.package_version)
                 for source, proof in ready.servers
             ]
-            for name, ready in bench.arms.items()
+            for name, ready in prepared.arms.items()
         },
-        agent_install=[agent.agent_install for agent in bench.agents],
-        set_aside=bench.set_aside,
+        installs=[agent.installs for agent in prepared.agents],
+        set_aside=dict(prepared.set_aside),
         images=tuple([n for n in images if engine and await engine.is_here(Workspace(image=n))]),
     )
 
@@ -195,7 +196,7 @@ async def _main() -> None:
             for order in frames.feed(chunk):
                 yield order
 
-    with Scratch() as scratch:
+    with Runner(), Scratch() as scratch:
         await WorkerProcess(pipe, scratch.root).serve(orders())
 
 

@@ -10,15 +10,16 @@ from typing import Any
 
 from liftbench.core.arm import Arm, CustomAgent, Server
 from liftbench.core.errors import UsageError
-from liftbench.core.experiment import Experiment, Outputs
+from liftbench.core.experiment import Experiment
 from liftbench.core.rendering import Rendering
 from liftbench.core.task import Task
 from liftbench.core.workspace import Checkout
 from liftbench.features.cluster.file_transfer import Parcel, Place, archive, pack
 from liftbench.models.names import PROVIDERS
-from liftbench.runner.bench import Bench
+from liftbench.runner.plan import in_order
 from liftbench.sandboxes import runtime
 from liftbench.store import home
+from liftbench.worlds.tool_calls import ToolCalls
 
 _FOR_BEDROCK = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION", "DEFAULT_REGION")
 _FIRST_TASKS = 3
@@ -27,51 +28,41 @@ _FIRST_TASKS = 3
 class WorkerSetup:
     """The arms' files are read once, so that a worker which joins late gets the same code."""
 
-    def __init__(self, bench: Bench) -> None:
-        experiment, infrastructure = bench.experiment, bench.experiment.execution.infrastructure
-        assert infrastructure
-        self._bench = bench
-        self._paths = set(infrastructure.files)
+    def __init__(self, experiment: Experiment) -> None:
+        execution = experiment.execution
+        assert execution.infrastructure
+        self._paths = set(execution.infrastructure.files)
         self._arms = tuple(map(self._arm, experiment.arms))
         private = [
-            *experiment.execution.private_files,
-            *infrastructure.keys,
-            home(experiment.execution.environ),
+            *execution.private_files,
+            *execution.infrastructure.keys,
+            home(execution.environ),
         ]
         private += filter(None, [experiment.outputs.output_dir])
         self.files = archive((Place(path, "setup") for path in _outermost(self._paths)), private)
 
-    def experiment(self, *, is_first: bool) -> Parcel:
+    def pack(self, experiment: Experiment, *, is_first: bool) -> Parcel:
         """The first worker also makes the checks that go through every task."""
-        experiment = self._bench.experiment
         check_reference = is_first and experiment.execution.check_reference
-        names_tools = experiment.design.suite or experiment.tasks[0].grader.reads_calls
-        environ = dict(_variables(experiment))
-        tasks = (
-            experiment.tasks
-            if check_reference or (is_first and names_tools)
-            else _sample(self._bench)
-        )
-        told = replace(
-            experiment.with_design(
-                tasks=tuple(map(portable, tasks)), arms=self._arms
-            ).with_execution(
+        names_tools = experiment.design.suite or isinstance(experiment.tasks[0].world, ToolCalls)
+        needs_all = check_reference or (is_first and names_tools)
+        tasks = tuple(map(portable, experiment.tasks if needs_all else _sample(experiment)))
+        sent = Experiment(
+            _setup(experiment.source.parent),
+            replace(experiment.design, tasks=tasks, arms=self._arms),
+            replace(
+                experiment.execution,
                 check_reference=check_reference,
                 infrastructure=None,
                 private_files=(),
-                environ=environ,
+                environ=dict(_variables(experiment)),
                 secrets=frozenset(),
             ),
-            source=_setup(experiment.source.parent),
-            outputs=Outputs(),
-            warnings=(),
         )
         # This machine's other secrets are no business of a worker's, even to blank them out.
-        packed = pack(told.with_design(tasks=())).packed
-        secrets = {
-            s for s in experiment.execution.secrets if s and s.encode(errors="replace") in packed
-        }
-        return pack(told.with_execution(secrets=frozenset(secrets)))
+        packed, secrets = pack(sent.with_design(tasks=())).packed, experiment.execution.secrets
+        secrets = frozenset(s for s in secrets if s and s.encode(errors="replace") in packed)
+        return pack(sent.with_execution(secrets=secrets))
 
     def _arm(self, arm: Arm) -> Arm:
         return replace(
@@ -167,27 +158,31 @@ def _variables(experiment: Experiment) -> Iterator[tuple[str, str]]:
         experiment.execution.environ,
         list(experiment.execution.infrastructure.variables),
     )
-    for model in filter(
-        None, [experiment.design.judge, *(m for a in experiment.arms for m in a.models)]
-    ):
+    for model in experiment.models:
         key = model.api_key_env or PROVIDERS[model.provider].key_variable
         yield key, environ.get(key, "")  # Empty if need be, so that no worker spends its own.
         names += [f"AWS_{name}" for name in _FOR_BEDROCK if model.provider == "bedrock"]
-    names += {key for task in experiment.tasks if task.server for key in task.server.keys}
+    names += {
+        key for task in experiment.tasks if task.world.server for key in task.world.server.keys
+    }
     yield from ((name, environ[name]) for name in names if name in environ)
 
 
-def _sample(bench: Bench) -> Sequence[Task]:
+def _sample(experiment: Experiment) -> Sequence[Task]:
     """The tasks that preflight tries, and one of each kind that bears on the choice of sandbox."""
-    tasks = bench.experiment.tasks
-    chosen = [*tasks[:_FIRST_TASKS], bench.in_order()[0], *{_kind(t): t for t in tasks}.values()]
+    tasks = experiment.tasks
+    chosen = [
+        *tasks[:_FIRST_TASKS],
+        in_order(experiment)[0],
+        *{_kind(t): t for t in tasks}.values(),
+    ]
     return list({task.id: task for task in chosen}.values())
 
 
 def _kind(task: Task) -> tuple[object, ...]:
     grader, workspace = task.grader, task.workspace
     recipe = workspace.recipe if workspace else None
-    parts = [workspace, grader.needs_sandbox, grader.images]
+    parts = [workspace, grader.needs.sandbox, grader.needs.images]
     made_from = [recipe.steps, recipe.dockerfile, recipe.published] if recipe else []
     return type(grader), *map(
         bool, [*parts, *(workspace.environment if workspace else ()), *made_from]
@@ -204,7 +199,7 @@ def portable(task: Task) -> Task:
             published = Place(Path(published), "tasks", "")
         recipe = replace(recipe, checkout=_checkout(recipe.checkout), published=published)
     checkout = workspace.checkout and _checkout(workspace.checkout)
-    return replace(task, workspace=replace(workspace, recipe=recipe, checkout=checkout))
+    return task.with_workspace(replace(workspace, recipe=recipe, checkout=checkout))
 
 
 def _checkout(checkout: Checkout) -> Checkout:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from liftbench.core.journal import Event, Journal
 from liftbench.core.profile import Footprint, Memory, ServerProfile, TokenTally, TrialProfile
 from liftbench.core.sandbox import Process, Sandbox, WorkArea
+from liftbench.runner.record import Meter
 
 if TYPE_CHECKING:
     from liftbench.servers.connection import Connection
@@ -20,10 +21,9 @@ _PATIENCE_SECONDS = 2
 _MB = 2**20
 
 
-class Profiler:
-    def __init__(self, journal: Journal, *, enabled: bool) -> None:
+class Profiler(Meter):
+    def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._enabled = enabled
         self._sandbox: Sandbox | None = None
         self._sandbox_startup: float | None = None
         self._sandbox_teardown: float | None = None
@@ -32,11 +32,12 @@ class Profiler:
         self._samples: defaultdict[str | None, list[Footprint]] = defaultdict(list)
         """By server. None is the sandbox."""
         self._totals: list[Footprint] = []
-        if enabled:
-            journal.tally = TokenTally()
+        journal.tally = TokenTally()
 
     @asynccontextmanager
-    async def area(self, opening: AbstractAsyncContextManager[WorkArea]) -> AsyncIterator[WorkArea]:
+    async def work_area(
+        self, opening: AbstractAsyncContextManager[WorkArea]
+    ) -> AsyncIterator[WorkArea]:
         since = time.monotonic()
         async with opening as area:
             if area.sandbox:
@@ -59,9 +60,8 @@ class Profiler:
             yield connection
 
     @asynccontextmanager
-    async def sampling(self) -> AsyncIterator[None]:
-        """Around the agent's work, and outside its clock."""
-        if not (self._enabled and (self._sandbox or self._processes)):
+    async def working(self) -> AsyncIterator[None]:
+        if not (self._sandbox or self._processes):
             yield
             return
         await self._sample()
@@ -92,8 +92,8 @@ class Profiler:
             self._totals.append(sum(filter(None, found.values()), Footprint()))
 
     def result(self) -> TrialProfile | None:
-        if (tally := self._journal.tally) is None:
-            return None
+        tally = self._journal.tally
+        assert tally
         first_call, between_calls = call_times(self._journal.events)
         return TrialProfile(
             sandbox_startup_seconds=self._sandbox_startup,

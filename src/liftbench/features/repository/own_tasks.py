@@ -19,6 +19,7 @@ from liftbench.features.repository.task_files import TaskFolder, load_task, task
 from liftbench.graders.patches.hidden_tests import HiddenTests
 from liftbench.graders.runners import RUNNERS, recognise
 from liftbench.tasks import ISSUE_PROMPT
+from liftbench.worlds.repository import Repository
 
 # With only an exit code to go by, these could make any command succeed.
 _DECIDE_THE_COMMAND = ("package.json", "makefile", "justfile", "rakefile")
@@ -67,12 +68,14 @@ def to_task(project: Project, folder: TaskFolder, proof: Proof) -> Task:
         prompt=ISSUE_PROMPT.format(issue=folder.prompt.strip()),
         grader=grader,
         reference=fix,
-        workspace=Workspace(
-            setup_commands=folder.sync,
-            before_agent=folder.setup,
-            recipe=recipe,
-            checkout=Checkout(str(project.root), folder.base_commit),
-            workdir="/workspace",
+        world=Repository(
+            workspace=Workspace(
+                setup_commands=folder.sync,
+                before_agent=folder.setup,
+                recipe=recipe,
+                checkout=Checkout(str(project.root), folder.base_commit),
+                workdir="/workspace",
+            )
         ),
         is_repository=True,
         facts={

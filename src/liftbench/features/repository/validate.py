@@ -25,9 +25,10 @@ from liftbench.graders.patches.hidden_tests import HiddenTests
 from liftbench.graders.runners import TestRun, command_for, runner_of_package
 from liftbench.graders.runners.results import json_object
 from liftbench.graders.runners.suite import rest_of_suite
-from liftbench.runner.bench import Bench
-from liftbench.runner.engine_memory import sandboxes_that_fit
+from liftbench.runner.grading import grading_for
+from liftbench.runner.local import sandboxes_that_fit
 from liftbench.runner.preflight import sandbox as sandboxing
+from liftbench.runner.services import Services, open_services
 from liftbench.sandboxes.builds import BuildError, without_passwords
 
 _NODE_RUNNERS = ("jest", "vitest", "mocha", "node")
@@ -65,9 +66,10 @@ def validate(
 
     async def run() -> None:
         first = to_task(repo.project, tasks[0], _blank(repo, tasks[0], "local"))
-        async with Bench(_experiment(repo, first, how), say) as bench:
-            place, queue = await _choose_place(repo, bench, how, say), iter(tasks)
-            validator = _Validator(repo, bench, how, place)
+        experiment = _experiment(repo, first, how)
+        async with open_services(experiment, say) as opened:
+            services, place = await _choose_place(repo, opened, how, say)
+            validator, queue = _Validator(repo, services, how, place), iter(tasks)
 
             async def work() -> None:
                 for task in queue:
@@ -76,7 +78,7 @@ def validate(
                         proof = await validator.validate(task)
                     tell(task, proof)
 
-            at_once = await sandboxes_that_fit(bench, min(how.at_once, len(tasks)))
+            at_once = await sandboxes_that_fit(experiment, services, min(how.at_once, len(tasks)))
             await asyncio.gather(*(work() for _ in range(at_once)))
 
     if tasks:
@@ -96,24 +98,21 @@ def _experiment(repo: Repository, task: Task, how: Validation) -> Experiment:
 
 
 async def _choose_place(
-    repo: Repository, bench: Bench, how: Validation, say: Callable[[str], None]
-) -> Place:
+    repo: Repository, services: Services, how: Validation, say: Callable[[str], None]
+) -> tuple[Services, Place]:
     project = repo.project
     if place := place_of(how.sandbox):
-        await sandboxing.use(bench, how.sandbox)
-        return place
+        return await sandboxing.use(services, how.sandbox), place
     if project.dockerfile.is_file():
         try:
-            await sandboxing.use(bench, "docker")
-            return "docker"
+            return await sandboxing.use(services, "docker"), "docker"
         except PreflightError as error:
             if not project.setup:
                 raise
             say(f"Using the local sandbox, as {error}")
     elif not project.setup:
         raise UsageError(f"there is no {project.dockerfile}; `liftbench init --repo` writes one")
-    await sandboxing.use(bench, "local")
-    return "local"
+    return await sandboxing.use(services, "local"), "local"
 
 
 def _blank(repo: Repository, task: TaskFolder, place: Place) -> Proof:
@@ -140,8 +139,8 @@ class _Layout:
 
 
 class _Validator:
-    def __init__(self, repo: Repository, bench: Bench, how: Validation, place: Place) -> None:
-        self._repo, self._bench, self._how, self._place = repo, bench, how, place
+    def __init__(self, repo: Repository, services: Services, how: Validation, place: Place) -> None:
+        self._repo, self._services, self._how, self._place = repo, services, how, place
         self._turns: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._build_faults: dict[object, TrialError | None] = {}
 
@@ -155,7 +154,7 @@ class _Validator:
         except InvalidTaskError as error:
             proof = self._with_log(invalid(proof, error.diagnosis, error.detail), error.log)
         except (TrialError, OSError) as error:
-            detail = without_passwords(str(error), self._bench.settings.environ)
+            detail = without_passwords(str(error), self._services.settings.environ)
             log = error.log if isinstance(error, BuildError) else detail
             proof = self._with_log(invalid(proof, "environment_failed", detail), log)
             if standing(project, folder).state == "validated":
@@ -166,7 +165,7 @@ class _Validator:
     def _with_log(self, proof: Proof, log: str) -> Proof:
         if not log.strip():
             return proof
-        settings = self._bench.settings
+        settings = self._services.settings
         content = without_passwords(log, settings.environ).encode(errors="replace")
         path = settings.home / "validation-logs" / artifact_name(content, ".log")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -214,7 +213,7 @@ class _Validator:
 
     async def _prove(self, task: Task, proof: Proof, layout: _Layout) -> Proof:
         await self._build(task)
-        grading, say = self._bench.grading(task, Journal()), self._bench.settings.say
+        grading, say = grading_for(task, self._services, Journal()), self._services.settings.say
         runs = TaskRuns(task, grading, self._how.timeout_seconds, say)
         proof, with_fix = await self._compare_sides(task, proof, layout, runs)
         if proof.diagnosis:
@@ -270,7 +269,7 @@ class _Validator:
             if key not in self._build_faults:
                 bare = replace(task.workspace, checkout=None, setup_commands=())
                 try:
-                    async with self._bench.sandbox(bare, for_grading=True):
+                    async with self._services.sandboxes.open(bare, for_grading=True):
                         self._build_faults[key] = None
                 except TrialError as error:
                     self._build_faults[key] = error

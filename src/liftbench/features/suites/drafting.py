@@ -10,9 +10,9 @@ from liftbench.core.errors import TrialError
 from liftbench.core.experiment import Experiment
 from liftbench.core.journal import Journal
 from liftbench.core.tool import Tool
-from liftbench.features.suites.preflight import listed_tools
-from liftbench.runner.bench import Bench
 from liftbench.runner.preflight import preflight
+from liftbench.runner.preflight.tools import listed_tools
+from liftbench.runner.services import open_services
 
 _MAX_NEIGHBOURS = 50
 _INSTRUCTIONS = """\
@@ -39,10 +39,13 @@ class Proposals:
 
 async def propose(experiment: Experiment, per_tool: int, say: Callable[[str], None]) -> Proposals:
     """The experiment's one arm gives the server and the model. A failed request loses one tool."""
-    async with Bench(experiment, say) as bench:
-        await preflight(bench, dry_run=False)
-        (ready,) = bench.arms.values()
-        tools, model = await listed_tools(bench, ready), ready.agents[0].model
+    async with open_services(experiment, say) as services:
+        prepared = await preflight(experiment, services, dry_run=False)
+        (ready,) = prepared.arms.values()
+        tools, model = (
+            await listed_tools(prepared, ready, experiment.tasks[0]),
+            ready.agents[0].model,
+        )
         assert model
         replies: dict[str, str] = {}
         queue = iter(tools)
@@ -53,20 +56,20 @@ async def propose(experiment: Experiment, per_tool: int, say: Callable[[str], No
                 try:
                     async with journal.clock.running(experiment.design.limits.timeout_seconds):
                         reply = await model.ask_text(_prompt(tool, tools, per_tool), journal)
-                    replies[tool.name] = bench.redact(reply)
+                    replies[tool.name] = services.redact(reply)
                 except TimeoutError:
-                    bench.warnings.append(f"{tool.name}: the model did not answer in time")
+                    services.warnings.append(f"{tool.name}: the model did not answer in time")
                 except TrialError as error:
                     stops = CAUSES[error.cause].stops_run
-                    bench.warnings.append(str(error) if stops else f"{tool.name}: {error}")
+                    services.warnings.append(str(error) if stops else f"{tool.name}: {error}")
                     if stops:
                         return
 
         await asyncio.gather(*(work() for _ in range(experiment.execution.max_concurrent)))
         return Proposals(
             [(tool, replies[tool.name]) for tool in tools if tool.name in replies],
-            list(dict.fromkeys(map(bench.redact, bench.warnings))),
-            None if bench.ledger.unmetered else bench.ledger.spent,
+            list(dict.fromkeys(map(services.redact, services.warnings))),
+            None if services.ledger.unmetered else services.ledger.spent,
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from liftbench.core.errors import TrialError
-from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
+from liftbench.core.grading import Grade, Grader, Grading, Needs, ReferenceCheck, Work
 from liftbench.core.journal import artifact_name
 from liftbench.core.patch import MAX_PATCH_BYTES, paths_of
 from liftbench.core.sandbox import Limit, Sandbox
@@ -68,11 +68,13 @@ class PatchGrader(Grader):
     protected_paths: tuple[str, ...] = ()
     protected_names: tuple[str, ...] = ()
 
-    needs_sandbox = True
-    takes_patch = True
     is_official = False
     """Whether `run_tests` gives a leaderboard's verdict."""
     applies_loosely = False
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(sandbox=True)
 
     @abstractmethod
     def count_guards(self) -> int:

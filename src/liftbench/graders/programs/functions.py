@@ -8,30 +8,27 @@ from dataclasses import dataclass
 from importlib.resources import files as package_files
 
 from liftbench.core.errors import TrialError
-from liftbench.core.grading import Grade, Grader, Grading, Work
-from liftbench.core.sandbox import Command, Outcome, Sandbox
+from liftbench.core.grading import Grade, Grader, Grading, Needs, Work
+from liftbench.core.sandbox import Command, Outcome
 from liftbench.replies.code_blocks import programs
-from liftbench.sandboxes import files
 
 SOLUTION_FILE = "solution.py"
 # HumanEval's own limit is 3 s. More room keeps a busy machine from failing a right answer.
 DEFAULT_SECONDS = 15.0
-_CHECKER = package_files(__package__).joinpath("program_checker.py").read_text()
+_CHECKER = package_files(__package__).joinpath("function_checker.py").read_text()
 _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 
 
 class InOneFile(Grader):
     """Its answer is a file of source code, or a code block in the reply."""
 
-    needs_sandbox = True
+    @property
+    def needs(self) -> Needs:
+        return Needs(sandbox=True)
 
     @property
     def file(self) -> str:
         return SOLUTION_FILE
-
-    async def capture(self, sandbox: Sandbox) -> bytes | None:
-        outcome = await files.read_file(sandbox, self.file)
-        return outcome.stdout if outcome.ok else None
 
 
 @dataclass(frozen=True)

@@ -3,21 +3,22 @@
 from abc import abstractmethod
 
 from liftbench.core.errors import TrialError
-from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
+from liftbench.core.grading import Grade, Grader, Grading, Needs, ReferenceCheck, Work
 
 
 class Referenced(Grader):
     """A failure counts only where the task's own solution passes."""
 
-    needs_sandbox = True
-    checks_reference = True
+    @property
+    def needs(self) -> Needs:
+        return Needs(sandbox=True, passing_reference=True)
 
     @abstractmethod
     async def judge(self, work: Work, grading: Grading) -> Grade: ...
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         grade = await self.judge(work, grading)
-        if grade.passed or grade.reason == "no_answer" or not self.checks_reference:
+        if grade.passed or grade.reason == "no_answer" or not self.needs.passing_reference:
             return grade
         if fault := (await grading.check_reference(False)).fault:
             raise TrialError("broken_task", f"its own solution fails here: {fault}")

@@ -1,57 +1,74 @@
 """Proves, before anything is paid, that each part of an experiment works."""
 
-from liftbench.agents import agent_of
-from liftbench.agents.command import code_digest
-from liftbench.core.arm import Arm
-from liftbench.core.errors import UsageError
-from liftbench.features.suites import preflight as cases
-from liftbench.runner import task_tools
-from liftbench.runner.bench import Bench, ReadyAgent, ReadyArm
-from liftbench.runner.preflight import models, sandbox, servers, stages, tasks
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from liftbench.core.experiment import Experiment
+from liftbench.runner.extensions import extension
+from liftbench.runner.preflight import agents, sandbox, servers, tasks, tools
+from liftbench.runner.services import Prepared, Services
 
 
-async def check_setup(bench: Bench, *, dry_run: bool) -> None:
-    """All that needs no sandbox and starts no server."""
-    stages.refuse_cluster(bench.experiment)
-    for arm in bench.experiment.arms:
-        ready = bench.arms[arm.name] = ReadyArm(arm, [_checked(bench, arm, s) for s in arm.setups])
-        try:
-            servers.check(bench, ready)
-        except UsageError as error:
-            raise UsageError(f"arm {arm.name}: {error}") from None
-    if bench.experiment.execution.grade or bench.experiment.execution.check_reference:
-        for task in bench.experiment.tasks:
+async def check_setup(experiment: Experiment, services: Services, *, dry_run: bool) -> Prepared:
+    """The checks that need no sandbox and start no server."""
+    tasks.refuse_cluster(experiment)
+    arms = {}
+    for arm in experiment.arms:
+        arms[arm.name] = agents.check(arm, experiment.tasks)
+        servers.check(arms[arm.name], experiment, services.warnings)
+    if experiment.execution.grade or experiment.execution.check_reference:
+        for task in experiment.tasks:
             task.grader.check()
-    await models.connect(bench, need_keys=not dry_run)
+    return await agents.connect_models(Prepared(experiment, services, arms), need_keys=not dry_run)
 
 
-async def preflight(bench: Bench, *, dry_run: bool) -> None:
+async def preflight(experiment: Experiment, services: Services, *, dry_run: bool) -> Prepared:
     """Cheap checks come first, so that a typo is not found after a download."""
-    await check_setup(bench, dry_run=dry_run)
-    if sandbox.is_needed(bench):
-        await sandbox.choose(bench)
-        await tasks.check_disk(bench)
-    if bench.experiment.execution.check_reference:
-        await tasks.set_aside_broken(bench, may_run=not dry_run)
-    if bench.backend:
-        bench.specimen = await tasks.choose_specimen(bench, may_fetch=not dry_run)
-        await tasks.try_out(bench)
-    async with stages.rehearsed(bench, dry_run=dry_run):
-        for ready in bench.arms.values():
-            if ready.always_needs_sandbox:
-                await sandbox.fetch_install(bench, ready)
-            for server in ready.arm.servers:
-                await servers.prove(bench, ready, server)
-    await task_tools.check(bench)
-    await cases.check(bench)
+    prepared = await check_setup(experiment, services, dry_run=dry_run)
+    prepared = replace(prepared, services=await sandbox.choose(prepared))
+    await tasks.check_disk(prepared)
+    if experiment.execution.check_reference:
+        prepared = await tasks.set_aside_broken(prepared, may_run=not dry_run)
+    prepared = tasks.one_at_a_time_if_needed(prepared)
+    sample = await tasks.choose_sample(prepared, may_fetch=not dry_run)
+
+    sealed = [ready for ready in prepared.arms.values() if ready.always_needs_sandbox]
+    _, references_pass, *_ = await _at_once(
+        [
+            partial(tasks.try_set_up, prepared, sample),
+            partial(tasks.try_references, prepared, sample),
+            partial(tasks.check_worlds, prepared, dry_run=dry_run),
+            partial(agents.try_out, sealed, sample, prepared.services),
+        ],
+        prepared.experiment.execution.max_concurrent,
+    )
+    arms = {
+        name: replace(ready, servers=await servers.prove_all(prepared, ready, sample))
+        for name, ready in prepared.arms.items()
+    }
+    services = replace(prepared.services, references_pass=references_pass)
+    prepared = replace(prepared, services=services, arms=arms)
+    await tools.check(prepared, sample)
+    if experiment.design.suite:
+        await extension("suite_check")(prepared)
+    return prepared
 
 
-def _checked(bench: Bench, arm: Arm, setup: Arm) -> ReadyAgent:
-    label = f"arm {arm.name}" + (f", step {setup.name}" if arm.steps else "")
-    ready = ReadyAgent(setup, agent_of(setup), label)
-    ready.code = code_digest(setup.custom) if setup.custom else None
+async def _at_once(checks: Sequence[Callable[[], Awaitable[Any]]], most: int) -> list[Any]:
+    """Each check may start a container. The error raised is that of the first one in the list."""
+    turns = asyncio.Semaphore(most)
+
+    async def run(check: Callable[[], Awaitable[Any]]) -> Any:
+        async with turns:
+            return await check()
+
+    running = [asyncio.create_task(run(check)) for check in checks]
     try:
-        ready.agent.check(setup, bench.experiment.tasks)
-    except UsageError as error:
-        raise UsageError(f"{label}: {error}") from None
-    return ready
+        return [await each for each in running]
+    finally:
+        for each in running:
+            each.cancel()
+        await asyncio.gather(*running, return_exceptions=True)

@@ -5,23 +5,25 @@ from itertools import combinations
 
 from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
-from liftbench.runner.bench import Bench
+from liftbench.runner.services import Prepared
 
 
-async def refuse_identical_arms(bench: Bench) -> None:
+async def refuse_identical_arms(prepared: Prepared) -> None:
     """Arms that are also written alike are allowed, since that is how users measure noise."""
-    if not bench.models:
+    if not prepared.services.models:
         return
     from liftbench.models.wire import request_body
 
     bodies: dict[str, list[bytes | None]] = {}
-    arms = [(arm, _without_settings(arm)) for arm in bench.experiment.arms]
+    arms = [(arm, _without_settings(arm)) for arm in prepared.experiment.arms]
     for (first, rest), (second, other_rest) in combinations(arms, 2):
         if rest != other_rest or replace(first, name=second.name) == second:
             continue
         for arm in (arm for arm in (first, second) if arm.name not in bodies):
             bodies[arm.name] = [
-                await request_body(s.model, s.effort, s.options, may_think=bench.models.may_think)
+                await request_body(
+                    s.model, s.effort, s.options, may_think=prepared.services.models.may_think
+                )
                 for s in arm.setups
                 if s.agent == "builtin" and s.model
             ]

@@ -7,8 +7,8 @@ import re
 from typing import TYPE_CHECKING
 
 from liftbench.core.errors import UsageError
-from liftbench.runner.bench import Bench
 from liftbench.runner.preflight.isolation import dot_env_lines
+from liftbench.runner.services import Prepared
 from liftbench.sandboxes.runtime import SCRIPT_SUFFIXES
 
 if TYPE_CHECKING:
@@ -19,20 +19,20 @@ _LOADS_DOT_ENV = re.compile(r"dotenv|env[-_]?file", re.IGNORECASE)
 _MAX_SOURCE_BYTES = 4 * 2**20
 
 
-def check(bench: Bench, source: "ServerSource", proof: "Proof", label: str) -> None:
-    _require_its_history(bench, source, proof, label)
+def check(prepared: Prepared, source: "ServerSource", proof: "Proof", label: str) -> None:
+    _require_its_history(prepared, source, proof, label)
     if source.launch.isolation in ("private_host", "companion"):
-        _require_its_variables(bench, source.launch, label)
-        bench.warnings += [
+        _require_its_variables(prepared, source.launch, label)
+        prepared.services.warnings.extend(
             f"{label} names {path.name}, which is hidden from it as a file of the benchmark. "
             "If it needs data from there, give it a file of its own without the answers."
             for path in source.launch.hidden_files
             if not path.name.startswith(".env")
-        ]
+        )
 
 
-def _require_its_variables(bench: Bench, launch: "Launch", label: str) -> None:
-    names = {line.partition("=")[0].split()[-1] for line in _assignments(bench)} - {*launch.env}
+def _require_its_variables(prepared: Prepared, launch: "Launch", label: str) -> None:
+    names = {line.partition("=")[0].split()[-1] for line in _assignments(prepared)} - {*launch.env}
     if not names:
         return
     code = "\n".join(
@@ -51,12 +51,14 @@ def _require_its_variables(bench: Bench, launch: "Launch", label: str) -> None:
         )
 
 
-def _assignments(bench: Bench) -> list[str]:
-    return [line for line in dot_env_lines(bench.experiment) if re.match(r"\w", line)]
+def _assignments(prepared: Prepared) -> list[str]:
+    return [line for line in dot_env_lines(prepared.experiment) if re.match(r"\w", line)]
 
 
-def _require_its_history(bench: Bench, source: "ServerSource", proof: "Proof", label: str) -> None:
-    hidden = {path for path in bench.experiment.execution.private_files if path.name == ".git"}
+def _require_its_history(
+    prepared: Prepared, source: "ServerSource", proof: "Proof", label: str
+) -> None:
+    hidden = {path for path in prepared.experiment.execution.private_files if path.name == ".git"}
     hidden -= {*source.starter.shown}
     named = (each.path / ".git" for each in source.launch.data)
     reads_git = any(re.match(r"git[_A-Z-]", tool) for tool in proof.tools)

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from liftbench.core.arm import Server
-from liftbench.core.errors import PreflightError, UsageError
+from liftbench.core.errors import UsageError
 from liftbench.core.experiment import Experiment
 from liftbench.core.text import is_secret_name
-from liftbench.runner.bench import Bench, ReadyArm
-from liftbench.runner.preflight import sandbox
+from liftbench.runner.services import Prepared, ReadyArm
 
 if TYPE_CHECKING:
     from liftbench.servers.launch import Isolation
@@ -24,24 +23,26 @@ _ORDINARY_VALUE = re.compile(
 )
 
 
-def shares_workspace(bench: Bench, ready: ReadyArm, server: Server) -> bool:
+def shares_workspace(experiment: Experiment, ready: ReadyArm, server: Server) -> bool:
     """A sealed agent has a folder even on a plain question, but few servers want it."""
-    in_tasks = any(task.workspace for task in bench.experiment.tasks)
+    in_tasks = any(task.workspace for task in experiment.tasks)
     return in_tasks or (ready.always_needs_sandbox and server.mentions("{workdir}"))
 
 
-async def choices(bench: Bench, ready: ReadyArm, server: Server) -> "list[Isolation]":
+def choices(
+    experiment: Experiment, ready: ReadyArm, server: Server, sandbox: str | None
+) -> "list[Isolation]":
     """The best comes first. The next is for a server that does not start that way."""
     from liftbench.sandboxes import private_host
     from liftbench.servers.launch import starts_a_container
 
-    shares = shares_workspace(bench, ready, server)
-    in_dockers_workdir = shares and server.mentions("{workdir}") and bench.sandbox_name == "docker"
+    shares = shares_workspace(experiment, ready, server)
+    in_dockers_workdir = shares and server.mentions("{workdir}") and sandbox == "docker"
     if server.where == "host" and in_dockers_workdir:
         raise UsageError(f"server {server.name} is on the host, which cannot see Docker's workdir")
     if server.url or server.where == "host":
         return ["none"]
-    if bench.experiment.design.sandbox == "host":
+    if experiment.design.sandbox == "host":
         return ["copies"]
     if server.wants_sandbox or shares:
         return ["companion"]
@@ -51,18 +52,24 @@ async def choices(bench: Bench, ready: ReadyArm, server: Server) -> "list[Isolat
         return ["private_host"]
     if server.shared and server.setup_command:  # Each trial's set-up has to reach the one process.
         return ["copies"]
-    return ["companion", "copies"] if await _fits_a_container(bench, server) else ["copies"]
+    return (
+        ["companion", "copies"] if sandbox == "docker" and _fits_a_container(server) else ["copies"]
+    )
 
 
-async def _fits_a_container(bench: Bench, server: Server) -> bool:
+def gains_by_docker(prepared: Prepared) -> bool:
+    """Whether Docker would isolate some server that this machine otherwise cannot."""
+    return any(
+        "companion" in choices(prepared.experiment, ready, server, "docker")
+        for ready in prepared.arms.values()
+        for server in ready.arm.servers
+    )
+
+
+def _fits_a_container(server: Server) -> bool:
     """A published package brings all that it needs, unless it talks to this machine."""
     is_package = Path(server.command or "").name in ("npx", "uvx")
-    if not is_package or any(map(_THIS_MACHINE.search, [*server.args, *server.env.values()])):
-        return False
-    if bench.backend is None and bench.experiment.design.sandbox in ("auto", "docker"):
-        with suppress(PreflightError):
-            await sandbox.use(bench, "docker", "it isolates servers where bubblewrap cannot")
-    return bench.sandbox_name == "docker"
+    return is_package and not any(map(_THIS_MACHINE.search, [*server.args, *server.env.values()]))
 
 
 def harmless_histories(experiment: Experiment) -> tuple[Path, ...]:

@@ -1,20 +1,28 @@
 """Decides where each server runs, starts it once and lists its tools."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from fnmatch import filter as matching
 from functools import partial
 from typing import TYPE_CHECKING
 
-from liftbench.core.arm import Server
+from liftbench.core.arm import Arm, Server
 from liftbench.core.errors import PreflightError, TrialError, UsageError, suggest
-from liftbench.runner.bench import Bench, ReadyArm
+from liftbench.core.experiment import Experiment
+from liftbench.core.journal import Journal
+from liftbench.core.sandbox import WorkArea
+from liftbench.core.task import Task
+from liftbench.runner.grading import context_for
 from liftbench.runner.preflight import hidden_inputs, isolation, placeholders
+from liftbench.runner.services import Prepared, ReadyArm
 
 if TYPE_CHECKING:
     from liftbench.servers.launch import Isolation, Launch
     from liftbench.servers.source import Proof, ServerSource
+
+    Proven = tuple[ServerSource, Proof]
 
 _HINTS = {
     "local": "It ran in a sandbox that shows its folder and its runtime. "
@@ -25,37 +33,115 @@ _HINTS = {
 }
 
 
-def check(bench: Bench, ready: ReadyArm) -> None:
+def check(ready: ReadyArm, experiment: Experiment, warnings: list[str]) -> None:
+    try:
+        for server in ready.arm.servers:
+            _check(server, ready, experiment, warnings)
+    except UsageError as error:
+        raise UsageError(f"arm {ready.arm.name}: {error}") from None
+
+
+def _check(server: Server, ready: ReadyArm, experiment: Experiment, warnings: list[str]) -> None:
+    placeholders.check(server, experiment.tasks)
+    if server.wants_sandbox and experiment.design.sandbox == "host":
+        raise UsageError(f"server {server.name} needs a sandbox, but `sandbox: host` has none")
+    first = experiment.tasks[0]
+    in_workspace = server.mentions("{workdir}") and isolation.shares_workspace(
+        experiment, ready, server
+    )
+    of_a_task = any(server.mentions(f"{{{name}}}") for name in first.placeholders)
+    if server.shared and (in_workspace or of_a_task):
+        raise UsageError(f"server {server.name} is tied to one trial, so it cannot be shared")
+    if server.command and server.where == "host" and first.workspace and first.workspace.checkout:
+        warnings.append(f"Server {server.name} runs on the host, where it can read the fixes.")
+    if server.shared and server.command and any(task.workspace for task in experiment.tasks):
+        warnings.append(f"Server {server.name} is shared, so it sees no trial's files.")
+
+
+async def prove_all(prepared: Prepared, ready: ReadyArm, sample: Task) -> "list[Proven]":
+    proven = []
     for server in ready.arm.servers:
-        placeholders.check(server, bench.experiment.tasks)
-        if server.wants_sandbox and bench.experiment.design.sandbox == "host":
-            raise UsageError(f"server {server.name} needs a sandbox, but `sandbox: host` has none")
-        in_workspace = server.mentions("{workdir}") and isolation.shares_workspace(
-            bench, ready, server
-        )
-        of_a_task = any(server.mentions(f"{{{name}}}") for name in bench.specimen.placeholders)
-        if server.shared and (in_workspace or of_a_task):
-            raise UsageError(f"server {server.name} is tied to one trial, so it cannot be shared")
-        workspace = bench.specimen.workspace
-        if server.command and server.where == "host" and workspace and workspace.checkout:
-            bench.warnings.append(
-                f"Server {server.name} runs on the host, where it can read the fixes."
+        try:
+            proven.append(await _prove(prepared, ready, server, sample))
+        except PreflightError as first:
+            if not server.either_transport:
+                raise
+            other = replace(server, transport="http" if server.transport == "sse" else "sse")
+            try:
+                proven.append(await _prove(prepared, ready, other, sample))
+            except PreflightError as second:
+                both = f"{first} (by {server.transport})\n{second} (by {other.transport})"
+                raise PreflightError(both) from None
+    return proven
+
+
+@asynccontextmanager
+async def sample_area(
+    prepared: Prepared, arm: Arm, sample: Task, *, sandboxed: bool
+) -> AsyncIterator[WorkArea]:
+    """A place to try a server in, like a trial's. The world is opened if servers can name it."""
+    async with prepared.services.sandboxes.work_area(sample, sandboxed=sandboxed) as area:
+        if not sample.world.placeholder_names:
+            yield area
+            return
+        context = context_for(sample, arm, prepared.services, area.sandbox, Journal())
+        async with sample.world.open(replace(context, is_preflight=True)) as world:
+            yield replace(area, placeholders={**area.placeholders, **world.placeholders})
+
+
+async def _prove(prepared: Prepared, ready: ReadyArm, server: Server, sample: Task) -> "Proven":
+    sandbox = prepared.services.sandboxes.name
+    *preferred, last = isolation.choices(prepared.experiment, ready, server, sandbox)
+    for how in preferred:
+        with suppress(PreflightError):
+            return await _prove_isolated(prepared, ready.arm, server, sample, how)
+    return await _prove_isolated(prepared, ready.arm, server, sample, last)
+
+
+async def _prove_isolated(
+    prepared: Prepared, arm: Arm, server: Server, sample: Task, how: "Isolation"
+) -> "Proven":
+    services, area = prepared.services, None
+    label = f"Server {server.name}" + ("" if arm.name == server.name else f" of arm {arm.name}")
+    try:
+        source = await _source(prepared, await _prepare(prepared, server, how))
+        sandboxed = how == "companion" or bool(sample.workspace)
+        async with sample_area(prepared, arm, sample, sandboxed=sandboxed) as area:
+            if failure := await source.set_up(area):
+                services.warnings.append(f"{label}: {failure}")
+            proof = await source.prove(area)
+    except (PreflightError, TrialError) as error:
+        has_started = isinstance(error, TrialError) and error.cause == "server_start"
+        place = services.sandboxes.name or "" if how == "companion" else how
+        hint = _HINTS.get(place) if has_started else None
+        if area and area.refused:
+            hint = (
+                f"It asked for {', '.join(sorted(area.refused))}, but code forges and package indexes "
+                "are closed on repository tasks. Install it beforehand, or set `network: host`."
             )
-        if server.shared and server.command and any(t.workspace for t in bench.experiment.tasks):
-            bench.warnings.append(f"Server {server.name} is shared, so it sees no trial's files.")
+        message = "\n".join(filter(None, [f"{label} did not start: {error}", hint]))
+        raise PreflightError(services.redact(message)) from None
+    hidden_inputs.check(prepared, source, proof, label)
+    _review(prepared, server, proof, label)
+    return source, proof
 
 
-async def _prepare(bench: Bench, server: Server, how: "Isolation") -> "Launch":
-    if how == "companion" and bench.sandbox_name == "docker":
+async def _prepare(prepared: Prepared, server: Server, how: "Isolation") -> "Launch":
+    if how == "companion" and prepared.services.sandboxes.name == "docker":
         from liftbench.sandboxes.docker.backend import DockerBackend
         from liftbench.servers.container import prepare_in_container
 
-        assert isinstance(bench.backend, DockerBackend)
-        return await prepare_in_container(server, bench.backend, bench.settings)
+        assert isinstance(prepared.services.sandboxes.backend, DockerBackend)
+        return await prepare_in_container(
+            server, prepared.services.sandboxes.backend, prepared.services.settings
+        )
     from liftbench.servers.copies import too_large
     from liftbench.servers.launch import prepare
 
-    environ, private = bench.experiment.execution.environ, bench.settings.private_paths()
+    environ, private = (
+        prepared.experiment.execution.environ,
+        prepared.services.settings.private_paths(),
+    )
     launch = await asyncio.to_thread(prepare, server, environ, how, private)
     if how == "copies" and (folder := too_large(launch.data, private)):
         raise PreflightError(
@@ -65,84 +151,35 @@ async def _prepare(bench: Bench, server: Server, how: "Isolation") -> "Launch":
     return launch
 
 
-async def prove(bench: Bench, ready: ReadyArm, server: Server) -> None:
-    try:
-        await _prove(bench, ready, server)
-    except PreflightError as first:
-        if not server.either_transport:
-            raise
-        other = replace(server, transport="http" if server.transport == "sse" else "sse")
-        try:
-            await _prove(bench, ready, other)
-        except PreflightError as second:
-            both = f"{first} (by {server.transport})\n{second} (by {other.transport})"
-            raise PreflightError(both) from None
-
-
-async def _prove(bench: Bench, ready: ReadyArm, server: Server) -> None:
-    *preferred, last = await isolation.choices(bench, ready, server)
-    for how in preferred:
-        with suppress(PreflightError):
-            await _prove_isolated(bench, ready, server, how)
-            return
-    await _prove_isolated(bench, ready, server, last)
-
-
-async def _prove_isolated(bench: Bench, ready: ReadyArm, server: Server, how: "Isolation") -> None:
-    task, arm, site = bench.specimen, ready.arm, None
-    label = f"Server {server.name}" + ("" if arm.name == server.name else f" of arm {arm.name}")
-    try:
-        source = await _source(bench, await _prepare(bench, server, how))
-        async with bench.area(task, sandboxed=how == "companion" or bool(task.workspace)) as site:
-            if failure := await source.set_up(site):
-                bench.warnings.append(f"{label}: {failure}")
-            proof = await source.prove(site)
-    except (PreflightError, TrialError) as error:
-        started = isinstance(error, TrialError) and error.cause == "server_start"
-        hint = (
-            _HINTS.get(bench.sandbox_name or "" if how == "companion" else how) if started else None
-        )
-        if site and site.refused:
-            hint = (
-                f"It asked for {', '.join(sorted(site.refused))}, but code forges and package indexes "
-                "are closed on repository tasks. Install it beforehand, or set `network: host`."
-            )
-        message = "\n".join(filter(None, [f"{label} did not start: {error}", hint]))
-        raise PreflightError(bench.redact(message)) from None
-    hidden_inputs.check(bench, source, proof, label)
-    ready.servers.append((source, proof))
-    _review(bench, server, proof, label)
-
-
-async def _source(bench: Bench, launch: "Launch") -> "ServerSource":
+async def _source(prepared: Prepared, launch: "Launch") -> "ServerSource":
     from liftbench.servers.source import ServerSource
 
-    experiment, server = bench.experiment, launch.server
-    source = await bench.enter_async_context(ServerSource(launch, bench.settings, bench.area))
+    experiment, server = prepared.experiment, launch.server
+    source = await prepared.services.resources.enter_async_context(
+        ServerSource(launch, prepared.services.settings, prepared.services.sandboxes.work_area)
+    )
     if launch.isolation == "private_host":
         source.starter.shown = await asyncio.to_thread(isolation.harmless_histories, experiment)
     elif launch.isolation != "companion" and server.where != "host":
         source.private_lines = tuple(isolation.dot_env_lines(experiment))
     has_a_released_fix = any(task.is_repository for task in experiment.tasks)
     if has_a_released_fix and launch.sandboxed and server.network and not server.whole_network:
-        from liftbench.runner.server_network import without_forges_and_indexes
-
         source.starter.open_egress = partial(
-            without_forges_and_indexes, server, experiment.execution.environ
+            prepared.services.network.without_forges_and_indexes, server
         )
     return source
 
 
-def _review(bench: Bench, server: Server, proof: "Proof", label: str) -> None:
+def _review(prepared: Prepared, server: Server, proof: "Proof", label: str) -> None:
     offered = [*proof.tools, *proof.hidden_tools]
     rendered = server.render.tools if server.render and offered else ()
     for pattern in (*(server.tools or ()), *server.hide_tools, *rendered):
         if not matching(offered, pattern):  # A typo here would compare an arm with itself.
             raise UsageError(f"{label} has no tool '{pattern}'; {suggest(pattern, offered)}")
     if not proof.tools and not server.setup_only:
-        bench.warnings.append(f"{label} offers no tools")
+        prepared.services.warnings.append(f"{label} offers no tools")
     if proof.stray_line:
-        bench.warnings.append(
+        prepared.services.warnings.append(
             f"{label} prints text that is not MCP on stdout ({proof.stray_line!r}). "
             "It was skipped, but other clients may break: log to stderr."
         )

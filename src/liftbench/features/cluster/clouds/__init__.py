@@ -21,8 +21,9 @@ from liftbench.core.errors import (
     describe,
     missing_extra,
 )
+from liftbench.core.experiment import Infrastructure
 from liftbench.features.cluster.clouds.cloud import Cloud, Resource
-from liftbench.runner.bench import Bench
+from liftbench.runner.services import Services
 from liftbench.store import home
 
 _CLOUDS = {"azure": "Azure", "aws": "Aws", "gcp": "Gcp", "kubernetes": "Kubernetes"}
@@ -41,20 +42,19 @@ def _notes(environ: Mapping[str, str]) -> Path:
 
 
 class Rental:
-    def __init__(self, bench: Bench) -> None:
-        infrastructure = bench.experiment.execution.infrastructure
-        assert infrastructure
-        self._bench = bench
+    def __init__(self, infrastructure: Infrastructure, services: Services) -> None:
+        self.has_run_failed: Callable[[], bool] = lambda: False
+        self._services = services
         self._mode, self._options = infrastructure.mode, infrastructure.options
         self._cloud = _cloud(self._mode, f"liftbench-{secrets.token_hex(4)}", self._options)
-        self._note = _notes(bench.experiment.execution.environ) / f"{self._cloud.name}.json"
+        self._note = _notes(services.settings.environ) / f"{self._cloud.name}.json"
         self._deletes = self._options.get("auto_shutdown", self._options.get("auto_cleanup"))
         self._creating: asyncio.Task[None]
 
     def _say(self, line: str) -> None:
         """Ctrl-C also ends a `tee`, and rich exits on a closed pipe. Deletion must go on."""
         with suppress(OSError, SystemExit):
-            self._bench.settings.say(line)
+            self._services.settings.say(line)
 
     def lines(self) -> list[str]:
         end = "They are deleted when the run ends"
@@ -68,15 +68,15 @@ class Rental:
         """The scheduler's address, and the keys to it."""
         from distributed import Security
 
-        cloud, bench, security = self._cloud, self._bench, Security.temporary()
+        cloud, resources, security = self._cloud, self._services.resources, Security.temporary()
         with _reporting(f"{self._mode} cannot be used", PreflightError):
             place = await cloud.sign_in()
         self._note.parent.mkdir(parents=True, exist_ok=True)
-        bench.enter_context(FileLock(self._note.with_suffix(".lock")))
+        resources.enter_context(FileLock(self._note.with_suffix(".lock")))
         self._note.write_text(json.dumps({"mode": self._mode, "place": place}))
         self._say(f"Creating {cloud.name}. Its software takes some minutes to install.")
         creating = self._creating = asyncio.create_task(cloud.create(security))
-        bench.push_async_exit(self._end)
+        resources.push_async_exit(self._end)
         try:
             with _reporting(f"{cloud.name} could not be created", PreflightError):
                 await asyncio.shield(creating)
@@ -87,12 +87,11 @@ class Rental:
             await asyncio.gather(creating, return_exceptions=True)
             raise
         with _reporting(f"{cloud.name} cannot be reached", PreflightError):
-            return await cloud.reach(bench), security
+            return await cloud.reach(resources), security
 
     async def _end(self, kind: type[BaseException] | None, *_: object) -> None:
         """Never raises: the run's results, or its own error, matter more."""
-        cluster, say, name = self._bench.cluster, self._say, self._cloud.name
-        has_failed = bool(cluster and cluster.has_failed)
+        say, name, has_failed = self._say, self._cloud.name, self.has_run_failed()
         if kind:  # A mistake in the command or the file leaves nothing to look at there.
             has_failed = issubclass(kind, Exception) and not issubclass(kind, UsageError)
         advice = "They cost money until you run: liftbench cleanup"

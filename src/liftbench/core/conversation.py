@@ -1,0 +1,59 @@
+"""The two sides of a trial's conversation: an agent's session, and the user who talks to it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
+
+from liftbench.core.grading import Grade, Work
+from liftbench.core.world import TrialContext
+
+
+class Session(Protocol):
+    """One agent at work. It remembers the earlier messages and its own answers to them."""
+
+    async def send(self, message: str) -> str:
+        """Let the agent work until it has a reply, which is also left in the trial's journal.
+
+        Raises TrialError if the agent reaches a limit or breaks. No message follows that.
+        """
+
+    async def finish(self) -> None:
+        """Do what comes after the last reply. It is not called once `send` has raised."""
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """What a user knows when it is its turn to speak."""
+
+    prompt: str
+    """The first message."""
+    trial: TrialContext
+    can_go_on: Callable[[], bool]
+    """Says whether the trial's limits leave any time and model calls for another message."""
+    grade_so_far: Callable[[], Awaitable[tuple[Work, Grade]]]
+    """Captures the world as it is now and grades it. That grade is not recorded."""
+    replies: list[str] = field(default_factory=list)
+    """The agent's reply to each message so far."""
+
+
+@dataclass(frozen=True)
+class User:
+    """Subclass it as a frozen dataclass. Its fields are part of a trial's fingerprint."""
+
+    keeps_session: ClassVar[bool] = True
+    """If False, each message goes to a new session that remembers nothing, as any agent allows."""
+
+    async def respond(self, conversation: Conversation) -> str | None:
+        """Return the next message, or None to end the conversation. The agent's clock is stopped."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class OnePrompt(User):
+    """The user of most tasks, who sends the prompt and says no more."""
+
+    hashed = False
+    keeps_session = False
+
+    async def respond(self, conversation: Conversation) -> str | None:
+        return None

@@ -1,0 +1,91 @@
+"""Checks each arm's agents: their settings, their models' keys and prices, and that they start."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from liftbench.agents import agent_of
+from liftbench.agents.command import code_digest
+from liftbench.core.arm import Arm
+from liftbench.core.errors import PreflightError, TrialError, UsageError
+from liftbench.core.task import Task
+from liftbench.models.names import MissingKeyError
+from liftbench.runner.installs import install_for_agent, install_for_arm
+from liftbench.runner.preflight.distinct_arms import refuse_identical_arms
+from liftbench.runner.services import Prepared, ReadyAgent, ReadyArm, Services
+
+_GATEWAYS_VARIABLE = re.compile(
+    r"(ANTHROPIC|OPENAI|OPENROUTER|CODEX|COPILOT_PROVIDER)_(API_KEY|AUTH_TOKEN|BASE_URL)"
+    r"|AWS_BEARER_TOKEN_BEDROCK"
+)
+
+
+def check(arm: Arm, tasks: Sequence[Task]) -> ReadyArm:
+    agents = []
+    for setup in arm.setups:
+        label = f"arm {arm.name}" + (f", step {setup.name}" if arm.steps else "")
+        agent = agent_of(setup)
+        try:
+            agent.check(setup, tasks)
+        except UsageError as error:
+            raise UsageError(f"{label}: {error}") from None
+        code = code_digest(setup.custom) if setup.custom else None
+        agents.append(ReadyAgent(setup, agent, label, code))
+    takes_one_message = arm.steps or not agents[0].agent.start_session
+    if takes_one_message and (talk := next((t for t in tasks if t.user.keeps_session), None)):
+        raise UsageError(
+            f"arm {arm.name}: task {talk.id} is a conversation, but {arm.agent} takes only one message"
+        )
+    return ReadyArm(arm, agents)
+
+
+async def connect_models(prepared: Prepared, *, need_keys: bool) -> Prepared:
+    """Give the agents and the judge their models. Without `need_keys`, a missing key only warns."""
+    experiment, services, arms = prepared.experiment, prepared.services, dict(prepared.arms)
+    try:
+        for name, ready in prepared.arms.items():
+            arms[name] = replace(ready, agents=[await _connect(a, services) for a in ready.agents])
+        if services.models and (judge := experiment.design.judge):
+            services = replace(
+                services, judge=services.models.client(judge, None, {"cache": False})
+            )
+    except MissingKeyError as error:
+        message = "\n".join([str(error), *experiment.execution.key_advice])
+        if need_keys:
+            raise MissingKeyError(message) from None
+        services.warnings.append(message)
+    await refuse_identical_arms(prepared)
+    return replace(prepared, services=services, arms=arms)
+
+
+async def _connect(ready: ReadyAgent, services: Services) -> ReadyAgent:
+    arm = ready.arm
+    if ready.login_hosts:
+        if services.ledger.budget is not None:
+            raise UsageError(f"{ready.label} has a login of its own, so no budget can be kept")
+    elif arm.model and ready.agent.sealed:
+        if taken := next(filter(_GATEWAYS_VARIABLE.fullmatch, arm.env), None):
+            raise UsageError(f"{ready.label}: the gateway sets {taken}; remove it from `env`")
+        for model in (arm.model, *arm.other_models):
+            (await services.network.gateway()).route(model)
+    elif arm.model and services.models:
+        return replace(ready, model=services.models.client(arm.model, arm.effort, arm.options))
+    return ready
+
+
+async def try_out(arms: Sequence[ReadyArm], sample: Task, services: Services) -> None:
+    """Install and start the agents that run in a sandbox."""
+    for ready in arms:
+        try:
+            for agent in ready.agents:
+                label = agent.label
+                await install_for_agent(agent, sample, services)
+            label = f"arm {ready.arm.name}"
+            if (
+                ready.arm.steps
+                and (together := await install_for_arm(ready, sample, services)).install
+            ):
+                async with services.sandboxes.open(sample.workspace, together):
+                    pass  # Opening it runs the install steps, which may not get on with each other.
+        except TrialError as error:
+            raise PreflightError(services.redact(f"{label}: {error}")) from None

@@ -1,0 +1,204 @@
+"""An arm's side of a trial's conversation: its agent, or its workflow's agents, under the limits."""
+
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from liftbench.agents import Job
+from liftbench.core.causes import CAUSES
+from liftbench.core.conversation import Session
+from liftbench.core.errors import TrialError
+from liftbench.core.gateway import GatewayAccess, GatewayPolicy
+from liftbench.core.text import fill
+from liftbench.core.world import OpenWorld, TrialContext
+from liftbench.models.faults import RefusedToolError
+from liftbench.runner import fault_attribution, workflow
+from liftbench.runner.installs import install_for_agent
+from liftbench.runner.record import TrialRecord
+from liftbench.runner.services import ReadyAgent
+from liftbench.runner.trial_servers import ServerClient, TrialServers
+
+if TYPE_CHECKING:
+    from liftbench.gateway.mcp_proxy import McpProxy
+
+
+class ArmSession(AsyncExitStack):
+    """Its methods raise TrialError only for a fault that is not the arm's own doing."""
+
+    def __init__(
+        self, trial: TrialRecord, servers: TrialServers, world: OpenWorld, context: TrialContext
+    ) -> None:
+        super().__init__()
+        task, arm, area = trial.task, trial.ready.arm, servers.area
+        question = fill(task.prompt, {"workdir": area.workdir, **world.placeholders})
+        values = {"workdir": area.workdir, **area.placeholders, "problem_statement": question}
+        self.prompt = fill(arm.prompt or "{problem_statement}", values, escapes=True)
+        self.ending: TrialError | None = None
+        """The limit that the arm has reached, or how its agent failed. It ends the conversation."""
+        limits, connections = trial.services.settings.limits, servers.connections
+        if task.timeout_seconds:
+            limits = replace(limits, timeout_seconds=task.timeout_seconds)
+        if world.placeholders:
+            task = replace(task, facts={**task.facts, **world.placeholders})
+        self._job = Job(
+            task=task,
+            arm=replace(arm, servers=tuple(each.server for each in connections)),
+            prompt=self.prompt,
+            limits=limits,
+            journal=trial.journal,
+            sandbox=area.sandbox,
+            server_instructions=[each.instructions for each in connections if each.instructions],
+            end_set_up=partial(world.end_set_up, context),
+            apply_reference=partial(world.apply_reference, context),
+        )
+        self._trial = trial
+        self._servers = servers
+        self._begin_later_set_up = partial(world.begin_later_set_up, context)
+        self._run: AgentRun | None = None
+        self._has_agent_worked = False
+
+    def can_go_on(self) -> bool:
+        left = workflow.limits_left(self._job)
+        return left.timeout_seconds > 0 and left.max_iterations > 0
+
+    async def send(self, message: str) -> str:
+        job, ready = self._job, self._trial.ready
+        if self._has_agent_worked:
+            job = replace(job, prompt=message, limits=workflow.limits_left(job))
+            if ending := workflow.used_up(job, "the earlier messages"):
+                self.ending = await self.finish() or ending
+                return job.journal.reply
+            job.journal.reply = ""
+        if ready.arm.steps:
+            whole = replace(job, limits=self._job.limits)
+            self.ending = await workflow.run_steps(ready, whole, self._run_step)
+            return job.journal.reply
+        self._run = self._run or await self._start(ready.agents[0], job)
+        await self._run.send(message)
+        if self._run.ending or not job.task.user.keeps_session:
+            await self.finish()
+        return job.journal.reply
+
+    async def finish(self) -> TrialError | None:
+        """Stop the agent, and return `ending`."""
+        if run := self._run:
+            self._run = None
+            self.ending = await run.finish()
+        return self.ending
+
+    async def _run_step(self, agent: ReadyAgent, job: Job) -> TrialError | None:
+        async with await self._start(agent, job) as run:
+            await run.send(job.prompt)
+            return await run.finish()
+
+    async def _start(self, agent: ReadyAgent, job: Job) -> "AgentRun":
+        if self._has_agent_worked and agent.arm.options.get("pre"):
+            await self._begin_later_set_up()
+        self._has_agent_worked = True
+        run = await self.enter_async_context(AgentRun(self._trial, self._servers, agent, job))
+        await run.start()
+        return run
+
+
+class AgentRun(AsyncExitStack):
+    """One agent's session, with its clock and its access to the gateway."""
+
+    def __init__(
+        self, trial: TrialRecord, servers: TrialServers, ready: ReadyAgent, job: Job
+    ) -> None:
+        super().__init__()
+        self.ending: TrialError | None = None
+        self._trial = trial
+        self._servers = servers
+        self._ready = ready
+        self._job = job
+        self._clock_at_start = job.journal.clock.seconds
+        self._proxies: dict[str, McpProxy] = {}
+        # A step without a model, such as a formatter, has no use for a server.
+        self._must_connect = not job.step or ready.arm.model is not None
+        self._session: Session
+
+    async def start(self) -> None:
+        job, ready, connections = self._job, self._ready, self._servers.connections
+        install = await install_for_agent(ready, job.task, self._trial.services)
+        tools = job.server_tools
+        if connections:
+            from liftbench.servers.tools import CurrentTools
+
+            tools = CurrentTools(connections, job.journal.clock)
+        gateway = await self._admit() if ready.agent.sealed else None
+        if self._must_connect:
+            self._servers.clients.append(ServerClient(ready.agent.uses_model, self._proxies))
+        self._job = replace(
+            job, model=ready.model, server_tools=tools, gateway=gateway, agent_install=install
+        )
+        self._session = ready.agent.session(self._job)
+
+    async def send(self, message: str) -> None:
+        self._job.journal.note("prompt", text=message)
+        await self._within_time_limit(self._session.send(message))
+
+    async def finish(self) -> TrialError | None:
+        """Return what the arm ran into, if anything. Raise it if it was not the arm's doing."""
+        if not self.ending:
+            await self._within_time_limit(self._session.finish())
+        await self.aclose()  # Only once it is left does the gateway know which call was the last.
+        gateway = self._job.gateway
+        try:
+            return await self._attribute(
+                gateway.ending if gateway and gateway.ending else self.ending
+            )
+        except RefusedToolError as error:
+            fault_attribution.raise_if_tasks_tool(self._job, error)
+            raise
+
+    async def _within_time_limit(self, work: Awaitable[object]) -> None:
+        clock, limit = self._job.journal.clock, self._job.limits.timeout_seconds
+        try:
+            async with clock.running(limit - (clock.seconds - self._clock_at_start)):
+                await work
+        except TimeoutError:
+            self.ending = TrialError("timeout", f"stopped after {round(limit, 2):g} s")
+        except TrialError as error:
+            self.ending = error
+
+    async def _admit(self) -> GatewayAccess:
+        job, arm, login_hosts = self._job, self._ready.arm, self._ready.login_hosts
+        policy = GatewayPolicy(
+            models=(arm.model, *arm.other_models) if arm.model and not login_hosts else (),
+            max_calls=job.limits.max_iterations,
+            allowed_hosts=(*arm.allowed_hosts, *job.task.allowed_hosts, *login_hosts),
+            refuse_forges=job.task.is_repository,
+            web_tools="*" in job.task.allowed_hosts and not job.task.is_repository,
+        )
+        if connections := self._servers.connections:
+            from liftbench.gateway.mcp_proxy import McpProxy
+
+            self._proxies = {each.server.name: McpProxy(each, job.journal) for each in connections}
+        gateway = await self._trial.services.network.gateway()
+        return await self.enter_async_context(gateway.admit(policy, job.journal, self._proxies))
+
+    async def _attribute(self, ending: TrialError | None) -> TrialError | None:
+        job, services = self._job, self._trial.services
+        if ending and not CAUSES[ending.cause].graded:
+            raise ending
+        # The CLIs carry on without a word when a server is missing.
+        unseen = [name for name, proxy in self._proxies.items() if not proxy.listed]
+        if unseen and self._must_connect:
+            why = f" ({ending})" if ending else ""
+            raise TrialError("server_start", f"the agent never connected to {unseen[0]}{why}")
+        if job.gateway:
+            fault_attribution.raise_if_contaminated(
+                job, self._servers.connections, self._trial.prepared
+            )
+        if ending:
+            await fault_attribution.raise_if_providers_fault(
+                services.models, self._ready, job, ending
+            )
+            job.journal.flags.add(ending.cause)
+        is_unsealed = services.sandboxes.name == "host" or self._ready.arm.allowed_hosts
+        if job.gateway and is_unsealed and not job.journal.usage.replies:
+            job.journal.usage.cost_usd = None  # It may have paid a provider directly.
+        return ending
