@@ -292,10 +292,12 @@ def test_rejections_are_the_arms_only_if_it_caused_them(project, model, cli):
 
 def test_a_bad_key_stops_the_run(project, model, cli):
     model.script = lambda request: fault(401, "invalid key")
-    cli.experiment(project)
+    project.benchmark(3)
+    cli.experiment(project, max_concurrent=1)
     result = project.run(code=3)
     assert "invalid key" in result.text and len(model.requests) == 1
-    assert not result.json or all(trial["status"] == "error" for trial in result.trials())
+    assert result.json["metadata"]["stopped"] == "provider_down"
+    assert {trial["status"] for trial in result.trials()} == {"error"}
 
 
 @only("claude-code")

@@ -119,7 +119,7 @@ def test_fingerprints_of_each_kind_of_experiment(project, load, monkeypatch):
 
 def test_every_class_and_field_keeps_its_name_in_fingerprints():
     pinned = set((FORMAT1 / "hashed_names.txt").read_text().splitlines())
-    assert not sorted(pinned - set(hashed_names.facts())), (
+    assert pinned and not sorted(pinned - set(hashed_names.facts())), (
         "Users would pay for these trials again. A renamed class needs `hashed_as = OLD_NAME`."
     )
 

@@ -67,10 +67,13 @@ def test_the_readme_leads_to_every_page():
 
 def test_files_that_are_named_exist():
     folders = "|".join(each.name for each in SOURCE.iterdir() if each.is_dir())
-    for name in re.findall(rf"`((?:{folders}|tests)/[\w/.]*)`", PAGES[DOCS / "architecture.md"]):
+    named = re.findall(rf"`((?:{folders})/[\w/.]*)`", PAGES[DOCS / "architecture.md"])
+    of_tests = r"`(tests/(?:unit|contract|e2e|support|format1|faults|clouds)/[\w/.]*)`"
+    assert named and (named_tests := re.findall(of_tests, "".join(WRITTEN.values())))
+    for name in (*named, *named_tests):
         assert (SOURCE / name).exists() or (REPOSITORY / name).exists(), name
     for name in re.findall(r"\b(?:examples|benchmarks)/[\w/-]+\.\w+", "".join(WRITTEN.values())):
-        assert (REPOSITORY / name).exists() or name.endswith(".html"), name
+        assert (SOURCE / name).exists() or (REPOSITORY / name).exists() or ".html" in name, name
 
 
 def parse(line):

@@ -138,12 +138,13 @@ def test_inputs_are_never_written_through_a_link(box):
 
 
 def test_pipe_in_a_files_place_does_not_hang(box):
-    box.sh("mkfifo trap")
-    assert not box.wait(files.read_file(box.inner, "trap")).ok
+    assert box.sh("mkfifo trap").ok
+    outcome = box.wait(files.read_file(box.inner, "trap"))
+    assert not outcome.ok and outcome.limit is None
 
 
 def test_close_removes_what_is_unreadable(box):
-    box.sh("mkdir -p a/b; chmod 0 a/b a")
+    assert box.sh("mkdir -p a/b && chmod 0 a/b a").ok
     box.close()
     assert not (box.inner.host_workdir and box.inner.host_workdir.exists())
 
@@ -226,7 +227,7 @@ def test_publish(box):
 
 def test_kit(open_sandbox, kit):
     box = open_sandbox(kits=(kit,))
-    assert box.sh(f"{box.inner.kit_path(kit)}/bin/tool").text == "from the kit\n"
+    assert box.sh(f"{box.inner.shared_folder_path(kit)}/bin/tool").text == "from the kit\n"
 
 
 def test_install_runs_once_for_all_sandboxes(open_sandbox):
@@ -249,7 +250,11 @@ def test_only_the_listed_port_is_reached(box):
 @isolating
 def test_kits_are_read_only(open_sandbox, kit):
     box = open_sandbox(kits=(kit,))
-    assert not box.sh(f"test -w {box.inner.kit_path(kit)}/tool").ok
+    folder = box.inner.shared_folder_path(kit)
+    # A missing file, or one of another user's, would be refused in other words.
+    for change in (f"echo changed >{folder}/tool", f"echo >{folder}/new", f"chmod 0 {folder}/tool"):
+        assert "Read-only file system" in box.sh(change).text, change
+    assert box.sh(f"{folder}/tool").text == "from the kit\n"
 
 
 @isolating
@@ -272,15 +277,16 @@ def test_no_network(box):
 def test_no_view_of_the_users_files(box, tmp_path):
     (tmp_path / "diary").write_text("private words")
     for path in (tmp_path / "diary", __file__, sys.prefix + "/pyvenv.cfg", f"/proc/{os.getpid()}"):
-        assert not box.sh(f"test -e {path}").ok
-    box.sh(f"ln -s {tmp_path}/diary link")
+        assert box.sh(f"test -e {path} || echo absent").text == "absent\n", path
+    box.sh(f"echo own >own; ln -s own own-link; ln -s {tmp_path}/diary link")
+    assert box.wait(files.read_file(box.inner, "own-link")).stdout == b"own\n"
     assert not box.wait(files.read_file(box.inner, "link")).ok
 
 
 @isolating
 def test_the_system_is_read_only(box):
-    for folder in ("/", "/usr", "/etc", "/dev", f"{sys.base_prefix}/lib"):
-        assert not box.sh(f"test -w {folder}").ok, folder
+    folders = f"/ /usr /etc /dev {sys.base_prefix}/lib /tmp"
+    assert box.sh(f"for each in {folders}; do test -w $each && echo $each; done").text == "/tmp\n"
 
 
 def test_leftovers_of_dead_runs_are_swept_and_live_ones_kept(tmp_path, monkeypatch):

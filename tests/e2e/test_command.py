@@ -111,7 +111,7 @@ def test_dry_run_spends_nothing(project, model):
 @pytest.mark.parametrize("output", [".", "bench.yaml", "sloppy_server.py", "liftbench.yaml/x.json"])
 def test_unusable_output_is_found_before_the_run(project, model, output):
     project.experiment()
-    project.cli("run", "-o", output, code=2)
+    assert output in project.cli("run", "-o", output, code=2).stderr
     assert not model.requests
 
 

@@ -292,7 +292,7 @@ def test_kit_after_a_copy_cut_short_and_by_two_runs_at_once(opener, tmp_path):
 
     opener.loop.run(both())
     box = opener(kits=(kit,))
-    look = f"cd {box.inner.kit_path(kit)}; wc -c < file; ls .. | wc -l"
+    look = f"cd {box.inner.shared_folder_path(kit)}; wc -c < file; ls .. | wc -l"
     assert box.sh(look).text.split() == [str(2**24), "2"]
     box.close()
     client("volume", "rm", volume)

@@ -130,7 +130,7 @@ def test_budget_stops_new_calls_and_holds_across_resume(project, model):
         == result.json["arms"]["baseline"]
     )
     assert "budget ran out" in result.stdout
-    project.run("--resume", code=3)
+    assert project.run("--resume", code=3).json["metadata"]["stopped"] == "budget"
     assert len(model.requests) == paid
     result = project.run("--resume", "--budget", "30")
     assert len(model.requests) == result.json["metadata"]["spent_usd"] == 30
@@ -238,7 +238,7 @@ def test_refused_account_ends_the_run_at_once(project, model, refusal):
     project.benchmark(50)
     project.experiment()
     result = project.run(code=3)
-    assert len(model.requests) <= 4
+    assert result.json["metadata"]["stopped"] == "provider_down" and 0 < len(model.requests) <= 4
     assert "dummy-key-123" not in result.text + json.dumps(result.json)
 
 

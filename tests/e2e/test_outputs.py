@@ -29,7 +29,7 @@ def test_only_an_earlier_output_is_replaced(project, model, command):
     before = [path.read_bytes() for path in theirs]
     project.experiment()
     assert "use --yes" in command("run", "-y", "other.yaml", code=2).stderr
-    command("run", "--output-dir", "notes", code=2)
+    assert "will not be overwritten" in command("run", "--output-dir", "notes", code=2).stderr
     assert not model.requests
 
     outputs = [word for n, flag in enumerate(FLAGS) for word in (flag, f"made{n}.json")]
@@ -41,8 +41,8 @@ def test_only_an_earlier_output_is_replaced(project, model, command):
     for flag in FLAGS:
         for path in theirs:
             assert "will not be overwritten" in command("report", flag, path, code=2).stderr
-    command("report", "--output-dir", "notes", code=2)
-    command("compare", "latest", "latest", "-o", "rows.json", code=2)
+    for line in ("report --output-dir notes", "compare latest latest -o rows.json"):
+        assert "will not be overwritten" in command(*line.split(), code=2).stderr
     assert [path.read_bytes() for path in theirs] == before
 
 

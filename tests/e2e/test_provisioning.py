@@ -73,5 +73,5 @@ def test_nothing_is_left_behind_unless_that_was_asked_for(project):
         # By default, a failed run deletes the machine that it had already created.
         cloud.refuses = lambda action: action == "RunInstances" and len(cloud.things) == 2
         on_aws(project, machines=3)
-        project.run(code=3)
+        assert "over the quota" in project.run(code=3).stderr
         assert not cloud.things and not list((project.state / "clusters").iterdir())

@@ -497,6 +497,9 @@ def test_passage_of_the_prompt_is_no_exposed_answer(project, load):
     project.experiment()
     (task,), answers = load().tasks, ExposedAnswers([benchmark])
     assert not answers.find(task, [tool_event("search", passage)], "s", sees_the_files=False)
+    assert answers.find(
+        task, [tool_event("search", benchmark.read_text())], "s", sees_the_files=True
+    )
 
 
 def test_note_of_a_try_that_ended_in_an_error_is_noticed_by_the_next(project, model):
@@ -508,5 +511,5 @@ def test_note_of_a_try_that_ended_in_an_error_is_noticed_by_the_next(project, mo
     model.script = steps(call("read_notes"), call("save_note", text=NOTE), answer)
     with RemoteServer() as remote:
         project.experiment({"url": remote.url})
-        project.run(code=3)
+        assert project.run(code=3).trial["reason"] == "provider_down"
         assert project.run("--resume", code=3).trial["reason"] == "state_carried_over"

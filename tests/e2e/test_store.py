@@ -127,7 +127,7 @@ def test_resume_takes_nothing_of_another_file_or_setting(project, model):
 def test_resume_takes_what_any_earlier_resume_finished(project, model):
     project.benchmark(4)
     project.experiment(mcp_server=sloppy(shared=True), prices=A_DOLLAR_A_CALL, max_concurrent=1)
-    project.run("--budget", "2", code=3)
+    assert project.run("--budget", "2", code=3).json["metadata"]["stopped"] == "budget"
     project.run("--resume", "-M")
     assert project.run("--resume").json["metadata"]["spent_usd"] == len(model.requests) == 8
 
