@@ -274,6 +274,15 @@ def test_no_network(box):
 
 
 @isolating
+def test_loopback_is_the_only_interface_and_is_called_localhost(box):
+    script = (
+        "import socket as s; listener = s.create_server(('localhost', 0)); "
+        "s.create_connection(('localhost', listener.getsockname()[1])); print(s.if_nameindex())"
+    )
+    assert box.sh(f'python3 -c "{script}"').text.strip() == "[(1, 'lo')]"
+
+
+@isolating
 def test_no_view_of_the_users_files(box, tmp_path):
     (tmp_path / "diary").write_text("private words")
     for path in (tmp_path / "diary", __file__, sys.prefix + "/pyvenv.cfg", f"/proc/{os.getpid()}"):

@@ -18,7 +18,7 @@ from liftbench.core.journal import Journal
 from liftbench.core.text import count
 from liftbench.models.call import ModelAccess
 from liftbench.models.client import ModelClient, host_of
-from liftbench.models.connections import PooledClient
+from liftbench.models.connections import http_client
 from liftbench.models.faults import RejectionError
 from liftbench.models.health import Health
 from liftbench.models.ledger import Ledger
@@ -38,7 +38,7 @@ class ModelPool(AsyncExitStack):
         super().__init__()
         self._experiment = experiment
         self.ledger = ledger
-        self._http = PooledClient(experiment.execution.max_concurrent)
+        self._http = http_client(experiment.execution.max_concurrent)
         self.push_async_callback(self._http.aclose)
         self._health: dict[Model, Health] = {}
         self._access: dict[Model, ModelAccess] = {}

@@ -52,19 +52,18 @@ def _openai_family(
     from openai import AsyncOpenAI
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    from liftbench.models.openai_models import ResponsesModel, RoutedModel
+    from liftbench.models import openai_models
+    from liftbench.models.chat_completions import ChatCompletions
 
     client = AsyncOpenAI(api_key=key or "none", base_url=url, http_client=http, max_retries=0)
-    if model.provider == "openrouter":
-        from pydantic_ai.providers.openrouter import OpenRouterProvider
-
-        return RoutedModel(model.name, provider=OpenRouterProvider(openai_client=client))
-    provider = OpenAIProvider(openai_client=client)
     if model.provider == "openai":
-        return ResponsesModel(model.name, provider=provider)
-    from liftbench.models.compatible import PROFILE, CompatibleModel
-
-    return CompatibleModel(model.name, provider=provider, profile=PROFILE)
+        provider = OpenAIProvider(openai_client=client)
+        return openai_models.ResponsesModel(model.name, provider=provider)
+    client.chat.completions = ChatCompletions(client, http)  # type: ignore[assignment, misc]
+    if model.provider == "openrouter":
+        return openai_models.openrouter_model(model.name, client)
+    provider, profile = OpenAIProvider(openai_client=client), openai_models.COMPATIBLE_PROFILE
+    return openai_models.CompatibleModel(model.name, provider=provider, profile=profile)
 
 
 def aws_session(model: Model, environ: Mapping[str, str], key: str | None) -> Any:

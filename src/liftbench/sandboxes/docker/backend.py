@@ -119,6 +119,7 @@ class DockerBackend:
                 "CapAdd": _CAPABILITIES,
                 **resources(settings.limits),
             },
+            needs_hosts_file=False,
         )
         stack = AsyncExitStack()
         try:

@@ -60,6 +60,8 @@ class Spec:
     hostname: str | None = None
     aliases: Sequence[str] = ()
     """Its names on its network."""
+    needs_hosts_file: bool = True
+    """If false, a container without network may get an empty /etc/hosts, and starts faster."""
 
     def config(self) -> dict[str, Any]:
         endpoints = {self.host_config.get("NetworkMode"): {"Aliases": list(self.aliases)}}
@@ -173,7 +175,12 @@ async def _start(
     engine: Engine, spec: Spec, stack: AsyncExitStack, prepare: Prepare | None
 ) -> Container:
     route = f"containers/{spec.name}"
-    await engine.call("POST", "containers/create", spec.config(), name=spec.name)
+    config = spec.config()
+    if not spec.needs_hosts_file and config["HostConfig"]["NetworkMode"] == "none":
+        # The engine's network set-up is half of a start, even for `none`. Without it, runc still
+        # gives the container a loopback of its own. Other runtimes, such as gVisor, may not.
+        config["NetworkDisabled"] = (await engine.info()).get("DefaultRuntime") == "runc"
+    await engine.call("POST", "containers/create", config, name=spec.name)
     if prepare:
         await prepare()
     channel = await engine.attach(f"{route}/attach?stream=1&stdin=1&stdout=1&stderr=1")
@@ -196,7 +203,8 @@ async def _start(
 
 async def output_of(engine: Engine, image: str, script: str, user: str = "0:0") -> str:
     """What a short script prints in a container of its own."""
-    async with running(engine, Spec(image, ["/bin/sh", "-c", script], user)) as container:
+    spec = Spec(image, ["/bin/sh", "-c", script], user, needs_hosts_file=False)
+    async with running(engine, spec) as container:
         output = await container.stdout.read()
         if await container.wait():
             raise EngineError(await container.last_words())

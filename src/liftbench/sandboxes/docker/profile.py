@@ -33,6 +33,10 @@ _ACTIVATE = "env -0; printf '\\0'; {{ {}\n}} >/dev/null 2>&1; env -0"
 _KEEP_PATH = (
     """[ -d /etc/profile.d ] && echo "export PATH='$PATH'" >/etc/profile.d/zz-liftbench.sh"""
 )
+_NAME_LOOPBACK = (
+    "[ -s /etc/hosts ] || "
+    r"printf '127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n' >/etc/hosts"
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ async def examine(
     except EngineError as error:
         detail = f"/bin/sh does not run in the image {image.name} as {user}: {error.detail}"
         raise TrialError("sandbox_error", detail) from error
-    steps = [_KEEP_PATH]
+    steps = [_NAME_LOOPBACK, _KEEP_PATH]
     if named == "no":  # git and Node fail for a user without a name.
         steps.append(f"echo 'agent:x:{uid}:{gid}::{HOME}:/bin/sh' >>/etc/passwd")
         steps.append(f"echo 'agent:x:{gid}:' >>/etc/group")
