@@ -69,7 +69,8 @@ def test_files_that_are_named_exist():
     folders = "|".join(each.name for each in SOURCE.iterdir() if each.is_dir())
     named = re.findall(rf"`((?:{folders})/[\w/.]*)`", PAGES[DOCS / "architecture.md"])
     of_tests = r"`(tests/(?:unit|contract|e2e|support|format1|faults|clouds)/[\w/.]*)`"
-    assert named and (named_tests := re.findall(of_tests, "".join(WRITTEN.values())))
+    named_tests = re.findall(of_tests, "".join(WRITTEN.values()))
+    assert named and named_tests
     for name in (*named, *named_tests):
         assert (SOURCE / name).exists() or (REPOSITORY / name).exists(), name
     for name in re.findall(r"\b(?:examples|benchmarks)/[\w/-]+\.\w+", "".join(WRITTEN.values())):
