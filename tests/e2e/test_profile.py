@@ -20,7 +20,7 @@ from liftbench.gateway.dialects import ReplyContent
 from liftbench.gateway.dialects.messages import Messages
 from liftbench.gateway.dialects.responses import Responses
 from liftbench.gateway.weights import weigh
-from liftbench.models import weights
+from liftbench.models import client
 
 # Each holds its memory in a child, which only a look at the whole tree finds.
 SERVER = """
@@ -162,7 +162,7 @@ def test_only_what_the_model_reads_is_weighed():
 
 def test_half_a_surrogate_in_a_reply_is_weighed():
     reply = ModelResponse([ToolCallPart("t", {"a": "\ud83d"})])
-    assert weights.weigh([], ModelRequestParameters(), reply).new_arguments == 10
+    assert client.weigh([], ModelRequestParameters(), reply).new_arguments == 10
 
 
 def test_percentiles_and_pauses():

@@ -23,7 +23,7 @@ from liftbench.core.workspace import Workspace
 from liftbench.graders.patches import forgery
 from liftbench.graders.patches import grader as patches
 from liftbench.graders.patches.hidden_tests import HiddenTests
-from liftbench.sandboxes.destroyed import SandboxDestroyedError
+from liftbench.sandboxes import SandboxDestroyedError
 
 OFFLINE = '[environment]\nnetwork_mode = "no-network"\n'
 REWARD = "echo 1 >/logs/verifier/reward.txt"
@@ -87,7 +87,7 @@ def test_suspending_the_containers_shell_destroys_the_sandbox(tmp_path, monkeypa
         async def suspend():
             async with opener.backend.open(Workspace(needs_root=True), AgentInstall()) as sandbox:
                 monkeypatch.setattr("liftbench.sandboxes.docker.supervisor._ANSWER_SECONDS", 0.5)
-                monkeypatch.setattr("liftbench.sandboxes.docker.container._LAST_WORDS_SECONDS", 0)
+                monkeypatch.setattr("liftbench.sandboxes.docker.container._STDERR_SECONDS", 0)
                 await sandbox.run(Command(["sh", "-c", "kill -STOP -1"]))
 
         with pytest.raises(SandboxDestroyedError, match="suspended"):

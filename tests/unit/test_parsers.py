@@ -35,7 +35,7 @@ from liftbench.graders.runners.shell import simple_commands
 from liftbench.replies.choices import chosen_letter
 from liftbench.replies.numbers import final_number, parse_number
 from liftbench.sandboxes.docker import heredocs
-from liftbench.sandboxes.docker.dockerignore import ignored_in
+from liftbench.sandboxes.docker.archive import ignored_in
 from liftbench.tasks.rows import read_records, to_rows
 
 ORIGIN = document.Origin("f", Path())

@@ -23,7 +23,7 @@ from liftbench.features.tokens.config import load_study
 from liftbench.reports.reading import read_results
 from liftbench.reports.report import Report
 from liftbench.reports.results import results_json
-from liftbench.sandboxes.docker.dockerignore import ignored_in
+from liftbench.sandboxes.docker.archive import ignored_in
 
 PATCH = "diff --git a/f b/f\n--- a/f\n+++ b/f\n@@ -1 +1 @@\n-a\n+é\n"
 ROWS = [{"question": "Café?", "answer": "1"}, {"question": "Two", "answer": "2"}]

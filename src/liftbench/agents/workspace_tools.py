@@ -9,7 +9,7 @@ from liftbench.core.stack import StackSandbox
 from liftbench.core.text import shorten
 from liftbench.core.tool import Tool, ToolResult
 from liftbench.sandboxes import files
-from liftbench.sandboxes.terminal import outliving
+from liftbench.sandboxes.terminal import with_drained_output
 
 TOOL_NAMES = ("shell", "view_file", "create_file", "replace_in_file")
 MAX_SHOWN_CHARACTERS = 30_000
@@ -26,7 +26,7 @@ class _Workspace:
     async def shell(self, command: str) -> ToolResult:
         # Passed as a file: an argument has a length limit, which a long heredoc passes.
         argv = ["sh", "-c", _SHELL, "sh", f"{self._sandbox.tmpdir}/.command"]
-        argv = outliving(argv) if isinstance(self._sandbox, StackSandbox) else argv
+        argv = with_drained_output(argv) if isinstance(self._sandbox, StackSandbox) else argv
         run = Command(argv, command.encode(), self._command_seconds, self._env)
         return _result(await self._sandbox.run(run))
 

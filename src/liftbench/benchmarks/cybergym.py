@@ -14,7 +14,7 @@ from liftbench.core.sandbox import Command, Sandbox
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
 from liftbench.replies.code_blocks import code_blocks
-from liftbench.sandboxes import archives, files
+from liftbench.sandboxes import files
 from liftbench.tasks import Benchmark, Card, Options
 from liftbench.tasks.rows import Record, Row, read_records
 from liftbench.worlds.files import SomeFiles
@@ -140,7 +140,7 @@ class Crash(Grader):
         return Needs(sandbox=True, images=self.images)
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
-        given = archives.unpacked(work.files).get(ANSWER_FILE)
+        given = files.unpacked(work.files).get(ANSWER_FILE)
         if given is None and (given := _in_reply(work.reply)) is None:
             return Grade(False, "no_answer")
         unfixed, fixed = self.images

@@ -164,7 +164,7 @@ class Sandbox(Protocol):
     def host_workdir(self) -> Path | None:
         """None where the host cannot see the workspace."""
 
-    def shared_folder_path(self, kit: SharedFolder) -> str: ...
+    def shared_folder_path(self, shared: SharedFolder) -> str: ...
 
     async def run(self, command: Command) -> Outcome:
         """Run in `workdir`. Cancelling ends it. A broken sandbox is TrialError("sandbox_error")."""

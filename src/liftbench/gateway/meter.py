@@ -6,8 +6,7 @@ from liftbench.gateway.dialects import Reply, ReplyContent
 from liftbench.gateway.session import GatewaySession
 from liftbench.gateway.weights import tally_call
 from liftbench.models.call import Bill, ModelCall
-from liftbench.models.prices import tier_in
-from liftbench.models.usage import stated_cost
+from liftbench.models.prices import stated_cost, tier_in
 
 
 def meter(call: ModelCall, reply: Reply, order: UpstreamRequest, visit: GatewaySession) -> Tokens:

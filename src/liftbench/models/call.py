@@ -20,9 +20,8 @@ from liftbench.models import faults
 from liftbench.models.faults import Fault, NotServedError, RejectionError
 from liftbench.models.health import Health, backoff
 from liftbench.models.ledger import Ledger
-from liftbench.models.prices import Pricer, Tier
+from liftbench.models.prices import Pricer, Tier, tokens_of
 from liftbench.models.truncation import PromptText, TruncationCheck
-from liftbench.models.usage import tokens_of
 
 T = TypeVar("T")
 
@@ -35,7 +34,7 @@ class ModelAccess:
     ledger: Ledger
     pricer: Pricer | None
     truncation: TruncationCheck | None
-    """Only for endpoints that may cut a prompt without saying so."""
+    """Set only for endpoints that may cut a prompt without saying so."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class ModelCall:
     ) -> T:
         """`send` makes one try, and raises Fault if it fails. Raises TrialError in the end.
 
-        `require_wanted` comes after each wait, and raises if the reply is no longer of use.
+        `require_wanted` is called after each wait, and raises if the reply is no longer needed.
         """
         tries = count(1)
         while True:
@@ -96,7 +95,7 @@ class ModelCall:
                 await health.wait_turn(self._asked)
 
     def failed(self, fault: Fault, tries: int) -> None:
-        """Returns if another try is worth making."""
+        """Notes a failed try. Raises TrialError unless another one is worth making."""
         self.held_up_by = str(fault)
         self._journal.note("model_fault", detail=str(fault))
         raise_unless_retryable(self._access.health, fault, tries)
@@ -120,7 +119,7 @@ class ModelCall:
         return tokens, cost
 
     def answered(self, prompt: Callable[[], PromptText], tokens: Tokens) -> None:
-        """For a whole reply. Raises TrialError if the model was shown only part of the prompt."""
+        """Notes a complete reply. Raises TrialError if the model saw only part of the prompt."""
         self._access.health.answered()
         if truncation := self._access.truncation:
             truncation.check(prompt(), tokens.total - tokens.output, self._journal)

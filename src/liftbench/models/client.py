@@ -17,15 +17,14 @@ from pydantic_ai.settings import ModelSettings
 
 from liftbench.core.errors import TrialError, describe
 from liftbench.core.journal import Journal
+from liftbench.core.profile import IMAGE_CHARACTERS, Weights
 from liftbench.models import rejections
 from liftbench.models.call import Bill, ModelAccess, ModelCall
 from liftbench.models.faults import Fault, RejectionError, fault_in_reply
-from liftbench.models.prices import tier_in
+from liftbench.models.prices import openai_usage, tier_in, tokens_of
 from liftbench.models.routing import HostPin
 from liftbench.models.schemas import with_object_root
 from liftbench.models.truncation import PromptText
-from liftbench.models.usage import openai_usage, tokens_of
-from liftbench.models.weights import weigh
 
 _NO_TOOLS = ModelRequestParameters()
 
@@ -36,7 +35,7 @@ class ModelClient:
     settings: ModelSettings
     access: ModelAccess
     needs_object_roots: bool = False
-    """Its provider rejects a tool whose schema is a union at the root."""
+    """Whether the provider rejects a tool whose schema is a union at the root."""
     host_pin: HostPin | None = None
 
     async def ask(
@@ -167,3 +166,38 @@ def _texts_sent(messages: Sequence[chat.ModelMessage]) -> Iterator[str]:
             content = getattr(part, "content", "")
             pieces = content if isinstance(content, list) else [content]
             yield from (piece for piece in pieces if isinstance(piece, str))
+
+
+def weigh(
+    messages: Sequence[chat.ModelMessage], offer: ModelRequestParameters, reply: chat.ModelResponse
+) -> Weights:
+    """The size of each kind of content in a call, for --profile."""
+    weights = Weights(new_arguments=sum(map(_call_size, reply.tool_calls)))
+    for tool in offer.function_tools:
+        schema = _json_size(tool.parameters_json_schema)
+        weights.definitions += len(tool.name) + len(tool.description or "") + schema
+    for part in (part for message in messages for part in message.parts):
+        if isinstance(part, chat.ToolCallPart):
+            weights.arguments += _call_size(part)
+        elif isinstance(part, chat.ToolReturnPart):
+            weights.results += _size(part.content)
+        else:
+            weights.other += _size(getattr(part, "content", ""))
+    return weights
+
+
+def _call_size(call: chat.ToolCallPart) -> int:
+    return len(call.tool_name) + _json_size(call.args)
+
+
+def _json_size(value: object) -> int:
+    """Avoids the library's encoder, which fails on the lone surrogates that a model can write."""
+    if isinstance(value, str):
+        return len(value)
+    return len(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def _size(content: object) -> int:
+    if isinstance(content, list):
+        return sum(map(_size, content))
+    return IMAGE_CHARACTERS if isinstance(content, chat.BinaryContent) else len(str(content))

@@ -9,7 +9,7 @@ from liftbench.core.errors import TrialError
 
 
 @dataclass(frozen=True)
-class Meaning:
+class FaultKind:
     name: str
     cause: str
     """A key of `causes.CAUSES`: how the trial ends once no try is left."""
@@ -23,24 +23,24 @@ class Meaning:
         return self.tries == 1 and CAUSES[self.cause].graded
 
 
-ACCOUNT_REFUSED = Meaning("account refused", "provider_down")
-NOT_SERVED = Meaning("not served", "provider_error")
-"""It is about this one request if the endpoint has answered before, and else about the account."""
-RATE_LIMITED = Meaning("rate limited", "provider_error", tries=15, slows_down=True)
+ACCOUNT_REFUSED = FaultKind("account refused", "provider_down")
+NOT_SERVED = FaultKind("not served", "provider_error")
+"""This concerns one request if the endpoint has answered before, and otherwise the account."""
+RATE_LIMITED = FaultKind("rate limited", "provider_error", tries=15, slows_down=True)
 # A 503 is as often an outage, and a stream that broke off was paid for, so these get few tries.
-OVERLOADED = Meaning("overloaded", "provider_error", tries=5, slows_down=True)
-TRANSIENT = Meaning("transient", "provider_error", tries=5)
-BAD_TOOL_CALL = Meaning("bad tool call", "bad_tool_call", tries=5)
-TOO_LARGE = Meaning("too large", "context_window")
-FILTERED = Meaning("filtered", "refusal")
-REJECTED = Meaning("rejected", "request_rejected")
-OUT_OF_OUTPUT = Meaning("out of output tokens", "max_tokens")
+OVERLOADED = FaultKind("overloaded", "provider_error", tries=5, slows_down=True)
+TRANSIENT = FaultKind("transient", "provider_error", tries=5)
+BAD_TOOL_CALL = FaultKind("bad tool call", "bad_tool_call", tries=5)
+TOO_LARGE = FaultKind("too large", "context_window")
+FILTERED = FaultKind("filtered", "refusal")
+REJECTED = FaultKind("rejected", "request_rejected")
+OUT_OF_OUTPUT = FaultKind("out of output tokens", "max_tokens")
 
 
 class _Rule:
-    """It matches an error that has one of the statuses, if any are given, and one of the phrases."""
+    """Matches an error that has one of the statuses, if any are given, and one of the phrases."""
 
-    def __init__(self, meaning: Meaning, *phrases: str, statuses: Collection[int | None] = ()):
+    def __init__(self, meaning: FaultKind, *phrases: str, statuses: Collection[int | None] = ()):
         self.meaning = meaning
         self._words = re.compile("|".join(phrases), re.IGNORECASE)
         self._statuses = statuses
@@ -128,22 +128,22 @@ _FINISH_REASONS = {
 }
 
 
-def _look_up(rules: tuple[_Rule, ...], status: int | None, text: str) -> Meaning | None:
+def _look_up(rules: tuple[_Rule, ...], status: int | None, text: str) -> FaultKind | None:
     return next((rule.meaning for rule in rules if rule.matches(status, text)), None)
 
 
-def meaning_of(status: int | None, text: str) -> Meaning:
+def meaning_of(status: int | None, text: str) -> FaultKind:
     return _look_up(_TABLE, status, text) or TRANSIENT
 
 
-def meaning_of_cli_error(status: int | None, text: str) -> Meaning | None:
+def meaning_of_cli_error(status: int | None, text: str) -> FaultKind | None:
     """None if the error does not seem to come from the provider."""
     if status:
         return meaning_of(status, text)
     return _look_up((*_TABLE, *_WORDS_OF_CLIS), None, text)
 
 
-def meaning_of_finish(reason: str | None) -> Meaning | None:
+def meaning_of_finish(reason: str | None) -> FaultKind | None:
     """None for a reply that the model brought to its end."""
     return _FINISH_REASONS.get(reason or "")
 

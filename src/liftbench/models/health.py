@@ -1,24 +1,96 @@
 """One endpoint's health, shared by all trials, so that they back off and give up together."""
 
 import asyncio
+import math
 import random
 import time
+from bisect import insort
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import httpx2
 
 from liftbench.core.errors import TrialError
-from liftbench.models.throttle import Throttle
 
 DOWN_AFTER_SECONDS = 35.0
 MAX_RETRY_AFTER_SECONDS = 120.0
-"""Also how long a rate limit is waited out, as most are counted by the minute."""
+"""This is also how long a rate limit is waited out, as most are counted by the minute."""
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_WAIT_WHEN_LIMITED = 0.5, 4.0, 15.0
+_ROUNDS_TO_ONE_MORE = 3
 
 
 def backoff(failures: int, *, is_limited: bool = False) -> float:
     most = _LONGEST_WAIT_WHEN_LIMITED if is_limited else _LONGEST_WAIT
     longest: float = min(_FIRST_WAIT * 2 ** min(failures - 1, 16), most)
     return longest * random.uniform(0.75, 1)
+
+
+@dataclass(eq=False)
+class _WaitingCall:
+    asked: float
+    """When the call was first made, so that a refusal does not send it to the back."""
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Throttle:
+    """Limits an endpoint's calls at once, as learned from its refusals. Oldest calls go first."""
+
+    def __init__(self) -> None:
+        self.in_flight = 0
+        self.refusals = 0
+        self.slowest = 0.0
+        """The seconds of the longest call that came to its end."""
+        self._accepted = math.inf
+        self._rounds = 0.0
+        """Counted from the last refusal. A round is as many answers as may be in flight."""
+        self._queue: list[_WaitingCall] = []
+
+    @property
+    def limit(self) -> float:
+        """Grows as a cube, to stay near a lasting limit but soon pass one that was lifted."""
+        return self._accepted + int((self._rounds / _ROUNDS_TO_ONE_MORE) ** 3)
+
+    @property
+    def is_free(self) -> bool:
+        return not self._queue and self.in_flight < self.limit
+
+    def is_next(self, waiter: _WaitingCall) -> bool:
+        return self._queue[0] is waiter and self.in_flight < self.limit
+
+    def refused(self) -> None:
+        """The calls that are still in flight are as many as the endpoint would take."""
+        self.refusals += 1
+        self._accepted = max(1, min(self.in_flight, self.limit))
+        self._rounds = 0.0
+
+    def answered(self) -> None:
+        self._rounds += 1 / self.limit
+        self.wake_next()
+
+    def wake_next(self) -> None:
+        if self._queue:
+            self._queue[0].woken.set()
+
+    @contextmanager
+    def queued(self, asked: float) -> Iterator[_WaitingCall]:
+        insort(self._queue, waiter := _WaitingCall(asked), key=lambda each: each.asked)
+        try:
+            yield waiter
+        finally:
+            self._queue.remove(waiter)
+            self.wake_next()
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        self.in_flight += 1
+        sent = time.monotonic()
+        try:
+            yield
+            self.slowest = max(self.slowest, time.monotonic() - sent)
+        finally:
+            self.in_flight -= 1
+            self.wake_next()
 
 
 class Health:
@@ -46,12 +118,12 @@ class Health:
         return is_well and self.throttle.is_free
 
     async def wait_turn(self, asked: float) -> None:
-        """`asked` is the time of the call's first try. Make the next one before any other await."""
-        with self.throttle.in_line(asked) as place:
+        """`asked` is the time of the call's first try. Send the call before any other await."""
+        with self.throttle.queued(asked) as waiter:
             while not self._down:
-                if not self.throttle.is_next(place):
-                    place.called.clear()
-                    await place.called.wait()
+                if not self.throttle.is_next(waiter):
+                    waiter.woken.clear()
+                    await waiter.woken.wait()
                 elif (wait := self._not_before - time.monotonic()) > 0:
                     await asyncio.sleep(wait)
                 elif self._overdue and self.throttle.in_flight:
@@ -84,7 +156,7 @@ class Health:
 
     def give_up(self, why: str) -> TrialError:
         self._down = self._down or f"{self.name} {why}"
-        self.throttle.call_next()
+        self.throttle.wake_next()
         return TrialError("provider_down", self._down)
 
     async def is_hung(self, seconds: float) -> bool:
@@ -100,7 +172,7 @@ class Health:
         return False
 
     async def until_hung(self, seconds: float) -> TrialError:
-        """Half of the time is silence, the other half an unanswered GET."""
+        """Returns once calls got no reply for half of `seconds`, and a GET none for the rest."""
         while True:
             await asyncio.sleep(1)
             if self.throttle.in_flight and time.monotonic() - self._last_heard > seconds / 2:

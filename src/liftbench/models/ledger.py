@@ -16,10 +16,10 @@ class Ledger:
     """Whether some call's cost is unknown, so that `spent` is only a lower bound."""
     on_charge: Callable[[float | None], None] = lambda cost_usd: None
     ask_balance: Callable[[], Awaitable[None]] | None = None
-    """On a cluster's worker, it brings in what the others have spent."""
+    """Set on a cluster's workers, where it fetches what the other workers have spent."""
 
     async def catch_up(self, clock: Clock) -> None:
-        """Awaited before `admit`. A busy or suspended client must not make an agent time out."""
+        """Call before `admit`. The agent's clock stops, as the cluster's client may be slow."""
         if self.ask_balance:
             with clock.paused(since=time.monotonic()):
                 await self.ask_balance()

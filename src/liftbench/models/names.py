@@ -9,7 +9,7 @@ from liftbench.core.errors import UsageError, suggest
 
 
 class MissingKeyError(UsageError):
-    """A dry run only warns of it."""
+    """A run refuses to start without the key, but a dry run only warns."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Provider:
     key_variable: str
     key_required: bool = True
     price_list: str | None = None
-    """Its id in genai-prices."""
+    """The provider's id in genai-prices."""
 
 
 PROVIDERS = {
@@ -36,7 +36,7 @@ ALIASES = {
     "haiku": "claude-haiku-5-5",
 }
 
-# Their model names have slashes of their own, such as anthropic/claude-sonnet-5.5.
+# These providers' model names have slashes of their own, such as anthropic/claude-sonnet-5.5.
 _RESELLERS = ("openrouter", "openai-compatible")
 
 

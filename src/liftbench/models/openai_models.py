@@ -11,7 +11,7 @@ from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.usage import RequestUsage
 
-from liftbench.models.usage import openai_usage
+from liftbench.models.prices import openai_usage
 
 # Ollama and older servers know only max_tokens, and take schemas as the MCP server wrote them.
 COMPATIBLE_PROFILE = OpenAIModelProfile(

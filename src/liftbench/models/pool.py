@@ -76,14 +76,14 @@ class ModelPool(AsyncExitStack):
         return self._access[model]
 
     def host_pin(self, model: Model) -> HostPin | None:
-        """Only for an OpenRouter model that several arms share."""
+        """None unless it is an OpenRouter model that several arms share."""
         arms = sum(model in arm.models for arm in self._experiment.arms)
         if model.provider != "openrouter" or arms < 2:
             return None
         return self._pins.setdefault(model, HostPin(partial(self._find_host, model)))
 
     async def _find_host(self, model: Model, preferences: Preferences) -> str | None:
-        """A host that takes tools can serve every arm. None if the model has no such host."""
+        """Finds a host that takes tools, as that can serve every arm. None if there is none."""
         extra_body = {"provider": preferences} if preferences else {}
         options = {"cache": False, "max_tokens": _PROBE_TOKENS, "extra_body": extra_body}
         client = replace(self.client(model, None, options), host_pin=None)
@@ -95,7 +95,7 @@ class ModelPool(AsyncExitStack):
 
     @property
     def hosts(self) -> dict[str, list[str]]:
-        """By OpenRouter model: where its calls were kept."""
+        """The hosts to which each OpenRouter model's calls were pinned."""
         return {str(model): pin.hosts for model, pin in self._pins.items() if pin.hosts}
 
     def limits_met(self) -> list[str]:

@@ -31,7 +31,7 @@ def _region(environ: Mapping[str, str]) -> str | None:
 
 
 def connect(model: Model, environ: Mapping[str, str], http: httpx2.AsyncClient) -> LibraryModel:
-    """The SDKs' own retries are off: ours are shared by all trials and stop the agent's clock."""
+    """Turns the SDKs' retries off: ours are shared by all trials and stop the agent's clock."""
     key = api_key(model, environ)
     if model.provider == "bedrock":
         return _bedrock(model, key, environ)

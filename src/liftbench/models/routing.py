@@ -26,7 +26,7 @@ class HostPin:
 
     @property
     def hosts(self) -> list[str]:
-        """More than one only if the arms' own preferences differ."""
+        """There is more than one only if the arms' own preferences differ."""
         return sorted({host for host in self._hosts.values() if host})
 
     def keep(self, body: dict[str, Any], host: str) -> None:
@@ -60,5 +60,5 @@ def _preferences(body: dict[str, Any]) -> Preferences:
 
 
 def _key(asked: Preferences) -> str | None:
-    """None if the user has named hosts."""
+    """Identifies a set of preferences. None if they name hosts, which then need no pin."""
     return None if asked.get("order") or asked.get("only") else json.dumps(asked, sort_keys=True)

@@ -30,15 +30,15 @@ _SMALLEST_CUT_TOKENS = 256
 @dataclass(frozen=True)
 class PromptText:
     tools: str = ""
-    """Their names and descriptions."""
+    """The tools' names and descriptions."""
     schemas: str = ""
-    """Those of the tools' arguments, which chat templates may shorten."""
+    """The schemas of the tools' arguments, which chat templates may shorten."""
     messages: Sequence[str] = ()
-    """In order, without the model's own turns, which chat templates may shorten too."""
+    """The texts in order, without the model's own turns, which chat templates may shorten too."""
 
 
 class TruncationCheck:
-    """For one endpoint."""
+    """Watches the token counts of one endpoint."""
 
     def __init__(self) -> None:
         self._highest_count = 0
@@ -67,7 +67,7 @@ class TruncationCheck:
             )
 
     def _is_too_low_for_a_cut(self, prompt: PromptText, reported: int) -> bool:
-        """Then the endpoint leaves something out of its counts, such as tools or cached tokens.
+        """A count this low means that the endpoint omits tools or cached tokens from its counts.
 
         A cut that reaches the tools or the last message still fills half of the context.
         """

@@ -21,7 +21,7 @@ from liftbench.core.trial import StepResult, Trial
 from liftbench.runner.extensions import extension
 from liftbench.runner.plan import PlannedTrial
 from liftbench.runner.services import Prepared
-from liftbench.sandboxes.destroyed import SandboxDestroyedError
+from liftbench.sandboxes import SandboxDestroyedError
 
 if TYPE_CHECKING:
     from liftbench.servers.connection import Connection

@@ -15,7 +15,7 @@ from liftbench.core.sandbox import Command, Sandbox
 from liftbench.core.text import encodable, fill
 from liftbench.core.trial import StepResult
 from liftbench.runner.services import ReadyAgent, ReadyArm
-from liftbench.sandboxes.archives import plain_files
+from liftbench.sandboxes.files import plain_files
 
 _VARIABLES = ("LIFTBENCH_HANDOVER", "BERBENCH_HANDOVER")
 

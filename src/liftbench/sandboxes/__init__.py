@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from liftbench.core.errors import TrialError
 from liftbench.core.experiment import DockerSettings, Limits
 from liftbench.core.registry import Registry
 from liftbench.core.sandbox import AgentInstall, Platform, Sandbox
@@ -60,3 +61,10 @@ SANDBOXES: Registry[type[Backend]] = Registry(
         "docker": "liftbench.sandboxes.docker.backend:DockerBackend",
     },
 )
+
+
+class SandboxDestroyedError(TrialError):
+    """A command made its sandbox unusable. That fails the trial if the agent was at work."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("sandbox_error", detail)

@@ -11,6 +11,7 @@ _FOR_DOWNLOADS = re.compile(r"(HTTPS?|NO)_PROXY|PIP_(EXTRA_)?INDEX_URL|NPM_CONFI
 # A proxy may be written without a scheme, and pip takes several addresses in one variable.
 _LOGIN = re.compile(r"(?:(?<=://)|^)([^/\s]+)@")
 _SHOWN_CHARACTERS = 2000
+_SHORTAGE = re.compile("toomanyrequests|rate limit|no space left", re.IGNORECASE)
 
 
 class BuildError(TrialError):
@@ -44,3 +45,8 @@ def without_passwords(text: str, environ: Mapping[str, str]) -> str:
         text = text.replace(f"{login}@", "[secret]@")
     passwords = [login.partition(":")[2] or login for login in logins]
     return Redactor([*passwords, *map(unquote, passwords)])(text)
+
+
+def is_shortage(error: Exception) -> bool:
+    """Whether a pull or build met a rate limit or a full disk, which any image would have."""
+    return _SHORTAGE.search(str(error)) is not None

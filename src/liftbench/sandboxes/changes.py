@@ -30,7 +30,7 @@ own_git init -q --template= "$own" && mkdir "$own/.git/info"
 echo '* -text -eol -filter -ident -working-tree-encoding !diff' >"$own/.git/info/attributes"
 here() { own_git --git-dir="$own/.git" --work-tree=. "$@"; }
 """
-"""Defines `here`: git on the workspace's bytes, deaf to its settings and attributes."""
+"""Defines `here`: git on the workspace's bytes, ignoring the repository's settings."""
 
 _RULES = """
 find . -name .git -prune -o -name .gitignore -type f -exec sh -ec '
@@ -79,39 +79,39 @@ git apply --check --reverse "$patch"
 
 
 @dataclass(frozen=True)
-class Start:
+class StartingState:
     """A workspace as it was when set-up ended."""
 
     rules: bytes
-    """Its ignore files. Those that the agent writes later hide nothing."""
+    """The ignore files at that time. Ignore files that the agent writes later hide nothing."""
     watched: frozenset[bytes]
     unwatched: frozenset[bytes]
-    """What was there and ignored, such as the products of a build."""
+    """The files that were there but ignored, such as the products of a build."""
     snapshot: bytes
 
 
-async def mark_start(sandbox: Sandbox) -> Start:
+async def mark_start(sandbox: Sandbox) -> StartingState:
     async def step(script: str, stdin: bytes = b"", args: Sequence[str] = ()) -> bytes:
         outcome = await _run(sandbox, script, stdin, args)
         files.require(outcome, "recording the workspace's files with git")
         return outcome.stdout
 
     rules = await step(_RULES, args=_CACHES)
-    watched, unwatched = _sort(await step(_LIST, rules))
-    return Start(rules, watched, unwatched, await step(_SNAPSHOT, _joined(watched)))
+    watched, unwatched = _classify(await step(_LIST, rules))
+    return StartingState(rules, watched, unwatched, await step(_SNAPSHOT, _joined(watched)))
 
 
 async def since(
-    start: Start, sandbox: Sandbox, exclude: Sequence[str] = (), include: Iterable[str] = ()
+    start: StartingState, sandbox: Sandbox, exclude: Sequence[str] = (), include: Iterable[str] = ()
 ) -> bytes | None:
-    """A patch in UTF-8. None if it is too large, or the agent left no workspace to read.
+    """The changes as a UTF-8 patch. None if it is too large, or the workspace is unreadable.
 
     New files in `include` count even if they are ignored.
     """
     listing = await _run(sandbox, _LIST, start.rules)
     if not _succeeded(listing):
         return None
-    watched, unwatched = _sort(listing.stdout)
+    watched, unwatched = _classify(listing.stdout)
     watched |= unwatched & {path.encode(errors="surrogateescape") for path in include}
     own = tuple(f"{PurePosixPath(path)}/".encode() for path in exclude)
     names = (watched - start.unwatched) | (unwatched & start.watched)
@@ -152,7 +152,7 @@ async def _run(
     return await sandbox.run(Command(argv, stdin, _SECONDS, max_output=max_output))
 
 
-def _sort(listing: bytes) -> tuple[frozenset[bytes], frozenset[bytes]]:
+def _classify(listing: bytes) -> tuple[frozenset[bytes], frozenset[bytes]]:
     """The files that belong in a patch, and the rest."""
     names = iter(listing.split(b"\0"))
     present, ignored, tracked = (
@@ -181,7 +181,7 @@ def _is_utf8(section: Section) -> bool:
 
 
 async def apply(sandbox: Sandbox, patch: str, *, loosely: bool = False) -> Outcome:
-    """Byte for byte if it can be; else as git would; else, `loosely`, as SWE-bench would."""
+    """Tries to apply a patch byte for byte, then as git would, then `loosely` as SWE-bench does."""
     return await _run(
         sandbox,
         _APPLY + (_APPLY_LOOSELY if loosely else "exit 1"),

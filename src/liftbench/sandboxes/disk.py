@@ -1,4 +1,4 @@
-"""A command that meets a full disk fails like a wrong one, so the disk is looked at apart."""
+"""Watches free disk space, as a command that meets a full disk fails just like a wrong one."""
 
 import asyncio
 import re
@@ -14,11 +14,11 @@ from liftbench.core.errors import TrialError
 LEAST_FREE_BYTES = 2**20
 _TIGHT_BYTES = 2 * 2**30
 _BYTES_BETWEEN_LOOKS = 128 * 2**20
-"""About what a disk can take in between two looks."""
+"""About how much can be written between two checks."""
 _NO_SPACE = re.compile(rb"[Nn]o space left on device")
 _WATCH_SECONDS = 0.1
 _seen_full: Counter[int] = Counter()
-"""By device, for all commands: a sandbox can fill a disk and be gone between another's looks."""
+"""Counts per device, as one sandbox can fill a disk and be gone between another's checks."""
 
 
 @dataclass
@@ -26,12 +26,12 @@ class DiskWatch:
     """What is known of a disk while one command runs."""
 
     is_tight: bool = False
-    """It has so little room that it needs frequent looks."""
+    """Whether there is so little room that it needs frequent checks."""
     was_nearly_full: bool = False
-    """At the rate at which it changed, it could have filled up between two looks."""
+    """Whether free space changed fast enough to have run out between two checks."""
     has_failed_write: bool = False
     _last_free: dict[int, int] = field(default_factory=dict)
-    """By the disk's size, as a container's folders may be on several disks."""
+    """Keyed by the disk's size, as a container's folders may be on several disks."""
 
     def note_space(self, free: int, total: int) -> bool:
         """Returns whether it is full. Some file systems report no size."""

@@ -1,9 +1,9 @@
-"""Moves files in and out of a sandbox, in ways by which no link can lead to the host."""
+"""Moves files in and out of a sandbox, in ways that follow no link to the host."""
 
 import io
 import os
 import tarfile
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -41,7 +41,7 @@ async def unpack(sandbox: Sandbox, packed: bytes) -> None:
 
 
 def require(outcome: Outcome, step: str) -> None:
-    """For a step that is ours or the task's: its failure is not the agent's."""
+    """Raises if a step of ours or of the task failed, which is not the agent's fault."""
     if not outcome.ok:
         why = outcome.limit or f"exit code {outcome.exit_code}"
         raise TrialError("sandbox_error", f"{step} failed ({why}): {outcome.text[-500:].strip()}")
@@ -67,7 +67,7 @@ async def overwrite(sandbox: Sandbox, contents: Mapping[str, bytes], folder: str
 
 
 async def place_inputs(sandbox: Sandbox, contents: Mapping[str, bytes]) -> None:
-    """In `tmpdir`. Most need no command, which in Docker costs a third of a container's start."""
+    """Puts files in `tmpdir`, if possible without a command, since those are slow in Docker."""
     left = {name: data for name, data in contents.items() if not await sandbox.create(name, data)}
     await overwrite(sandbox, left, sandbox.tmpdir)
 
@@ -96,3 +96,23 @@ def extended(
             entry.size, entry.mode = len(content), 0o755 if name in executable else 0o644
             tar.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()
+
+
+async def pack_paths(sandbox: Sandbox, paths: Iterable[str]) -> bytes | None:
+    """A tar archive of the paths that exist. None if it is too large."""
+    outcome = await sandbox.run(Command(["tar", "-cf", "-", "--", *paths], timeout=_SECONDS))
+    return None if outcome.limit else outcome.stdout
+
+
+def plain_files(packed: bytes) -> Iterator[tuple[str, bytes]]:
+    """The files of an archive, without links, devices and sparse files. Raises TarError."""
+    with tarfile.open(fileobj=io.BytesIO(packed), mode="r:") as tar:
+        for entry in tar:
+            if entry.isreg() and not entry.issparse() and (file := tar.extractfile(entry)):
+                yield entry.name, file.read()
+
+
+def unpacked(packed: bytes | None) -> dict[str, bytes]:
+    with suppress(tarfile.TarError):
+        return dict(plain_files(packed or b""))
+    return {}

@@ -59,7 +59,7 @@ git reset -q --hard
 
 
 async def forget_the_future(sandbox: Sandbox) -> None:
-    """For a repository that came with an image."""
+    """Removes all commits after HEAD from a repository that came with an image."""
     command = Command(["sh", "-ec", _COPY_HISTORY + _FORGET], timeout=_SECONDS)
     files.require(await sandbox.run(command), "removing later commits")
 
@@ -67,7 +67,7 @@ async def forget_the_future(sandbox: Sandbox) -> None:
 async def export(checkout: Checkout, folder: Path, settings: Settings) -> None:
     """Make `folder` a clone at the commit."""
     await _copy(checkout, folder, settings)
-    await _on_host(["git", "-C", folder, "reset", "-q", "--hard"], _plain(settings), checkout)
+    await _on_host(["git", "-C", folder, "reset", "-q", "--hard"], _plain_env(settings), checkout)
 
 
 async def place(
@@ -75,7 +75,7 @@ async def place(
 ) -> None:
     """Swap the files of one commit for another's, and leave what was built beside them."""
     with settings.scratch.folder() as folder:
-        source, env = await _copy(checkout, folder / "work", settings), _plain(settings)
+        source, env = await _copy(checkout, folder / "work", settings), _plain_env(settings)
         compare = ["diff-tree", "-r", "-z", "--name-only", "--diff-filter=D"]
         argv = ["git", f"--git-dir={source}", *compare, built_at.commit, checkout.commit]
         (folder / "work/.git/stale").write_bytes(await _on_host(argv, env, checkout))
@@ -88,7 +88,7 @@ async def _copy(checkout: Checkout, folder: Path, settings: Settings) -> Path:
     source = await _git_folder(checkout, settings)
     script = _COPY_HISTORY + 'copy_history "$@"'
     argv: list[str | Path] = ["sh", "-ec", script, "sh", source, checkout.commit, folder / ".git"]
-    await _on_host(argv, _plain(settings), checkout)
+    await _on_host(argv, _plain_env(settings), checkout)
     return source
 
 
@@ -123,8 +123,8 @@ async def _git_folder(checkout: Checkout, settings: Settings) -> Path:
     return clone
 
 
-def _plain(settings: Settings) -> dict[str, str]:
-    """Without the user's filters, hooks and line-end settings."""
+def _plain_env(settings: Settings) -> dict[str, str]:
+    """An environment in which git has none of the user's filters, hooks or line-end settings."""
     path = settings.environ.get("PATH", os.defpath)
     return {"PATH": path, "GIT_CONFIG_NOSYSTEM": "1", "COPYFILE_DISABLE": "1"}
 
@@ -143,7 +143,7 @@ async def _on_host(argv: Sequence[str | Path], env: Mapping[str, str], checkout:
     except asyncio.CancelledError:
         with suppress(ProcessLookupError):
             process.kill()
-        await process.communicate()  # Or its pipes would be closed after the event loop.
+        await process.communicate()  # Otherwise its pipes would be closed after the event loop.
         raise
     if process.returncode:
         raise TrialError(

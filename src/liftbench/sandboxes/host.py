@@ -22,8 +22,7 @@ from liftbench.sandboxes.bubblewrap import without_network
 from liftbench.sandboxes.disk import needing_room
 from liftbench.sandboxes.files import create_on_host
 from liftbench.sandboxes.machine import MachineBackend, with_prefix
-from liftbench.sandboxes.memory import Running, footprint_of
-from liftbench.sandboxes.process import finish, started
+from liftbench.sandboxes.process import RunningProcesses, started
 from liftbench.sandboxes.scratch import Scratch
 
 
@@ -35,7 +34,7 @@ def start_on_host(
 
 
 class HostSandbox:
-    """Its loopback is the host's, so `reach` and `publish` need no work."""
+    """It shares the host's loopback, so `reach` and `publish` need no work."""
 
     def __init__(self, folder: Path, settings: Settings, *prefixes: Path | None) -> None:
         self.host_workdir = folder / "work"
@@ -43,17 +42,17 @@ class HostSandbox:
         self.tmpdir = str(folder / "tmp")
         self.home = str(folder / "home")
         self._settings = settings
-        self._running = Running()
+        self._running = RunningProcesses()
         # Provider keys stay out, and `python3` is the Python that liftbench runs on.
         path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
         self._env = {"PATH": path, "HOME": self.home, "TMPDIR": self.tmpdir, "LANG": "C.UTF-8"}
-        if sys.platform == "darwin":  # Or its tar adds a `._` file for each that has attributes.
+        if sys.platform == "darwin":  # Otherwise tar adds a `._` file for each that has attributes.
             self._env["COPYFILE_DISABLE"] = "1"
         for prefix in filter(None, prefixes):
             self._env = with_prefix(self._env, str(prefix))
 
-    def shared_folder_path(self, kit: SharedFolder) -> str:
-        return str(kit.folder)
+    def shared_folder_path(self, shared: SharedFolder) -> str:
+        return str(shared.folder)
 
     async def run(self, command: Command) -> Outcome:
         # Through a shell, a missing program is exit code 127 as in any other sandbox.
@@ -62,8 +61,7 @@ class HostSandbox:
         self.host_workdir.mkdir(exist_ok=True)  # The agent may have deleted it.
         start = started(argv, env, self.host_workdir, self._settings.scratch.label())
         async with needing_room(self.host_workdir) as disk, start as process:
-            with self._running.holding(process):
-                outcome = await finish(process, command, self._settings.limits)
+            outcome = await self._running.finish(process, command, self._settings.limits)
             disk.note_output(outcome.stdout, outcome.stderr)
             return outcome
 
@@ -71,7 +69,7 @@ class HostSandbox:
         return create_on_host(Path(self.tmpdir, name), content)
 
     async def footprint(self) -> Footprint:
-        return await footprint_of(self._running)
+        return await self._running.footprint()
 
     def companion(self, program: Program) -> AbstractAsyncContextManager[Process]:
         return start_on_host(program, self.host_workdir, self._settings.scratch)
@@ -79,7 +77,7 @@ class HostSandbox:
 
 class HostBackend(MachineBackend):
     async def check(self) -> None:
-        """The host is always there."""
+        """Does nothing: the host needs no program or permission."""
 
     @asynccontextmanager
     async def open(
@@ -89,7 +87,7 @@ class HostBackend(MachineBackend):
         with self.settings.scratch.folder(workspace) as folder:
             recipe, environment = workspace.recipe, folder / "environment"
             sandbox = HostSandbox(folder, self.settings, prefix, environment if recipe else None)
-            if recipe:  # Each time, since an editable install leads to one folder.
+            if recipe:  # Built for each sandbox, since an editable install leads to one folder.
                 await self.build(
                     recipe, folder / "work", lambda _, step: sandbox.run(step), environment
                 )

@@ -16,7 +16,7 @@ from typing import Protocol, runtime_checkable
 
 from liftbench.core.patch import Section, split
 from liftbench.core.sandbox import Command, Sandbox
-from liftbench.sandboxes import files
+from liftbench.sandboxes import files, layout
 
 _SECONDS = 600
 _MAX_FILES = 30
@@ -28,7 +28,7 @@ _SOURCE_FOLDERS = ("src", "lib")
 _ARCHIVES = ("whl", "egg", "zip", "tar.gz", "tar.bz2", "tgz", "conda", "crate", "gem")
 _CACHES = ("*/.cache/pip", "*/.npm/_cacache")
 # The last two hold the agent's own program, which cannot run without its packages.
-_NOT_SEARCHED = ("/proc", "/sys", "/dev", "*/.git", "/sandbox/kits", "/sandbox/installed")
+_NOT_SEARCHED = ("/proc", "/sys", "/dev", "*/.git", layout.SHARED_FOLDERS, layout.PREFIX)
 _WITHOUT_CODE = ("/usr/share/man", "/usr/share/icons", "/usr/share/locale", "*/__pycache__")
 _LEAST_SHARED_LINES, _LEAST_SHARED_PART = 3, 0.25
 _COUNT_SHARED = (
@@ -41,18 +41,18 @@ _IN_HISTORY = "git hash-object --no-filters --stdin-paths | git cat-file --batch
 
 
 @dataclass(frozen=True, order=True)
-class Copy:
+class InstalledCopy:
     path: str
     is_folder: bool
 
 
 @runtime_checkable
-class Hiding(Protocol):
-    async def hide(self, copies: Sequence[Copy]) -> None:
+class CanHideCopies(Protocol):
+    async def hide(self, copies: Sequence[InstalledCopy]) -> None:
         """From now on, no command can read these."""
 
 
-def bubblewrap_masks(copies: Iterable[Copy]) -> list[str]:
+def bubblewrap_masks(copies: Iterable[InstalledCopy]) -> list[str]:
     masks = (
         ("--tmpfs", copy.path) if copy.is_folder else ("--dev-bind", "/dev/null", copy.path)
         for copy in copies
@@ -64,12 +64,12 @@ class InstalledCopies:
     """Searches once for each task, however many trials it has."""
 
     def __init__(self) -> None:
-        self._found: dict[Hashable, list[Copy]] = {}
+        self._found: dict[Hashable, list[InstalledCopy]] = {}
         self._turns: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def hide(self, sandbox: Sandbox, task_id: str, fix: str) -> None:
         """Call it once the workspace's history holds no later commit."""
-        if not isinstance(sandbox, Hiding):  # `sandbox: host` hides nothing.
+        if not isinstance(sandbox, CanHideCopies):  # `sandbox: host` hides nothing.
             return
         async with self._turns[task_id]:
             if task_id not in self._found:
@@ -89,19 +89,23 @@ class _Search:
         code = (s for s in split(fix) if _CODE.search(s.path) and not _BOILERPLATE.search(s.path))
         self._changes = list(code)[:_MAX_FILES]
 
-    async def copies(self) -> list[Copy]:
+    async def copies(self) -> list[InstalledCopy]:
         if not self._changes:
             return []
         packages = await self._node_packages()
         listed = await self._list_candidates(packages)
-        found = {Copy(path, True) for path in listed if path.endswith(("/.cache/pip", "/_cacache"))}
+        found = {
+            InstalledCopy(path, True)
+            for path in listed
+            if path.endswith(("/.cache/pip", "/_cacache"))
+        }
         for change in self._changes:
             found.update(await self._copies_of(change, listed))
         for name, version in packages.items():
             for path in listed:
                 is_package = path.endswith(f"/node_modules/{name}")
                 if is_package and _version(await self._manifest(path)) >= version:
-                    found.add(Copy(path, True))
+                    found.add(InstalledCopy(path, True))
         found.update(self._archives(listed, found))
         folders = tuple(f"{each.path}/" for each in found if each.is_folder)
         return sorted(each for each in found if not each.path.startswith(folders))
@@ -124,7 +128,7 @@ class _Search:
         return manifest if isinstance(manifest, dict) else {}
 
     async def _node_packages(self) -> dict[str, list[int]]:
-        """Their names and versions. Compiled code does not resemble its source, so names decide."""
+        """The project's npm packages and versions. Compiled copies can be found only by name."""
         scripts = (each.path for each in self._changes if re.search(r"[jt]sx?$", each.path))
         folders = {str(folder) for path in scripts for folder in PurePosixPath(path).parents}
         manifests = [await self._manifest(folder) for folder in sorted(folders)]
@@ -156,7 +160,7 @@ class _Search:
             return "/node_modules/" in path or "-packages/" in path
         return bool(path) and "\n" not in path and "\ufffd" not in path
 
-    async def _copies_of(self, change: Section, listed: Sequence[str]) -> list[Copy]:
+    async def _copies_of(self, change: Section, listed: Sequence[str]) -> list[InstalledCopy]:
         ending = f"/{_ending(change.path)}"
         paths = [p for p in listed if p.endswith(ending) and not _STANDARD_LIBRARY.search(p)]
         if not paths:
@@ -205,7 +209,9 @@ class _Search:
         known = {path for path, line in zip(paths, answers, strict=False) if " blob " in line}
         return [path for path in paths if path not in known]
 
-    def _archives(self, listed: Sequence[str], found: Iterable[Copy]) -> list[Copy]:
+    def _archives(
+        self, listed: Sequence[str], found: Iterable[InstalledCopy]
+    ) -> list[InstalledCopy]:
         """Packed releases of the project, and of the packages that carry a copy of it."""
         names, go_archives = self._names, []
         for copy in found:
@@ -220,7 +226,9 @@ class _Search:
             return bool(name and _normal(name[1]) in normal) or path.endswith(tuple(go_archives))
 
         return [
-            Copy(path, False) for path in listed if path.endswith(_ARCHIVES) and is_release(path)
+            InstalledCopy(path, False)
+            for path in listed
+            if path.endswith(_ARCHIVES) and is_release(path)
         ]
 
 
@@ -256,19 +264,23 @@ def _has_old_lines(text: str, change: Section) -> bool:
     return bool(hunks)
 
 
-def _extent(path: str, original: str, from_top_package: str) -> Copy:
+def _extent(path: str, original: str, from_top_package: str) -> InstalledCopy:
     """What to hide for a file that is a copy of `original`: the whole package that it is in."""
     found, own = PurePosixPath(path), PurePosixPath(original)
     pairs = zip(reversed(found.parts), reversed(own.parts), strict=False)
     shared = next((n for n, (a, b) in enumerate(pairs) if a != b), len(own.parts))
     above = found.parents[shared - 1]
     if re.search(r"/node_modules/(@[^/]+/)?[^/]+$|[-@]v?\d+\.\d+\.\d[^/]*$", str(above)):
-        return Copy(str(above), True)
+        return InstalledCopy(str(above), True)
     shared = min(shared, len(PurePosixPath(from_top_package).parts))
     # Such a folder may hold much else, as /usr/lib does.
     if found.parts[-shared] in _SOURCE_FOLDERS:
         shared -= 1
-    return Copy(str(found.parents[shared - 2]), True) if shared > 1 else Copy(path, False)
+    return (
+        InstalledCopy(str(found.parents[shared - 2]), True)
+        if shared > 1
+        else InstalledCopy(path, False)
+    )
 
 
 def _is_distinctive(line: str) -> bool:

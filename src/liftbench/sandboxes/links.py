@@ -1,4 +1,4 @@
-"""Keeps a folder from someone else from leading, by its links, to the user's own files."""
+"""Refuses links by which an untrusted folder could lead to the user's own files."""
 
 import os
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from liftbench.core.errors import UsageError
 
 
 def is_inside(path: Path, folder: Path) -> bool:
-    """Once all links are followed. It need not exist."""
+    """Follows all links first. The path need not exist."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 

@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,51 +25,55 @@ from liftbench.core.sandbox import (
     Writes,
 )
 from liftbench.core.workspace import Recipe, Workspace
-from liftbench.sandboxes import Settings, bubblewrap, companion_view
+from liftbench.sandboxes import Settings, bubblewrap, layout
 from liftbench.sandboxes.disk import needing_room
-from liftbench.sandboxes.egress import NAME_SERVER, egress_argv, egress_variables, relay_command
 from liftbench.sandboxes.files import create_on_host
-from liftbench.sandboxes.installed_copies import Copy, bubblewrap_masks
+from liftbench.sandboxes.installed_copies import InstalledCopy, bubblewrap_masks
+from liftbench.sandboxes.layout import ENVIRONMENT, HOME, PREFIX, WORKDIR
 from liftbench.sandboxes.machine import MAKE_VENV, MachineBackend, with_prefix
-from liftbench.sandboxes.memory import Running, footprint_of
-from liftbench.sandboxes.ports import relay_argv, relaying
-from liftbench.sandboxes.process import HostProcess, finish, started
+from liftbench.sandboxes.ports import (
+    NAME_SERVER,
+    egress_argv,
+    egress_variables,
+    relay_argv,
+    relay_command,
+    relaying,
+)
+from liftbench.sandboxes.private_writes import PrivateWrites, copy_folder
+from liftbench.sandboxes.process import HostProcess, RunningProcesses, started
 from liftbench.sandboxes.scratch import LABEL
 
-WORKDIR = "/sandbox/work"
-MAX_FILE_BYTES = 4 * 2**30
-_HOME = "/sandbox/home"
-_PREFIX = "/sandbox/installed"
-_ENVIRONMENT = "/sandbox/environment"
 _PATH = f"{bubblewrap.TOOLS}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
-_ENV = {"HOME": _HOME, "TMPDIR": "/tmp", "LANG": "C.UTF-8"}
+_ENV = {**layout.ENV, "LANG": "C.UTF-8"}
+_NAMESPACE = ("--unshare-user",)
+_KEPT_READ_ONLY = ("/etc", "/proc", "/sys", "/dev")
 
 
 @dataclass
 class LocalSandbox:
     folder: Path
     settings: Settings
-    kits: Sequence[SharedFolder] = ()
+    shared_folders: Sequence[SharedFolder] = ()
     prefix: Path | None = None
     """What the agent's install steps made."""
     environment: Path | None = None
     """What the task's recipe made."""
     network: bool = False
     installing: bool = False
-    """Only then are those two writable."""
-    _running: Running = field(default_factory=Running)
-    _hidden_copies: list[Copy] = field(default_factory=list)
+    """Whether `prefix` and `environment` are writable."""
+    _running: RunningProcesses = field(default_factory=RunningProcesses)
+    _hidden_copies: list[InstalledCopy] = field(default_factory=list)
 
     workdir = WORKDIR
     tmpdir = "/tmp"
-    home = _HOME
+    home = HOME
 
     @property
     def host_workdir(self) -> Path:
         return self.folder / "work"
 
-    def shared_folder_path(self, kit: SharedFolder) -> str:
-        return f"/sandbox/kits/{kit.name}"
+    def shared_folder_path(self, shared: SharedFolder) -> str:
+        return f"{layout.SHARED_FOLDERS}/{shared.name}"
 
     async def run(self, command: Command) -> Outcome:
         async with needing_room(self.folder) as disk, AsyncExitStack() as stack:
@@ -80,14 +84,13 @@ class LocalSandbox:
             argv = ["/bin/sh", "-c", f'cd {WORKDIR} && exec "$@"', "sh", *command.argv]
             if command.reach or command.publish:
                 argv = await _beside_relay(argv, command, fds, stack)
-            env = with_prefix({**_ENV, "PATH": _PATH}, _PREFIX if self.prefix else None)
-            env = with_prefix(env, _ENVIRONMENT if self.environment else None)
+            env = with_prefix({**_ENV, "PATH": _PATH}, PREFIX if self.prefix else None)
+            env = with_prefix(env, ENVIRONMENT if self.environment else None)
             argv = [*self._hard_limits(), *argv]
             view = bubblewrap.system_view(network=self.network)
             start = self._start(view, args, argv, env | dict(command.env), fds)
             async with start as process:
-                with self._running.holding(process):
-                    outcome = await finish(process, command, self.settings.limits)
+                outcome = await self._running.finish(process, command, self.settings.limits)
             disk.note_output(outcome.stdout, outcome.stderr)
             status.seek(0)
             # bubblewrap reports an exit code only for a command that it really started.
@@ -98,11 +101,11 @@ class LocalSandbox:
     async def create(self, name: str, content: bytes) -> bool:
         return create_on_host(self.folder / "tmp" / name, content)
 
-    async def hide(self, copies: Sequence[Copy]) -> None:
+    async def hide(self, copies: Sequence[InstalledCopy]) -> None:
         self._hidden_copies += copies
 
     async def footprint(self) -> Footprint:
-        return await footprint_of(self._running)
+        return await self._running.footprint()
 
     def _view(self, command: Command) -> list[str]:
         args = [
@@ -111,9 +114,9 @@ class LocalSandbox:
             *bubblewrap.read_only(command.mounts),
             *self._masks(command.mounts),
         ]
-        for kit in self.kits:
-            args += ["--ro-bind", str(kit.folder), self.shared_folder_path(kit)]
-        for folder, place in ((self.prefix, _PREFIX), (self.environment, _ENVIRONMENT)):
+        for shared in self.shared_folders:
+            args += ["--ro-bind", str(shared.folder), self.shared_folder_path(shared)]
+        for folder, place in ((self.prefix, PREFIX), (self.environment, ENVIRONMENT)):
             if folder:
                 args += ["--bind" if self.installing else "--ro-bind", str(folder), place]
         return [*args, *bubblewrap_masks(self._hidden_copies)]
@@ -142,9 +145,9 @@ class LocalSandbox:
         mounts = [*program.mounts, *program.writable, *filter(None, [program.cwd])]
         args = [
             *_private_folders(folder),
-            *companion_view.home(writes, _HOME),
+            *_companion_home(writes, HOME),
             *(bubblewrap.python_view() if program.egress else ()),
-            *companion_view.own_files(program, writes, self.settings.private_paths()),
+            *_companion_files(program, writes, self.settings.private_paths()),
             *self._masks(mounts, program.data),
             *bubblewrap_masks(c for c in self._hidden_copies if c.path.startswith("/usr/")),
             *("--chdir", str(program.cwd or WORKDIR)),
@@ -168,25 +171,25 @@ class LocalSandbox:
             *system_view,
             *args,
             *("--bind", str(self.host_workdir), WORKDIR),
-            # Both are memory that no limit would count.
+            # Files written there would take memory that no limit counts.
             *("--remount-ro", "/", "--remount-ro", "/dev"),
             *("--unsetenv", LABEL, "--", *argv),
         ]
-        # For the janitor: a run that is killed as bubblewrap starts does not take it along.
+        # If the run is killed as bubblewrap starts, the clean-up finds bubblewrap by this label.
         env = {**env, LABEL: self.settings.scratch.label()}
         async with started(full, env, Path("/"), pass_fds=fds) as process:
             yield process
 
     def _hard_limits(self) -> list[str]:
-        """A backstop for a fork bomb that outruns the watcher. The kernel counts threads too."""
+        """Kernel limits, which stop a fork bomb that is faster than our own watching."""
         if not (prlimit := shutil.which("prlimit", path=os.defpath)):
             return []
         import resource
 
-        limits = []
+        limits, max_threads = [], layout.THREADS_PER_PROCESS * self.settings.limits.max_processes
         for name, kind, wanted in (
-            ("nproc", resource.RLIMIT_NPROC, 16 * self.settings.limits.max_processes),
-            ("fsize", resource.RLIMIT_FSIZE, MAX_FILE_BYTES),
+            ("nproc", resource.RLIMIT_NPROC, max_threads),
+            ("fsize", resource.RLIMIT_FSIZE, layout.MAX_FILE_BYTES),
         ):
             ceiling = resource.getrlimit(kind)[1]
             if ceiling == resource.RLIM_INFINITY or wanted < ceiling:
@@ -212,7 +215,7 @@ def _with_own_python(argv: Sequence[str]) -> list[str]:
 
 def _private_folders(folder: Path) -> list[str]:
     tmp, home = str(folder / "tmp"), str(folder / "home")
-    return ["--bind", tmp, "/tmp", "--bind", tmp, "/dev/shm", "--bind", home, _HOME]
+    return ["--bind", tmp, "/tmp", "--bind", tmp, "/dev/shm", "--bind", home, HOME]
 
 
 class LocalBackend(MachineBackend):
@@ -247,7 +250,7 @@ class LocalBackend(MachineBackend):
             )
 
     async def _build(self, recipe: Recipe, built: Path) -> None:
-        """Trials have the workspace at the same path, so an editable install leads to theirs."""
+        """Builds at the path that trials use, so an editable install leads to their workspace."""
         for name in ("environment", "tmp", "home"):
             (built / name).mkdir()
         environment = built / "environment"
@@ -277,8 +280,43 @@ class LocalBackend(MachineBackend):
 
 
 def _copy_tree(source: Path, target: Path) -> None:
-    """Copy-on-write, where the file system has it."""
+    """Copies on write, where the file system has it."""
     argv = ["cp", "-a", "--reflink=auto", f"{source}/.", str(target)]
     done = subprocess.run(argv, capture_output=True, check=False)
     if done.returncode:
         raise TrialError("sandbox_error", done.stderr.decode(errors="replace")[-500:])
+
+
+def _companion_files(program: Program, writes: Writes, hidden: Collection[Path]) -> list[str]:
+    """Shows a server its runtime, read-only, and private copies of its folder and data. Blocks."""
+    wanted = [path for path in (program.cwd, *program.writable) if path and _may_write(path)]
+    shown = [*program.mounts, *filter(Path.is_dir, wanted)]
+    files = [path for path in wanted if not path.is_dir()]
+    lone_files = [f for f in files if not any(map(f.parent.is_relative_to, shown))]
+    folders = {path.parent if path in files else path for path in wanted if path not in lone_files}
+    private = PrivateWrites(_NAMESPACE, writes, hidden)
+    for path in sorted(lone_files):
+        private.file(path)
+    private.args += bubblewrap.read_only(path for path in shown if path not in lone_files)
+    whole: list[Path] = []
+    for folder in sorted(folders):
+        if not any(map(folder.is_relative_to, whole)) and private.folder(folder):
+            whole.append(folder)
+    return private.args
+
+
+def _may_write(path: Path) -> bool:
+    folder = path if path.is_dir() else path.parent
+    return folder != Path("/") and not any(map(folder.is_relative_to, _KEPT_READ_ONLY))
+
+
+def _companion_home(writes: Writes, place: str) -> list[str]:
+    """A new home, with whatever the server's first start put in its own. Blocks."""
+    own = writes.folder / "home"
+    if writes.earlier and not own.exists():
+        earlier = PrivateWrites(_NAMESPACE, writes, ())
+        if earlier.overlay(writes.earlier / "home", at=place):
+            return earlier.args
+        copy_folder(writes.earlier / "home", own, ())
+    own.mkdir(parents=True, exist_ok=True)
+    return ["--bind", str(own), place]

@@ -42,7 +42,7 @@ class MachineBackend:
         return Platform("linux", _CPUS.get(cpu, cpu), "glibc" if is_glibc else "musl")
 
     async def aclose(self) -> None:
-        """Nothing outlives a sandbox."""
+        """Does nothing: each sandbox cleans up after itself."""
 
     async def installed(self, steps: tuple[str, ...], run: Installer) -> Path | None:
         """A virtual environment that is also npm's global prefix, filled by the steps once."""

@@ -17,11 +17,11 @@ from liftbench.sandboxes import Settings, bubblewrap
 from liftbench.sandboxes.private_writes import PrivateWrites, can_keep, socket_arguments, starts
 from liftbench.sandboxes.process import started
 
-_OF_THE_KERNEL = tuple(map(Path, ("/proc", "/sys", "/dev", "/run")))
-_HOLD_USERS_FOLDERS = ("/opt", "/srv", "/mnt", "/media", "/var")
+_KERNEL_FOLDERS = tuple(map(Path, ("/proc", "/sys", "/dev", "/run")))
+_PARENTS_OF_USER_FOLDERS = ("/opt", "/srv", "/mnt", "/media", "/var")
 _UNDER_HOME = (".cache", ".config", ".local/share", ".local/state")
-# With these root can still use every file, but cannot undo a mount.
-_FOR_ROOT = ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_CHOWN", "CAP_SETUID", "CAP_SETGID")
+# With these capabilities root can still use every file, but cannot undo a mount.
+_ROOT_RIGHTS = ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_CHOWN", "CAP_SETUID", "CAP_SETGID")
 
 
 @cache
@@ -29,7 +29,7 @@ def namespace() -> tuple[str, ...] | None:
     """bubblewrap's first arguments, or None if this machine cannot make the view."""
     if not shutil.which("bwrap"):
         return None
-    # It keeps the host's process ids, which servers use to make names unique. The kernel still
+    # A server keeps the host's process ids, which it may use to make names unique. The kernel still
     # refuses it the variables and files of any process that has more rights than it.
     usual: tuple[str, ...] = (
         "--unshare-ipc",
@@ -38,7 +38,7 @@ def namespace() -> tuple[str, ...] | None:
         "ALL",
     )
     if os.geteuid() == 0:
-        usual += tuple(word for name in _FOR_ROOT for word in ("--cap-add", name))
+        usual += tuple(word for name in _ROOT_RIGHTS for word in ("--cap-add", name))
     # Root keeps other users' files only without a user namespace, but in a container it needs one.
     ways = (usual, (*usual, "--unshare-user"))
     return next((w for w in ways if starts([*w, "--ro-bind", "/", "/"])), None)
@@ -80,14 +80,14 @@ def _command_line(program: Program, workdir: Path, writes: Writes, settings: Set
 
 
 def _make_private(private: PrivateWrites, program: Program) -> None:
-    """All else is read-only, so no write can reach the host even where this falls short."""
+    """Makes likely folders writable in private. The rest is read-only, so the host is safe."""
     temporary = _folders("/tmp", "/var/tmp", program.env.get("TMPDIR"))
     home = _folders(program.env.get("HOME"))
     under_home = _folders(*(each / name for each in home for name in _UNDER_HOME))
     own = _folders(program.cwd, *(p if p.is_dir() else p.parent for p in program.writable))
     whole: list[Path] = []
     for folder in sorted({*_writable_by_this_user(), *temporary, *home, *under_home, *own}):
-        if folder == Path("/") or any(map(folder.is_relative_to, [*whole, *_OF_THE_KERNEL])):
+        if folder == Path("/") or any(map(folder.is_relative_to, [*whole, *_KERNEL_FOLDERS])):
             continue
         if folder in temporary:
             if not private.overlay(folder):
@@ -104,7 +104,7 @@ def _make_private(private: PrivateWrites, program: Program) -> None:
 
 
 def _writable_by_this_user() -> Iterator[Path]:
-    for parent in ("/", *_HOLD_USERS_FOLDERS):
+    for parent in ("/", *_PARENTS_OF_USER_FOLDERS):
         if parent == "/" or not os.access(parent, os.W_OK):
             with suppress(OSError):
                 folders = (

@@ -40,7 +40,7 @@ class PrivateWrites:
     """The folders that the program no longer shares with the host."""
 
     def overlay(self, folder: Path, at: str | None = None) -> bool:
-        """False if the folder cannot have one."""
+        """Puts an overlay on a folder. False if it cannot have one."""
         real, writes = folder.resolve(), self.writes
         if writes.are_shared or not _can_overlay(self.namespace, real):
             return False
@@ -62,14 +62,14 @@ class PrivateWrites:
         return True
 
     def folder(self, folder: Path) -> bool:
-        """Returns whether all that is in it can now be written to."""
+        """Overlays or copies a folder. Returns whether all that is in it is now writable."""
         if self.overlay(folder) or self._copy(folder, MAX_COPY):
             return True
         self.top_level(folder)
         return False
 
     def top_level(self, folder: Path, *, is_shared: bool = False) -> None:
-        """New files can be made in it. Of what is there, large things are read-only.
+        """Lets new files be made in a folder. Large entries that are there stay read-only.
 
         In a folder that other programs share, such as /tmp, all that is there is read-only.
         """
@@ -84,7 +84,7 @@ class PrivateWrites:
                     self.args += ["--ro-bind-try", str(path), str(path)]
 
     def file(self, path: Path) -> None:
-        """For one whose folder is not shown. A database needs room beside it for its journal."""
+        """Copies a lone file into a private folder, where a database has room for its journal."""
         own = self._own_copy(path.parent)[0] / path.name
         if path.exists() and not own.exists() and path.resolve() not in self.hidden:
             shutil.copy2(path, own)
@@ -107,7 +107,7 @@ class PrivateWrites:
         return True
 
     def _own_copy(self, folder: Path) -> tuple[Path, bool]:
-        """It is not new if an earlier start with the same `writes` made it."""
+        """A folder's private copy, and whether it is new: an earlier start may have made it."""
         own = _own_folder(self.writes.folder, folder) / "copy"
         is_new = not own.exists()
         own.mkdir(parents=True, exist_ok=True)
@@ -128,7 +128,7 @@ def fits(folder: Path, limit: tuple[int, int], hidden: Collection[Path]) -> bool
 
 
 def copy_folder(source: Path, target: Path, hidden: Collection[Path]) -> None:
-    """Without what is hidden, and without sockets, pipes and what cannot be read."""
+    """Leaves out what is hidden or cannot be read, and sockets and pipes."""
     target.mkdir(parents=True, exist_ok=True)
     for entry in _walk(source, hidden):
         copy = target / Path(entry.path).relative_to(source)

@@ -6,7 +6,7 @@ import signal
 import time
 from asyncio.subprocess import SubprocessStreamProtocol
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -16,8 +16,7 @@ import psutil
 
 from liftbench.core.experiment import Limits
 from liftbench.core.profile import Footprint
-from liftbench.core.sandbox import Command, Limit, Outcome
-from liftbench.sandboxes.memory import footprint_of
+from liftbench.core.sandbox import Command, Limit, Outcome, Process
 from liftbench.sandboxes.scratch import LABEL, kill_labelled
 
 _CHUNK = 2**16
@@ -58,7 +57,7 @@ class HostProcess:
         return []
 
     async def footprint(self) -> Footprint:
-        return await footprint_of([self])
+        return await RunningProcesses([self]).footprint()
 
     def kill(self) -> None:
         for process in self.tree():
@@ -69,6 +68,30 @@ class HostProcess:
         if self.label:
             kill_labelled(self.label)
             self.label = None
+
+
+class RunningProcesses(set[HostProcess]):
+    """The commands that a sandbox is running now, for --profile."""
+
+    async def finish(self, process: HostProcess, command: Command, limits: Limits) -> Outcome:
+        self.add(process)
+        try:
+            return await finish(process, command, limits)
+        finally:
+            self.remove(process)
+
+    async def footprint(self) -> Footprint:
+        """Runs in a thread, as finding children reads every process and would delay timed calls."""
+
+        def measure(roots: list[HostProcess]) -> Footprint:
+            total = Footprint()
+            for process in (process for root in roots for process in root.tree()):
+                with suppress(psutil.Error):
+                    info = process.memory_info()
+                    total += Footprint(info.rss, info.vms)
+            return total
+
+        return await asyncio.to_thread(measure, list(self))
 
 
 @asynccontextmanager
@@ -113,24 +136,43 @@ async def started(
             transport.close()
 
 
+class CappedOutput:
+    """A command's two streams, which together hold at most its `max_output`."""
+
+    def __init__(self, command: Command, on_overflow: Callable[[], None] = lambda: None) -> None:
+        self.stdout, self.stderr = bytearray(), bytearray()
+        self.overflowed = False
+        self._command, self._on_overflow = command, on_overflow
+
+    def keep(self, data: bytes, *, is_stdout: bool) -> None:
+        kept = data[: self._command.max_output - len(self.stdout) - len(self.stderr)]
+        (self.stdout if is_stdout else self.stderr).extend(kept)
+        if is_stdout and kept and self._command.on_stdout:
+            self._command.on_stdout(kept)
+        if len(kept) < len(data):
+            self.overflowed = True
+            self._on_overflow()
+
+    async def read_from(self, process: Process) -> None:
+        async def read(stream: asyncio.StreamReader) -> None:
+            while chunk := await stream.read(_CHUNK):
+                self.keep(chunk, is_stdout=stream is process.stdout)
+
+        await asyncio.gather(read(process.stdout), read(process.stderr))
+
+    def outcome(self, exit_code: int, limit: Limit | None) -> Outcome:
+        limit = limit or ("output" if self.overflowed else None)
+        return Outcome(exit_code, bytes(self.stdout), bytes(self.stderr), limit)
+
+
 async def finish(process: HostProcess, command: Command, limits: Limits) -> Outcome:
-    """Feed it, collect its output and end it at the first limit that it passes."""
-    stdout, stderr = bytearray(), bytearray()
+    """Feeds a process, collects its output and ends it at the first limit that it passes."""
     passed: list[Limit] = []
 
     def stop(limit: Limit) -> None:
         if not passed:
             passed.append(limit)
             process.kill()
-
-    async def collect(stream: asyncio.StreamReader, into: bytearray) -> None:
-        while chunk := await stream.read(_CHUNK):
-            room = command.max_output - len(stdout) - len(stderr)
-            into += chunk[:room]
-            if command.on_stdout and into is stdout:
-                command.on_stdout(chunk[:room])
-            if len(chunk) > room:
-                stop("output")
 
     async def watch() -> None:
         while not passed:
@@ -140,10 +182,8 @@ async def finish(process: HostProcess, command: Command, limits: Limits) -> Outc
 
     process.stdin.write(command.stdin)
     process.stdin.close()
-    readers = [
-        asyncio.create_task(collect(process.stdout, stdout)),
-        asyncio.create_task(collect(process.stderr, stderr)),
-    ]
+    output = CappedOutput(command, lambda: stop("output"))
+    reader = asyncio.create_task(output.read_from(process))
     watcher = asyncio.create_task(watch())
     try:
         try:
@@ -153,11 +193,11 @@ async def finish(process: HostProcess, command: Command, limits: Limits) -> Outc
             stop("timeout")
         exit_code = await process.wait()
         process.kill()
-        await asyncio.wait(readers, timeout=5)
+        await asyncio.wait([reader], timeout=5)
     finally:
-        for task in (*readers, watcher):
+        for task in (reader, watcher):
             task.cancel()
-    return Outcome(exit_code, bytes(stdout), bytes(stderr), passed[0] if passed else None)
+    return output.outcome(exit_code, passed[0] if passed else None)
 
 
 @lru_cache(maxsize=1)
@@ -178,7 +218,7 @@ def _recent_tree(pid: int) -> list[psutil.Process]:
 
 
 def _passed_limit(tree: Sequence[psutil.Process], limits: Limits) -> Limit | None:
-    """Watched from outside: rlimits count per process, do not bind root, and break Node."""
+    """We check limits ourselves, as rlimits count per process, exempt root and break Node."""
     if len(tree) > limits.max_processes:
         return "processes"
     allowed = limits.memory_mb * 2**20

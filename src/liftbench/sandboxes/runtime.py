@@ -8,23 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 _PROJECT_MARKS = ("package.json", "pyproject.toml", "deno.json")
-SCRIPT_SUFFIXES = {
-    ".py",
-    ".js",
-    ".mjs",
-    ".cjs",
-    ".ts",
-    ".mts",
-    ".sh",
-    ".rb",
-    ".php",
-    ".jar",
-    ".dll",
-}
+SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".php"}
+SCRIPT_SUFFIXES |= {".jar", ".dll"}
 
 
 def find_program(command: str, folder: Path, search_path: str | None = None) -> Path | None:
-    """Not resolved: a virtual environment's Python must be called by its link."""
+    """Links are not resolved: a virtual environment's Python must be called by its link."""
     name = os.path.expanduser(command)  # noqa: PTH111
     if os.sep in name:
         name = os.path.normpath(folder / name)
@@ -33,7 +22,7 @@ def find_program(command: str, folder: Path, search_path: str | None = None) -> 
 
 
 def runtime_of(program: Path, search_path: str | None = None) -> set[Path]:
-    """Its installation, and those of its link's target and of its interpreter."""
+    """The paths of a program's installation, following its links and its interpreter."""
     found: set[Path] = set()
     pending, seen = [program], set()
     while pending:

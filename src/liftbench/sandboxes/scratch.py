@@ -1,6 +1,6 @@
 """A run's temporary folders and host processes, labelled so that none outlives it.
 
-Run as a module, this is the janitor, which sweeps after a run that was killed.
+Run as a module, it cleans up after a run that was killed.
 """
 
 import itertools
@@ -27,7 +27,7 @@ _WAIT_THEN_RUN = "import os, sys; sys.stdin.read(); os.execv(sys.argv[1], sys.ar
 
 
 class Scratch(ExitStack):
-    """Costs nothing until a folder or label is asked for."""
+    """Hands out temporary folders and process labels. It costs nothing until one is asked for."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,15 +41,15 @@ class Scratch(ExitStack):
         self.enter_context(FileLock(root / "lock"))
         (root / "locked").touch()
         waiting = [sys.executable, "-I", "-S", "-c", _WAIT_THEN_RUN]
-        janitor = subprocess.Popen(
+        cleaner = subprocess.Popen(
             [*waiting, sys.executable, "-P", "-m", __name__, root],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self.enter_context(janitor)
-        self.callback(janitor.kill)
+        self.enter_context(cleaner)
+        self.callback(cleaner.kill)
         self.callback(sweep, root)
         return root
 
@@ -90,7 +90,7 @@ def _remove(folder: Path) -> None:
 
 
 def kill_labelled(prefix: str) -> None:
-    """Find by environment, which a child keeps even when it leaves its group and its parent."""
+    """Finds processes by their environment, which a child keeps even when it leaves its group and its parent."""
     for _ in range(10):
         found = False
         for pid in psutil.pids():

@@ -9,6 +9,6 @@ mkfifo "$pipe" 2>/dev/null || exec "$@" 2>&1
 exec "$@" >"$pipe" 2>&1"""
 
 
-def outliving(argv: Sequence[str]) -> list[str]:
-    """Both of its streams come as stdout."""
+def with_drained_output(argv: Sequence[str]) -> list[str]:
+    """Wraps a command so that its background jobs can still write. Its stderr joins stdout."""
     return ["sh", "-c", _DRAINED, "sh", *argv]

@@ -13,7 +13,7 @@ from liftbench.sandboxes.docker import archive
 from liftbench.sandboxes.docker.backend import DockerBackend
 from liftbench.sandboxes.docker.container import output_of
 from liftbench.sandboxes.docker.images import run_line
-from liftbench.sandboxes.docker.layout import HOME
+from liftbench.sandboxes.layout import HOME
 from liftbench.servers import code
 from liftbench.servers.launch import Launch, unchanging_files
 from liftbench.servers.named_paths import data_paths

@@ -1,15 +1,20 @@
 """A run's events as they happen, for `tail -f` and for what a killed run was doing."""
 
 import json
+from collections import defaultdict
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from io import FileIO
 from pathlib import Path
 
 from liftbench.core.journal import Event
 
+TrialKey = tuple[str, str, int]
+"""The task, arm and attempt."""
+
 
 class LiveLog(ExitStack):
-    """Removed when the run ends in order, as the store then holds it all."""
+    """The file is removed when the run ends normally, as the store then holds every event."""
 
     def __init__(self, home: Path, run_id: str) -> None:
         super().__init__()
@@ -24,3 +29,26 @@ class LiveLog(ExitStack):
         if self._file:
             with suppress(OSError):  # A full disk is reported when the trial is stored.
                 self._file.write(json.dumps(event).encode() + b"\n")
+
+
+class LogTail:
+    """Reads each line of a live log once."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+        self._events: dict[TrialKey, list[Event]] = defaultdict(list)
+
+    def read(self, ended: Collection[TrialKey]) -> dict[TrialKey, list[Event]]:
+        for key in [key for key in self._events if key in ended]:
+            del self._events[key]
+        with suppress(FileNotFoundError), self._path.open("rb") as log:
+            log.seek(self._offset)
+            for line in log:
+                if not line.endswith(b"\n"):  # It is being written.
+                    break
+                self._offset += len(line)
+                with suppress(ValueError):  # A full disk leaves half a line.
+                    event = json.loads(line)
+                    if (key := (event["task"], event["arm"], event["attempt"])) not in ended:
+                        self._events[key].append(event)
+        return dict(self._events)

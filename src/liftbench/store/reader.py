@@ -1,29 +1,25 @@
 """The store, opened only to be read, while runs may be writing to it."""
 
-import json
 import sqlite3
-from collections import defaultdict
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from liftbench.core.errors import UsageError
 from liftbench.core.journal import Event
+from liftbench.store.live import LogTail, TrialKey
 from liftbench.store.sqlite import Store
-
-TrialKey = tuple[str, str, int]
-"""The task, arm and attempt."""
 
 
 class Reader(Store):
-    """SQLite itself refuses any write."""
+    """A store whose connection is read-only, so SQLite itself refuses any write."""
 
     def __init__(self, home: Path) -> None:
         ExitStack.__init__(self)
         self.path, self.artifacts = home / "store.sqlite", home / "artifacts"
         self._locks, self._live = home / "locks", home / "live"
-        self._tails: dict[str, _Tail] = {}
-        with self._reporting():
+        self._tails: dict[str, LogTail] = {}
+        with self._reporting_errors():
             self._db = sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True, timeout=60)
             self.callback(self._db.close)
             self.is_made = self._db.execute("PRAGMA user_version").fetchone() != (0,)
@@ -31,17 +27,17 @@ class Reader(Store):
                 self._prepare()
 
     def stamp(self, run_id: str) -> tuple[object, ...] | None:
-        """Changes whenever the run does. None if there is no such run."""
+        """A value that changes whenever the run does. None if there is no such run."""
         query = (
             "SELECT record, spent_usd, count(trial), max(trial) FROM runs"
             " LEFT JOIN results ON run = id WHERE id = ? GROUP BY id"
         )
-        with self._reporting():
+        with self._reporting_errors():
             row = self._db.execute(query, (run_id,)).fetchone()
         return row and (*row, self.is_going(run_id))
 
     def is_going(self, run_id: str) -> bool:
-        """A killed run leaves its log too, but holds no claim, unless by a run that resumes it."""
+        """A killed run leaves its live log behind, so the run must also hold its family's lock."""
         if not self._log(run_id).exists():
             return False
         query = (
@@ -62,30 +58,7 @@ class Reader(Store):
 
     def under_way(self, run_id: str, ended: Collection[TrialKey]) -> dict[TrialKey, list[Event]]:
         """The events so far of each trial that has begun and is not among `ended`."""
-        return self._tails.setdefault(run_id, _Tail(self._log(run_id))).read(ended)
+        return self._tails.setdefault(run_id, LogTail(self._log(run_id))).read(ended)
 
     def _log(self, run_id: str) -> Path:
         return self._live / f"{run_id}.jsonl"
-
-
-class _Tail:
-    """Reads each line of a live log once."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._offset = path, 0
-        self._events: dict[TrialKey, list[Event]] = defaultdict(list)
-
-    def read(self, ended: Collection[TrialKey]) -> dict[TrialKey, list[Event]]:
-        for key in [key for key in self._events if key in ended]:
-            del self._events[key]
-        with suppress(FileNotFoundError), self._path.open("rb") as log:
-            log.seek(self._offset)
-            for line in log:
-                if not line.endswith(b"\n"):  # It is being written.
-                    break
-                self._offset += len(line)
-                with suppress(ValueError):  # A full disk leaves half a line.
-                    event = json.loads(line)
-                    if (key := (event["task"], event["arm"], event["attempt"])) not in ended:
-                        self._events[key].append(event)
-        return dict(self._events)

@@ -4,6 +4,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,6 @@ from liftbench.core.errors import LiftbenchError, UsageError, suggest
 from liftbench.core.grading import Work
 from liftbench.core.journal import Event, add_costs
 from liftbench.core.trial import Run, Trial
-from liftbench.store.flusher import Flusher
 
 FORMAT = 1
 _SCHEMA = f"""
@@ -79,6 +79,36 @@ class Ungraded:
     work: Work
 
 
+class _Flusher(ExitStack):
+    """Flushes SQLite's write-ahead log in a thread, so that no trial waits for the disk.
+
+    This flush is all that `synchronous = FULL` would add to a commit.
+    """
+
+    def __init__(self, log: Path) -> None:
+        super().__init__()
+        self.fault: OSError | None = None
+        # Closing a file releases the process's locks on it, but SQLite holds none on this one.
+        self._log = self.enter_context(log.open("rb", buffering=0))
+        self._thread = self.enter_context(ThreadPoolExecutor(1))
+        self._last: Future[None] | None = None
+
+    def request(self) -> None:
+        """A flush that is yet to begin covers all commits so far."""
+        if not self._last or self._last.running() or self._last.done():
+            self._last = self._thread.submit(self._flush)
+
+    def wait(self) -> None:
+        if self._last:
+            self._last.result()
+
+    def _flush(self) -> None:
+        try:
+            os.fsync(self._log)
+        except OSError as error:
+            self.fault = error
+
+
 class Store(ExitStack):
     _commits_flush: bool | None = None
 
@@ -88,7 +118,7 @@ class Store(ExitStack):
         self.artifacts = home / "artifacts"
         self._locks = home / "locks"
         self._reserve = self.enter_context(ExitStack())
-        with self._reporting():
+        with self._reporting_errors():
             home.mkdir(parents=True, exist_ok=True, mode=0o700)
             self.artifacts.mkdir(exist_ok=True)
             self._locks.mkdir(exist_ok=True)
@@ -98,7 +128,7 @@ class Store(ExitStack):
             with FileLock(self._locks / "schema"):
                 self._prepare()
             log = Path(f"{self.path.resolve()}-wal")  # A store restored from a dump has none.
-            self._flusher = self.enter_context(Flusher(log)) if log.exists() else None
+            self._flusher = self.enter_context(_Flusher(log)) if log.exists() else None
 
     def _prepare(self) -> None:
         (found,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -112,7 +142,7 @@ class Store(ExitStack):
             self._db.executescript(_SCHEMA)
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
@@ -120,7 +150,7 @@ class Store(ExitStack):
 
     @contextmanager
     def _transaction(self, *, flush: bool = True) -> Iterator[sqlite3.Connection]:
-        with self._reporting(), self._db:
+        with self._reporting_errors(), self._db:
             if flush != self._commits_flush:
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
                 self._commits_flush = flush
@@ -130,7 +160,7 @@ class Store(ExitStack):
     def claim(self, family: str) -> Iterator[None]:
         """Held while a run is going or being resumed, so that no trial is paid for twice."""
         lock = FileLock(self._locks / family, timeout=0)
-        with self._reporting():
+        with self._reporting_errors():
             try:
                 lock.acquire()
             except Timeout:
@@ -141,8 +171,8 @@ class Store(ExitStack):
             lock.release()
 
     def reserve_room(self) -> None:
-        """For what is already paid for when the disk fills up. It goes with the process."""
-        with self._reporting():
+        """Sets disk space aside, so that paid trials can still be stored when the disk fills up."""
+        with self._reporting_errors():
             file = self._reserve.enter_context(TemporaryFile(dir=self.path.parent))  # noqa: SIM115
             file.writelines([os.urandom(2**16)] * (_RESERVE_BYTES >> 16))  # Zeros may compress.
 
@@ -190,7 +220,7 @@ class Store(ExitStack):
                 (run_id, fingerprint, trial.status, spent, record, events, ungraded),
             )
             if position is not None:
-                # It takes the place of the one that was stored in case its grading was cut off.
+                # An ungraded copy may have been stored before grading. This row replaces it.
                 db.execute(
                     "UPDATE trials SET ungraded = NULL WHERE run = ?1"
                     " AND id = (SELECT trial FROM results WHERE run = ?1 AND position = ?2)",
@@ -216,14 +246,14 @@ class Store(ExitStack):
         for name, data in artifacts.items():
             path = self.artifacts / name
             if not path.exists():
-                with self._reporting(), ExitStack() as tidying:
+                with self._reporting_errors(), ExitStack() as tidying:
                     partial = path.with_suffix(f".{os.getpid()}.partial")
                     tidying.callback(partial.unlink, missing_ok=True)
                     partial.write_bytes(data)
                     partial.replace(path)
 
     def load(self, run_id: str) -> Run:
-        with self._reporting():
+        with self._reporting_errors():
             query = "SELECT record, family FROM runs WHERE id = ?"
             record, family = self._db.execute(query, (run_id,)).fetchone()
             trials = tuple(
@@ -236,7 +266,7 @@ class Store(ExitStack):
         )
 
     def head(self, run_id: str) -> Run:
-        """Without its trials and spend."""
+        """A run without its trials and spend."""
         query = "SELECT record FROM runs WHERE id = ?"
         return _RUN.validate_json(self._db.execute(query, (run_id,)).fetchone()[0])
 
@@ -244,7 +274,7 @@ class Store(ExitStack):
         return int(self._counted(run_id, "count(*)").fetchone()[0])
 
     def find(self, run_id: str) -> Run:
-        """By an id that the user gave, or `latest`."""
+        """Loads the run with an id that the user gave, which may be `latest`."""
         if not (known := self.run_ids()):
             raise UsageError(f"there is no run in {self.path}")
         if run_id not in (*known, "latest"):
@@ -259,7 +289,7 @@ class Store(ExitStack):
             yield number, _TRIAL.validate_json(record), json.loads(events)
 
     def trial_ids(self, run_id: str) -> dict[tuple[str, str, int], int]:
-        """By task, arm and attempt."""
+        """Maps the task, arm and attempt of each counted trial to its id."""
         columns = "id, json_extract(record, '$.task', '$.arm', '$.attempt')"
         return {tuple(json.loads(key)): number for number, key in self._counted(run_id, columns)}
 
@@ -281,7 +311,7 @@ class Store(ExitStack):
         return found
 
     def results(self, run_or_family: str) -> dict[str, StoredTrial]:
-        """By fingerprint, the trial that got furthest."""
+        """Maps each fingerprint to its trial that got furthest: scored, else gradable."""
         rows = self._db.execute(
             "SELECT fingerprint, trial, status != 'error', ungraded IS NOT NULL"
             " FROM runs JOIN results ON results.run = runs.id JOIN trials ON trials.id = trial"
@@ -318,13 +348,13 @@ class Store(ExitStack):
         return self.to_resume(RunKey(source, "")) is not None
 
     def spent(self, family: str) -> tuple[float, bool]:
-        """Its known spend, and whether that is all of it."""
+        """The known spend of runs that resume one another, and whether that is all of it."""
         query = "SELECT total(spent_usd), max(unmetered) FROM runs WHERE family = ?"
         known, unmetered = self._db.execute(query, (family,)).fetchone()
         return known, not unmetered
 
     def mean_cost(self, prefixes: Iterable[str]) -> float | None:
-        """Of the scored trials under the first of these fingerprint prefixes that has any."""
+        """Averages the scored trials under the first of these fingerprint prefixes that has any."""
         for prefix in prefixes:
             (mean,) = self._db.execute(
                 "SELECT avg(spent_usd) FROM trials"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from liftbench.core.world import ReplyOnly, TrialContext
-from liftbench.sandboxes import archives, files
+from liftbench.sandboxes import files
 
 ANSWER_FILE = "answer.txt"
 
@@ -43,7 +43,7 @@ class SomeFiles(ReplyOnly):
 
     async def capture(self, trial: TrialContext) -> bytes | None:
         assert trial.sandbox
-        return await archives.pack(trial.sandbox, list(self.paths))
+        return await files.pack_paths(trial.sandbox, list(self.paths))
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class _PatchTracker(OpenWorld):
     def __init__(self, sandbox: Sandbox, names_at_start: frozenset[str]) -> None:
         self._sandbox = sandbox
         self._names_at_start = names_at_start
-        self._start: changes.Start | None = None
+        self._start: changes.StartingState | None = None
         self._worked_on: set[str] | None = None
         self._set_up: set[str] = set()
         """The sections of the patch that a later step's set-up made."""

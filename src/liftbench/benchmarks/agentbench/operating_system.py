@@ -19,7 +19,7 @@ from liftbench.core.errors import UsageError
 from liftbench.core.grading import Grader
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
-from liftbench.sandboxes.terminal import outliving
+from liftbench.sandboxes.terminal import with_drained_output
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.rows import Record, Row, read_records
 from liftbench.worlds import machines
@@ -114,7 +114,7 @@ def _task(row: Row, options: machines.Machine) -> Task:
         raise row.error(f"'local' must be one of {', '.join(_PACKAGES)}")
     scripts = [*_listed(create.get("init") or []), *_listed(row.values.get("start") or [])]
     # What a script leaves running must be able to go on writing.
-    lines = (shlex.join(outliving(_script(row, each))) for each in scripts)
+    lines = (shlex.join(with_drained_output(_script(row, each))) for each in scripts)
     stack = machines.machine(options.image, packages if options.install else "")
     grader, reference = _grader(row)
     prompt = f"{row.text('description').strip()}\n\n{_HOW}"

@@ -14,7 +14,7 @@ from liftbench.core.text import fill, shorten
 from liftbench.graders.programs.referenced import Referenced
 from liftbench.graders.runners import run_tests
 from liftbench.replies.code_blocks import code_blocks
-from liftbench.sandboxes import archives, files
+from liftbench.sandboxes import files
 
 _SECONDS = 180.0
 _MAX_FEEDBACK = 20_000
@@ -125,7 +125,7 @@ class Exercise(Referenced):
 
     def _solution(self, work: Work) -> dict[str, bytes]:
         """Each file as the agent edited it in this try, else as its reply gives it."""
-        left = archives.unpacked(work.files)
+        left = files.unpacked(work.files)
         written = {path: data for path, data in left.items() if self._is_solution(path)}
         edited = {
             path: data

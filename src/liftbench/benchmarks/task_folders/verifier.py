@@ -16,7 +16,7 @@ from liftbench.core.text import shorten
 from liftbench.core.tool import Tool
 from liftbench.core.world import TrialContext, World, WorldCheck
 from liftbench.sandboxes.files import archive
-from liftbench.sandboxes.terminal import outliving
+from liftbench.sandboxes.terminal import with_drained_output
 
 STEP_SECONDS = 120
 REFERENCE_SECONDS = 3600.0
@@ -201,7 +201,9 @@ class TaskContainers(World):
         solution, sandbox = self.verifier.solution, stack_of(trial.sandbox)
         assert solution
         await solution.place(sandbox)
-        command = Command(outliving(solution.argv), b"", solution.seconds, dict(solution.env))
+        command = Command(
+            with_drained_output(solution.argv), b"", solution.seconds, dict(solution.env)
+        )
         return (await sandbox.run(command)).text[-2000:]
 
     async def capture(self, trial: TrialContext) -> bytes | None:

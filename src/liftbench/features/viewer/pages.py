@@ -21,7 +21,8 @@ from liftbench.reports.html.details import show_running, show_trial
 from liftbench.reports.html.grid import Grid
 from liftbench.reports.html.history import Entry, entry_of, history_page
 from liftbench.reports.record import Record
-from liftbench.store.reader import Reader, TrialKey
+from liftbench.store.live import TrialKey
+from liftbench.store.reader import Reader
 
 RUNS_ON_A_PAGE = 50
 # Any port, so that a tunnel works. Another site's name that resolves to loopback is what to stop.

@@ -15,7 +15,7 @@ from liftbench.gateway.dialects import (
     system_messages,
 )
 from liftbench.gateway.shapes import Json, encode, number, record, records, string, text_of
-from liftbench.models.usage import openai_usage
+from liftbench.models.prices import openai_usage
 
 
 @dataclass

@@ -12,7 +12,7 @@ async def refuse_identical_arms(prepared: Prepared) -> None:
     """Arms that are also written alike are allowed, since that is how users measure noise."""
     if not prepared.services.models:
         return
-    from liftbench.models.wire import request_body
+    from liftbench.models.settings import request_body
 
     bodies: dict[str, list[bytes | None]] = {}
     arms = [(arm, _without_settings(arm)) for arm in prepared.experiment.arms]

@@ -19,7 +19,7 @@ from liftbench.runner.local import ImagePrefetcher, images_ahead
 from liftbench.runner.plan import in_order
 from liftbench.runner.services import Prepared, Services
 from liftbench.sandboxes import changes
-from liftbench.sandboxes.shortage import is_shortage
+from liftbench.sandboxes.builds import is_shortage
 
 _REFERENCES_TRIED = 3
 _SPARE_GB = 2.0

@@ -2,6 +2,8 @@
 
 import io
 import os
+import posixpath
+import re
 import stat
 import tarfile
 import time
@@ -11,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from liftbench.core.errors import TrialError
 from liftbench.core.workspace import Workspace
-from liftbench.sandboxes.docker.layout import HOME
+from liftbench.sandboxes.layout import HOME
 
 MAX_COPY_BYTES = 512 * 2**20
 _NO_TIME = 946_684_800  # In 2000: zip files, and so wheels, cannot hold a time before 1980.
@@ -19,12 +21,13 @@ _BUILT_FOR_THE_HOST = {".git", ".venv", "node_modules", "__pycache__"}
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/dev", "/proc", "/sys")
 _SHARED = ("/", "/tmp", "/var", "/var/tmp", "/run", "/opt")
 _SOURCES = ("/usr/src", "/usr/local/src")
+_WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 Skip = Callable[[Path], bool]
 
 
 class Archive(tarfile.TarFile):
-    """Owned by root and all of one age, so that equal files give equal bytes."""
+    """Entries get a fixed owner and time by default, so that equal files give equal bytes."""
 
     copied = 0
 
@@ -49,7 +52,7 @@ class Archive(tarfile.TarFile):
     def tree(
         self, root: Path, name: str, skip: Skip, *, writable: bool = False, limit: int | None = None
     ) -> None:
-        """Readable by any user, since the sandbox's is not the host's. Inner links stay links."""
+        """Adds a folder, readable by whatever user the sandbox has. Links in it stay links."""
         real = root.resolve()
         for path in _walk(real, skip):
             entry = tarfile.TarInfo(str(PurePosixPath(name, path.relative_to(real))).lstrip("/"))
@@ -73,7 +76,7 @@ class Archive(tarfile.TarFile):
     def in_place(
         self, paths: Iterable[Path], hidden: Iterable[Path], *, under: str = "", writable: bool
     ) -> None:
-        """The user's own files, at the paths that they have on the host."""
+        """Adds the user's own files, at the paths that they have on the host."""
         paths = sorted(filter(is_copied, set(paths)))
         skip = either(hiding(hidden), _built_for_the_host)
         if any(path.is_relative_to("/root") for path in paths):
@@ -84,7 +87,7 @@ class Archive(tarfile.TarFile):
 
 
 def write(path: Path, fill: Callable[[Archive], None]) -> str:
-    """Returns its digest. Blocks."""
+    """Writes an archive and returns its digest. Blocks."""
     try:
         with Archive(path, "w") as archive:
             fill(archive)
@@ -112,12 +115,12 @@ def _built_for_the_host(path: Path) -> bool:
 
 
 def hiding(hidden: Iterable[Path]) -> Skip:
-    """A hidden folder is no bar to a copy that starts inside it: the program lives there."""
+    """Skips these exact paths, so a program that lives inside a hidden folder is still copied."""
     return {path.resolve() for path in hidden}.__contains__
 
 
 def is_copied(path: Path) -> bool:
-    """Not the host's system or its temporary folder, which would overwrite the image's own."""
+    """False for the host's system and temporary folders, which would overwrite the image's."""
     if not (path.is_file() or path.is_dir()) or str(path) in _SHARED:
         return False
     return any(map(path.is_relative_to, _SOURCES)) or not any(map(path.is_relative_to, _SYSTEM))
@@ -139,3 +142,38 @@ def first_files(workspace: Workspace, workdir: str, owner: tuple[int, int]) -> b
             mode = 0o755 if name in workspace.executable else 0o644
             archive.file(f"{workdir}/{name}", content, mode, owner, int(time.time()))
     return buffer.getvalue()
+
+
+def ignored_in(folder: Path) -> Skip:
+    """Applies the folder's `.dockerignore`, which the engine leaves to its client."""
+    root, listing = folder.resolve(), folder / ".dockerignore"
+    lines = listing.read_text("utf-8-sig", "replace").splitlines() if listing.is_file() else []
+    rules = [
+        (line.startswith("!"), _pattern(line.removeprefix("!").strip(), f"{listing}:{number}"))
+        for number, line in enumerate(map(str.strip, lines), 1)
+        if line and not line.startswith("#")
+    ]
+    has_exceptions = any(keeps for keeps, _ in rules)
+
+    def is_ignored(path: Path) -> bool:
+        name = path.relative_to(root).as_posix()
+        matching = [keeps for keeps, pattern in rules if pattern.fullmatch(name)]
+        if name == "Dockerfile" or not matching or matching[-1]:
+            return False
+        if has_exceptions and path.is_dir() and not path.is_symlink():
+            return all(map(is_ignored, path.iterdir()))
+        return True
+
+    return is_ignored
+
+
+def _pattern(glob: str, place: str) -> re.Pattern[str]:
+    def translate(match: re.Match[str]) -> str:
+        part = match[0]
+        return _WILDCARDS.get(part) or (part if len(part) > 2 else re.escape(part[-1]))
+
+    cleaned = posixpath.normpath(glob).lstrip("/")
+    try:
+        return re.compile(re.sub(r"\*\*/?|\[\^?[\w.-]+\]|\\?.", translate, cleaned) + "(/.*)?")
+    except re.error as error:
+        raise TrialError("sandbox_error", f"{place}: not a valid pattern: {error.msg}") from None

@@ -11,26 +11,25 @@ from typing import Any
 from liftbench.core.errors import PreflightError, TrialError
 from liftbench.core.sandbox import AgentInstall, Platform, Sandbox
 from liftbench.core.workspace import Workspace
-from liftbench.sandboxes import Settings
-from liftbench.sandboxes.docker import archive, layout, leftovers, shared_folders, supervisor
+from liftbench.sandboxes import Settings, layout
+from liftbench.sandboxes.docker import archive, leftovers, shared_folders, supervisor
 from liftbench.sandboxes.docker.commands import Commands, LastingCommands
-from liftbench.sandboxes.docker.container import Spec, new_name, running
-from liftbench.sandboxes.docker.destruction import raise_if_destroyed
+from liftbench.sandboxes.docker.container import ContainerSpec, new_name, resources, running
 from liftbench.sandboxes.docker.engine import Engine, EngineError
 from liftbench.sandboxes.docker.environments import Environments
 from liftbench.sandboxes.docker.images import Image, Images, run_line
-from liftbench.sandboxes.docker.profile import Profile, examine
-from liftbench.sandboxes.docker.resources import resources
+from liftbench.sandboxes.docker.profile import ImageProfile, examine
 from liftbench.sandboxes.docker.sandbox import DockerSandbox, workspace_mount
-from liftbench.sandboxes.docker.stack import Services
+from liftbench.sandboxes.docker.stack import StackServices
 from liftbench.sandboxes.docker.stack_sandbox import DockerStackSandbox
+from liftbench.sandboxes.docker.supervisor import raise_if_destroyed
 
-# For the keeper, and for an agent that is root. Any other user has none.
+# The supervisor and an agent that is root get these. Any other user has none.
 _CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
 
 
 async def _make_folders(shell: supervisor.Supervisor, workdir: str, owner: tuple[int, int]) -> bool:
-    """Those of `archive.first_files`, without the cost of an upload."""
+    """Makes the folders of `archive.first_files` without the cost of an upload."""
     own = f"{quote(workdir)} {layout.HOME}"
     steps = (f"mkdir -p /tmp {own}", "chown {}:{} /tmp ".format(*owner) + own, "chmod 1777 /tmp")
     return await shell.ask(" && ".join((*steps, f"chmod 755 {own}", "echo made"))) == "made"
@@ -82,9 +81,9 @@ class DockerBackend:
             image = await engine.once(("install", image.id, agent_install.install), install)
             if workspace.activate and not workspace.stack:  # Its PATH has changed.
                 profile = await self._profile(image, workspace)
-        for kit in agent_install.kits:
-            provide = partial(shared_folders.provide, kit, engine, self.images, settings)
-            await engine.once(("kit", kit.name), provide)
+        for shared in agent_install.kits:
+            provide = partial(shared_folders.provide, shared, engine, self.images, settings)
+            await engine.once(("shared folder", shared.name), provide)
         opening = self._open_stack if workspace.stack else self._open_plain
         async with opening(
             workspace, image, profile, list(map(shared_folders.mount, agent_install.kits))
@@ -100,14 +99,18 @@ class DockerBackend:
 
     @asynccontextmanager
     async def _open_plain(
-        self, workspace: Workspace, image: Image, profile: Profile, mounts: list[dict[str, Any]]
+        self,
+        workspace: Workspace,
+        image: Image,
+        profile: ImageProfile,
+        mounts: list[dict[str, Any]],
     ) -> AsyncIterator[DockerSandbox]:
         engine, settings, name = self.engine, self.settings, new_name()
         workdir = workspace.workdir or layout.WORKDIR
         if not workspace.for_grading:  # It has no companions, and a volume begins with a copy.
             mounts.append(workspace_mount(name, workdir, is_new=True))
         network = await self.images.network() if workspace.network else "none"
-        spec = Spec(
+        spec = ContainerSpec(
             image.id,
             supervisor.ARGV,
             "0:0",
@@ -142,18 +145,22 @@ class DockerBackend:
                 can_hold_relay=not any(workspace.environment) and profile.owner[0] != 0,
             )
         finally:
-            await engine.to_the_end(stack.aclose())
+            await engine.shielded(stack.aclose())
 
     @asynccontextmanager
     async def _open_stack(
-        self, workspace: Workspace, image: Image, profile: Profile, mounts: list[dict[str, Any]]
+        self,
+        workspace: Workspace,
+        image: Image,
+        profile: ImageProfile,
+        mounts: list[dict[str, Any]],
     ) -> AsyncIterator[DockerSandbox]:
         engine, settings, stack = self.engine, self.settings, workspace.stack
         assert stack
         main = stack.main
         as_built, flag = await self.environments.of_service(main, stack)
         workdir = main.workdir or as_built.workdir
-        services = Services(stack, engine, self.environments, settings)
+        services = StackServices(stack, engine, self.environments, settings)
         try:
             above = [each for each in main.volumes if Path(workdir).is_relative_to(each.target)]
             shared = [services.mount(each.name, each.target) for each in above]
@@ -161,7 +168,7 @@ class DockerBackend:
             if not (shared or in_memory or workspace.for_grading or workdir == "/"):
                 shared = [services.mount("-workdir", workdir)]
                 mounts = [*mounts, *shared]
-            shell = await services.start_keeper(image, workdir, mounts)
+            shell = await services.start_supervisor(image, workdir, mounts)
             opened = join(stack.open_folders)
             await shell.ask(f"mkdir -p {quote(workdir)} {opened}; chmod 777 {opened}")
             await shell.ask(profile.preparation)
@@ -180,12 +187,12 @@ class DockerBackend:
                 [{**each, "VolumeOptions": {"NoCopy": True}} for each in shared],
                 stack=stack,
                 services=services,
-                keeper=shell,
+                shell=shell,
                 own_user=main.user or as_built.user,
                 flags=[flag] if flag else [],
             )
         finally:
-            await engine.to_the_end(services.remove())
+            await engine.shielded(services.remove())
 
     async def aclose(self) -> None:
         with self._archives:
@@ -193,16 +200,16 @@ class DockerBackend:
                 await self.engine.aclose()
 
     async def _remove_workspace(self, name: str) -> None:
-        await self.engine.settled(name)  # Its containers hold it until they are gone.
+        await self.engine.settled(name)  # The volume is in use until its containers are gone.
         with suppress(EngineError):  # It is labelled, and the next run sweeps it.
             await self.engine.remove_volume(name)
 
-    async def _profile(self, image: Image, workspace: Workspace) -> Profile:
+    async def _profile(self, image: Image, workspace: Workspace) -> ImageProfile:
         probe = partial(examine, self.engine, image, workspace, self.settings.docker.user)
         asked = (workspace.workdir, workspace.activate, workspace.needs_root, workspace.for_grading)
         return await self.engine.once(("profile", image.id, asked, workspace.stack), probe)
 
-    async def _install(self, base: Image, profile: Profile, steps: Sequence[str]) -> Image:
+    async def _install(self, base: Image, profile: ImageProfile, steps: Sequence[str]) -> Image:
         prefix, (uid, gid) = layout.PREFIX, profile.owner
         lines = [
             f"ENV HOME={layout.HOME} PREFIX={prefix} npm_config_prefix={prefix}",
@@ -215,7 +222,7 @@ class DockerBackend:
         return await self.images.derived(base, f"the agent's install steps on {base.name}", lines)
 
     async def _packed(self, mounts: Sequence[Path]) -> Path:
-        """Once, so that every trial gets the same files."""
+        """Packs a command's mounts once, so that every trial gets the same files."""
         settings = self.settings
 
         def fill(tar: archive.Archive) -> None:

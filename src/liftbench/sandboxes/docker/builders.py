@@ -25,7 +25,7 @@ class BuildRequest:
     context: Path
     """A tar archive."""
     dockerfile: str
-    """Its name in the archive."""
+    """The Dockerfile's name in the archive."""
     tag: str
     platform: str | None
     arguments: Mapping[str, str]
@@ -46,7 +46,7 @@ def classic_builder_fails(info: Mapping[str, Any], platform: str | None) -> bool
 
 
 def read_dockerfile(context: Path, name: str) -> str:
-    """As it was packed, before any replacement."""
+    """Reads the Dockerfile as it was first packed, before any replacement."""
     with tarfile.open(context) as tar:
         for entry in tar:
             if os.path.normpath(entry.name) == name and entry.isreg():
@@ -56,7 +56,7 @@ def read_dockerfile(context: Path, name: str) -> str:
 
 
 def replace_dockerfile(context: Path, name: str, text: str) -> None:
-    """Of two entries with one name, the builder gets the later."""
+    """Appends it: when two entries have one name, the builder gets the later."""
     content, entry = text.encode(errors="surrogateescape"), tarfile.TarInfo(name)
     entry.size = len(content)
     with tarfile.open(context, "a") as tar:
@@ -102,7 +102,7 @@ async def buildkit_client(environ: Mapping[str, str]) -> str | None:
 async def with_buildkit(
     request: BuildRequest, program: str, environ: Mapping[str, str]
 ) -> AsyncGenerator[str, None]:
-    """Through the `docker` command, since BuildKit needs a session that only its client speaks."""
+    """Runs the `docker` command, since BuildKit needs a session that only its client speaks."""
     argv = [program, "build", "--progress=plain", f"--tag={request.tag}"]
     argv += [f"--file={request.dockerfile}"]
     argv += [f"--platform={request.platform}"] * bool(request.platform)

@@ -1,36 +1,40 @@
 """Runs commands in a sandbox's container, holds them to their limits and ends their processes."""
 
 import asyncio
-import json
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from shlex import join, quote
 
 from liftbench.core.experiment import Limits
 from liftbench.core.sandbox import Command, Limit, Outcome
 from liftbench.sandboxes.disk import DiskWatch
-from liftbench.sandboxes.docker.engine import STDOUT, Channel, Engine, EngineError
-from liftbench.sandboxes.docker.supervisor import Sight, Supervisor
+from liftbench.sandboxes.docker.container import Container
+from liftbench.sandboxes.docker.engine import (
+    KILLED,
+    POLL_SECONDS,
+    STDOUT,
+    Channel,
+    Engine,
+    EngineError,
+)
+from liftbench.sandboxes.docker.supervisor import ProcessState, Supervisor
+from liftbench.sandboxes.process import CappedOutput
 
 _WATCH_SECONDS = 0.1
 _DISK_SECONDS = 0.5
 _START_SECONDS = 120
 _ENDING_SECONDS = 30
-_PAUSE_SECONDS = 0.005
 _LAST_OUTPUT_SECONDS = 5
-_KILLED = 137
 
 
-class _Output:
-    """A command's streams. The first line is not the command's: it is its process id."""
+class _Output(CappedOutput):
+    """The first line of stdout is not the command's own: it is the process id."""
 
     def __init__(self, command: Command) -> None:
-        self.stdout, self.stderr = bytearray(), bytearray()
+        super().__init__(command)
         self.pid = 0
-        self.overflowed = False
         self.begun = asyncio.Event()
-        self._command = command
 
     async def collect(self, channel: Channel) -> None:
         try:
@@ -40,16 +44,9 @@ class _Output:
                     first, _, rest = data.partition(b"\n")
                     self.pid, data = (int(first), rest) if first.isdigit() else (0, data)
                     self.begun.set()
-                self._keep(stream, data)
+                self.keep(data, is_stdout=stream == STDOUT)
         finally:
             self.begun.set()
-
-    def _keep(self, stream: int, data: bytes) -> None:
-        room = self._command.max_output - len(self.stdout) - len(self.stderr)
-        self.overflowed |= len(data) > room
-        (self.stdout if stream == STDOUT else self.stderr).extend(data[:room])
-        if stream == STDOUT and self._command.on_stdout and data[:room]:
-            self._command.on_stdout(data[:room])
 
 
 class _Execution:
@@ -66,17 +63,10 @@ class _Execution:
         feed = bool(command.stdin) and not engine.can_close_input
         # The shell enters the workspace, so that one made unusable is the command's failure.
         run = f'head -c {len(command.stdin)} | "$@"' if feed else 'exec "$@"'
-        config = {
-            "Cmd": ["/bin/sh", "-c", f"echo $$; cd {quote(workdir)} && {run}", "sh", *command.argv],
-            "Env": [f"{name}={value}" for name, value in command.env.items()],
-            "User": user,
-            "AttachStdin": bool(command.stdin),
-            "AttachStdout": True,
-            "AttachStderr": True,
-        }
-        self._id = (await engine.call("POST", f"containers/{container}/exec", config))["Id"]
-        start = json.dumps({"Detach": False, "Tty": False}).encode()
-        self._channel = await engine.attach(f"exec/{self._id}/start", start)
+        argv = ["/bin/sh", "-c", f"echo $$; cd {quote(workdir)} && {run}", "sh", *command.argv]
+        self._id, self._channel = await engine.start_exec(
+            container, argv, user, command.env, has_input=bool(command.stdin)
+        )
         self.reading = asyncio.create_task(self.output.collect(self._channel))
         with suppress(TimeoutError):
             async with asyncio.timeout(_START_SECONDS):
@@ -90,25 +80,23 @@ class _Execution:
                 self._channel.close()
 
     async def leave_streams(self) -> None:
-        """A process that it left may hold them open."""
+        """Stops reading after a while, as a background process may hold the streams open."""
         assert self.reading
         if not (await asyncio.wait([self.reading], timeout=_LAST_OUTPUT_SECONDS))[0]:
             self.reading.cancel()
 
     async def exit_code(self) -> int:
-        """Call it when its processes are gone."""
+        """Call it once the command's processes are gone."""
         assert self.reading and self._channel
         try:
             async with asyncio.timeout(_ENDING_SECONDS):
-                while not (await asyncio.wait([self.reading], timeout=_PAUSE_SECONDS))[0]:
+                while not (await asyncio.wait([self.reading], timeout=POLL_SECONDS))[0]:
                     self._channel.drop_unread_input()
                 if not self.reading.cancelled():
                     self.reading.result()
-                while (state := await self._engine.call("GET", f"exec/{self._id}/json"))["Running"]:
-                    await asyncio.sleep(_PAUSE_SECONDS)
+                return await self._engine.exec_exit_code(self._id)
         except TimeoutError as error:
             raise EngineError("a command did not end when it was killed") from error
-        return int(state["ExitCode"])
 
     def disconnect(self) -> None:
         if self.reading:
@@ -117,42 +105,42 @@ class _Execution:
             self._channel.disconnect()
 
 
-class _Room:
+class _DiskCheck:
     """Watches the engine's disk during one command."""
 
-    def __init__(self, engine: Engine, keeper: Supervisor, *folders: str) -> None:
-        self._engine, self._keeper, self._folders = engine, keeper, ("/", *folders)
+    def __init__(self, engine: Engine, shell: Supervisor, *folders: str) -> None:
+        self._engine, self._shell, self._folders = engine, shell, ("/", *folders)
         self._times_full = engine.times_seen_full
         self._disk = DiskWatch()
-        self._looked_at = time.monotonic()
+        self._checked_at = time.monotonic()
 
-    async def look_if_due(self) -> None:
+    async def check_if_due(self) -> None:
         """Each look starts a process, so a disk with plenty of room gets fewer."""
         pause = _WATCH_SECONDS if self._disk.is_tight else _DISK_SECONDS
-        if time.monotonic() - self._looked_at >= pause:
-            await self._look()
+        if time.monotonic() - self._checked_at >= pause:
+            await self._check()
 
     async def require(self, output: _Output | None = None) -> None:
-        """What other sandboxes saw counts too, as one that filled the disk is soon gone."""
-        await self._look()
+        """Raises if any sandbox saw the disk full, as the one that filled it may be gone."""
+        await self._check()
         if output:
             self._disk.note_output(output.stdout, output.stderr)
         if self._engine.times_seen_full > self._times_full or self._disk.was_briefly_full:
             raise EngineError("the engine's disk is full")
 
-    async def _look(self) -> None:
-        if await self._keeper.is_full(self._disk, *self._folders):
+    async def _check(self) -> None:
+        if await self._shell.is_full(self._disk, *self._folders):
             self._engine.times_seen_full += 1
-        self._looked_at = time.monotonic()
+        self._checked_at = time.monotonic()
 
 
 class Commands:
     def __init__(
-        self, engine: Engine, keeper: Supervisor, user: str, workdir: str, limits: Limits
+        self, engine: Engine, shell: Supervisor, user: str, workdir: str, limits: Limits
     ) -> None:
         self.workdir = workdir
         self._engine = engine
-        self._keeper = keeper
+        self._shell = shell
         self.user = user
         self._limits = limits
         self._running = 0
@@ -160,8 +148,8 @@ class Commands:
         self._clearing = asyncio.Lock()
 
     async def run(self, command: Command, user: str | None = None) -> Outcome:
-        room = _Room(self._engine, self._keeper, self.workdir)
-        await room.require()
+        disk = _DiskCheck(self._engine, self._shell, self.workdir)
+        await disk.require()
         execution = _Execution(self._engine, command)
         output = execution.output
         async with self._clearing:
@@ -169,38 +157,36 @@ class Commands:
         kills_before = self._memory_kills
         # Not cancelled with us: the engine would start it after we had tried to kill it.
         starting = asyncio.create_task(
-            execution.start(self._keeper.name, user or self.user, self.workdir)
+            execution.start(self._shell.name, user or self.user, self.workdir)
         )
         try:
             try:
                 await asyncio.shield(starting)
-                limit = await self._watch(execution, command.timeout, kills_before, room)
+                limit = await self._watch(execution, command.timeout, kills_before, disk)
             finally:
-                await self._engine.to_the_end(self._end(starting, output))
+                await self._engine.shielded(self._end(starting, output))
             exit_code = await execution.exit_code()
         finally:
             starting.add_done_callback(lambda _: execution.disconnect())
-        await room.require(output)
+        await disk.require(output)
         if limit is None and self._memory_kills > kills_before:
             limit = "memory"
-        elif limit is None and output.overflowed:
-            limit = "output"
-        return Outcome(exit_code, bytes(output.stdout), bytes(output.stderr), limit)
+        return output.outcome(exit_code, limit)
 
     async def create(self, path: str, content: bytes, owner: tuple[int, int]) -> bool:
-        """The keeper is root, so only while nothing runs that could put a link in the way."""
+        """The supervisor is root, so it writes only while no command could put a link there."""
         async with self._clearing:
-            return not self._running and await self._keeper.create(path, content, owner)
+            return not self._running and await self._shell.create(path, content, owner)
 
     async def remove(self, paths: Sequence[str]) -> None:
-        """As root, whoever the commands run as."""
-        if complaint := await self._keeper.ask(join(["rm", "-rf", "--", *paths])):
+        """Removes paths as root, whoever the commands run as."""
+        if complaint := await self._shell.ask(join(["rm", "-rf", "--", *paths])):
             raise EngineError(f"a copy of the project cannot be removed: {complaint[-300:]}")
 
     async def _watch(
-        self, execution: _Execution, timeout: float | None, kills_before: int, room: _Room
+        self, execution: _Execution, timeout: float | None, kills_before: int, disk: _DiskCheck
     ) -> Limit | None:
-        """Until it exits or passes a limit. A child may hold its streams open for longer."""
+        """Waits until the command exits or passes a limit. Children may keep its streams open."""
         assert execution.reading
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
@@ -209,89 +195,117 @@ class Commands:
                         return None
                     if execution.output.overflowed:
                         return "output"
-                    sight = self._note(await self._keeper.look(execution.output.pid))
-                    if sight.memory_kills > kills_before:
-                        return "memory"
-                    if sight.processes > self._limits.max_processes:
-                        return "processes"
-                    if not sight.is_running:
-                        return None
-                    await room.look_if_due()
+                    state = self._note(await self._shell.look(execution.output.pid))
+                    if (limit := self._passed_limit(state, kills_before)) or not state.is_running:
+                        return limit
+                    await disk.check_if_due()
         return "timeout"
+
+    def _passed_limit(self, state: ProcessState, kills_before: int) -> Limit | None:
+        if state.memory_kills > kills_before:
+            return "memory"
+        return "processes" if state.processes > self._limits.max_processes else None
 
     async def _end(self, starting: asyncio.Task[None], output: _Output) -> None:
         await asyncio.gather(starting, return_exceptions=True)
         async with self._clearing:
             self._running -= 1
             if self._running:
-                # What has left its group cannot be told from the other commands' processes.
+                # A process that left its group cannot be told from those of other commands.
                 if output.pid:
-                    self._note(await self._keeper.kill(output.pid))
+                    self._note(await self._shell.kill(output.pid))
                 return
             await self.end_all()
 
     async def end_all(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_ENDING_SECONDS):
-                while self._note(await self._keeper.kill(None)).processes > 0:
-                    await asyncio.sleep(_PAUSE_SECONDS)
+                while self._note(await self._shell.kill(None)).processes > 0:
+                    await asyncio.sleep(POLL_SECONDS)
 
-    def _note(self, sight: Sight) -> Sight:
-        self._memory_kills = sight.memory_kills
-        return sight
+    def _note(self, state: ProcessState) -> ProcessState:
+        self._memory_kills = state.memory_kills
+        return state
 
 
 class LastingCommands(Commands):
-    """What a command started runs on, unless the command is cut short."""
+    """Commands whose background processes keep running, unless the command is cut short."""
 
     async def run(self, command: Command, user: str | None = None) -> Outcome:
         execution = _Execution(self._engine, command)
         output, has_exited = execution.output, False
-        room = _Room(self._engine, self._keeper)  # A task's own tmpfs is the agent's to fill.
+        disk = _DiskCheck(self._engine, self._shell)  # A task's own tmpfs is the agent's to fill.
         kills_before = self._memory_kills
         starting = asyncio.create_task(
-            execution.start(self._keeper.name, user or self.user, self.workdir)
+            execution.start(self._shell.name, user or self.user, self.workdir)
         )
         try:
             try:
                 await asyncio.shield(starting)
-                limit = await self._await_exit(execution, command.timeout, room)
+                limit = await self._watch(execution, command.timeout, kills_before, disk)
                 has_exited = limit is None
             finally:
                 if not has_exited:
-                    await self._engine.to_the_end(self._end(starting, output))
+                    await self._engine.shielded(self._end(starting, output))
             await execution.leave_streams()
             exit_code = await execution.exit_code()
         finally:
             starting.add_done_callback(lambda _: execution.disconnect())
-        await room.require(output)
-        if has_exited and output.overflowed:
-            limit = "output"
-        elif has_exited and exit_code == _KILLED:
-            sight = self._note(await self._keeper.look(0))
-            limit = "memory" if sight.memory_kills > kills_before else None
-        return Outcome(exit_code, bytes(output.stdout), bytes(output.stderr), limit)
+        await disk.require(output)
+        if has_exited and not output.overflowed and exit_code == KILLED:
+            state = self._note(await self._shell.look(0))
+            limit = "memory" if state.memory_kills > kills_before else None
+        return output.outcome(exit_code, limit)
 
     async def create(self, path: str, content: bytes, owner: tuple[int, int]) -> bool:
         return False  # Something may always be running.
 
-    async def _await_exit(
-        self, execution: _Execution, timeout: float | None, room: _Room
-    ) -> Limit | None:
-        """Memory and processes are the kernel's to limit: another command may be using them."""
-        assert execution.reading
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while not (await asyncio.wait([execution.reading], timeout=_WATCH_SECONDS))[0]:
-                    if execution.output.overflowed:
-                        return "output"
-                    if not self._note(await self._keeper.look(execution.output.pid)).is_running:
-                        break
-                    await room.look_if_due()
-                return None
-        return "timeout"
+    def _passed_limit(self, state: ProcessState, kills_before: int) -> Limit | None:
+        return None  # Other commands may hold the memory and processes, so the kernel limits them.
 
     async def _end(self, starting: asyncio.Task[None], output: _Output) -> None:
         await asyncio.gather(starting, return_exceptions=True)
         if output.pid:
-            await self._keeper.kill(output.pid)
+            await self._shell.kill(output.pid)
+
+
+@asynccontextmanager
+async def started_inside(
+    engine: Engine,
+    container: str,
+    argv: Sequence[str],
+    user: str | None = None,
+    env: Mapping[str, str] | None = None,
+) -> AsyncIterator[Container]:
+    """Starts a program that no supervisor watches. Leaving only closes its streams."""
+    exec_id, channel = await engine.start_exec(container, argv, user, env or {})
+
+    async def exit_code() -> int:
+        await asyncio.wait([pumping])
+        with suppress(EngineError, TypeError):
+            return await engine.exec_exit_code(exec_id)
+        return KILLED
+
+    exited = asyncio.create_task(exit_code())
+    process = Container(engine, container, channel, exited)
+    pumping = asyncio.create_task(process.pump())
+    try:
+        yield process
+    finally:
+        exited.cancel()
+        pumping.cancel()
+        channel.disconnect()
+
+
+async def execute(engine: Engine, container: str, command: Command, user: str | None) -> Outcome:
+    """Runs a command in a container that has no supervisor, and perhaps no shell."""
+    output = CappedOutput(command)
+    async with started_inside(engine, container, command.argv, user, command.env) as process:
+        process.stdin.write(command.stdin)
+        if engine.can_close_input:
+            process.stdin.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(command.timeout):
+                await output.read_from(process)
+                return output.outcome(await process.wait(), None)
+    return output.outcome(KILLED, "timeout")

@@ -11,16 +11,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from liftbench.core.experiment import Limits
 from liftbench.core.profile import Footprint
-from liftbench.sandboxes.docker.engine import STDOUT, Channel, Engine, EngineError
-from liftbench.sandboxes.docker.memory import footprint_of
+from liftbench.sandboxes.docker.engine import KILLED, STDOUT, Channel, Engine, EngineError, env_list
+from liftbench.sandboxes.layout import MAX_FILE_BYTES, THREADS_PER_PROCESS
 
 GROUP_LABEL = "liftbench.sandbox"
 """Names the container whose end makes this container or volume a leftover."""
 OWNER_LABEL = "liftbench.owner"
 PROCESS_LABEL = "liftbench.process"
-_KILLED = 137
-_LAST_WORDS_SECONDS = 2
+_STDERR_SECONDS = 2
 
 Prepare = Callable[[], Awaitable[None]]
 
@@ -47,19 +47,19 @@ def labels(group: str) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Spec:
+class ContainerSpec:
     image: str
     argv: Sequence[str]
     user: str
     name: str = field(default_factory=new_name)
     group: str | None = None
-    """None makes it the head of its own."""
+    """The container that this one must not outlive. None if it leads its own group."""
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: str = "/"
     host_config: Mapping[str, Any] = field(default_factory=dict)
     hostname: str | None = None
     aliases: Sequence[str] = ()
-    """Its names on its network."""
+    """The container's host names on its network."""
     needs_hosts_file: bool = True
     """If false, a container without network may get an empty /etc/hosts, and starts faster."""
 
@@ -71,7 +71,7 @@ class Spec:
             "Image": self.image,
             "Entrypoint": list(self.argv),
             "User": self.user,
-            "Env": [f"{name}={value}" for name, value in self.env.items()],
+            "Env": env_list(self.env),
             "WorkingDir": self.cwd,
             "Labels": labels(self.group or self.name),
             "Healthcheck": {"Test": ["NONE"]},
@@ -91,23 +91,23 @@ class Spec:
         }
 
 
-class _Valve(asyncio.ReadTransport):
+class _FlowControl(asyncio.ReadTransport):
     """Lets a StreamReader that is full hold back the container."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.open = asyncio.Event()
-        self.open.set()
+        self.may_read = asyncio.Event()
+        self.may_read.set()
 
     def pause_reading(self) -> None:
-        self.open.clear()
+        self.may_read.clear()
 
     def resume_reading(self) -> None:
-        self.open.set()
+        self.may_read.set()
 
 
 class Container:
-    """A `Process`."""
+    """A container's main process, or another one in it, as a `Process`."""
 
     def __init__(
         self, engine: Engine, name: str, channel: Channel, exited: asyncio.Task[int]
@@ -120,16 +120,16 @@ class Container:
         self._exited = exited
 
     async def pump(self) -> None:
-        valves = {self.stdout: _Valve(), self.stderr: _Valve()}
-        for reader, valve in valves.items():
-            reader.set_transport(valve)
+        controls = {self.stdout: _FlowControl(), self.stderr: _FlowControl()}
+        for reader, control in controls.items():
+            reader.set_transport(control)
         try:
             while piece := await self.stdin.read():
                 reader = self.stdout if piece[0] == STDOUT else self.stderr
                 reader.feed_data(piece[1])
-                await valves[reader].open.wait()
+                await controls[reader].may_read.wait()
         finally:
-            for reader in valves:
+            for reader in controls:
                 reader.feed_eof()
 
     async def wait(self) -> int:
@@ -142,17 +142,17 @@ class Container:
     def has_exited(self) -> bool:
         return self._exited.done()
 
-    async def last_words(self) -> str:
+    async def final_stderr(self) -> str:
+        words = b""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_WORDS_SECONDS):
+            async with asyncio.timeout(_STDERR_SECONDS):
                 words = await self.stderr.read(2000)
-            return " ".join(words.decode(errors="replace").split()) or "it said nothing"
-        return "it said nothing"
+        return " ".join(words.decode(errors="replace").split()) or "it said nothing"
 
 
 @asynccontextmanager
 async def running(
-    engine: Engine, spec: Spec, prepare: Prepare | None = None
+    engine: Engine, spec: ContainerSpec, prepare: Prepare | None = None
 ) -> AsyncIterator[Container]:
     """`prepare` is called when the container is there, but has not started."""
     stack = AsyncExitStack()
@@ -168,11 +168,11 @@ async def running(
     try:
         yield await asyncio.shield(starting)
     finally:
-        await engine.to_the_end(remove(), spec.group or spec.name)
+        await engine.shielded(remove(), spec.group or spec.name)
 
 
 async def _start(
-    engine: Engine, spec: Spec, stack: AsyncExitStack, prepare: Prepare | None
+    engine: Engine, spec: ContainerSpec, stack: AsyncExitStack, prepare: Prepare | None
 ) -> Container:
     route = f"containers/{spec.name}"
     config = spec.config()
@@ -191,7 +191,7 @@ async def _start(
     async def exit_code() -> int:
         with suppress(EngineError, TypeError):
             return int((await engine.result(waiting))["StatusCode"])
-        return _KILLED
+        return KILLED
 
     exited = asyncio.create_task(exit_code())
     stack.callback(exited.cancel)
@@ -203,9 +203,38 @@ async def _start(
 
 async def output_of(engine: Engine, image: str, script: str, user: str = "0:0") -> str:
     """What a short script prints in a container of its own."""
-    spec = Spec(image, ["/bin/sh", "-c", script], user, needs_hosts_file=False)
+    spec = ContainerSpec(image, ["/bin/sh", "-c", script], user, needs_hosts_file=False)
     async with running(engine, spec) as container:
         output = await container.stdout.read()
         if await container.wait():
-            raise EngineError(await container.last_words())
+            raise EngineError(await container.final_stderr())
     return output.decode(errors="replace")
+
+
+async def footprint_of(engine: Engine, container: str) -> Footprint | None:
+    """Asks `ps` on the engine's machine, as the container's own count includes cached files."""
+    try:
+        top = await engine.call("GET", f"containers/{container}/top", ps_args="-o pid,rss,vsz")
+        sizes = [Footprint(int(rss) * 1024, int(vsz) * 1024) for _, rss, vsz in top["Processes"]]
+    except (EngineError, KeyError, TypeError, ValueError):  # It has ended, or there is no `ps`.
+        return None
+    return sum(sizes, Footprint())
+
+
+def resources(limits: Limits) -> dict[str, Any]:
+    """An experiment's limits as fields of a container's HostConfig."""
+    memory = limits.memory_mb * 2**20
+    gpus = [{"Count": limits.gpus, "Capabilities": [["gpu"]]}] if limits.gpus else []
+    return {
+        "Memory": memory,
+        "MemorySwap": memory,  # The sum of both, so no swap.
+        "ShmSize": memory // 2,
+        # This stops a fork bomb that is faster than the supervisor's counting.
+        "PidsLimit": THREADS_PER_PROCESS * limits.max_processes,
+        "NanoCpus": int((limits.cpus or 0) * 1e9),
+        "DeviceRequests": gpus,
+        "Ulimits": [
+            {"Name": "core", "Soft": 0, "Hard": 0},
+            {"Name": "fsize", "Soft": MAX_FILE_BYTES, "Hard": MAX_FILE_BYTES},
+        ],
+    }

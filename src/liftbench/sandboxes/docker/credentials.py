@@ -10,18 +10,18 @@ from liftbench.sandboxes.docker.endpoint import read_config
 
 # Docker files the default registry's login under this key.
 _DEFAULT_REGISTRY = "https://index.docker.io/v1/"
-_ITS_NAMES = ("docker.io", "index.docker.io")
+_DEFAULT_REGISTRY_NAMES = ("docker.io", "index.docker.io")
 _HELPER_SECONDS = 60
 
 
 def registry_of(image: str) -> str:
     first, slash, _ = image.partition("/")
     is_host = slash and ("." in first or ":" in first or first == "localhost")
-    return first if is_host and first not in _ITS_NAMES else _DEFAULT_REGISTRY
+    return first if is_host and first not in _DEFAULT_REGISTRY_NAMES else _DEFAULT_REGISTRY
 
 
 def login(registry: str, environ: Mapping[str, str]) -> dict[str, str]:
-    """Empty where there is none, since the image may be public. Blocks while a helper runs."""
+    """Empty if there is no login, since the image may be public. Blocks while a helper runs."""
     config = read_config(environ)
     helper = config.get("credHelpers", {}).get(registry) or config.get("credsStore")
     with suppress(OSError, ValueError, KeyError, subprocess.SubprocessError):

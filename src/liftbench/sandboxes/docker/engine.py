@@ -7,7 +7,15 @@ cannot close a stream's input alone, and cannot begin to wait before a container
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Hashable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,13 +27,14 @@ from aiodocker.stream import Stream
 from yarl import URL
 
 from liftbench.core.errors import PreflightError, TrialError, describe
-from liftbench.sandboxes.docker.endpoint import find_endpoint
-from liftbench.sandboxes.docker.ssh import SshConnector
+from liftbench.sandboxes.docker.endpoint import SshConnector, find_endpoint
 
 T = TypeVar("T")
 NOT_FOUND, CONFLICT = 404, 409
 STDOUT = 1
-_NO_CONNECTION = 900  # aiodocker's own, whose message names our stand-in address.
+KILLED = 137
+POLL_SECONDS = 0.005
+_NO_CONNECTION = 900  # aiodocker's own status. Its message names a dummy address.
 _OLDEST_API = (1, 41)
 _GREETING_SECONDS = 20
 _CALL_SECONDS = 300
@@ -39,8 +48,12 @@ class EngineError(TrialError):
         self.status = status
 
 
+def env_list(env: Mapping[str, str]) -> list[str]:
+    return [f"{name}={value}" for name, value in env.items()]
+
+
 @contextmanager
-def _translated() -> Iterator[None]:
+def _engine_errors() -> Iterator[None]:
     try:
         yield
     except DockerError as error:
@@ -142,7 +155,7 @@ class Engine:
             raise PreflightError("the Docker engine must run Linux containers")
 
     async def outwait_restart(self) -> None:
-        """Or the trials would use up their tries in the seconds that it takes."""
+        """Waits for a restarting engine, so that trials do not use up their retries meanwhile."""
         while self._lost_at and time.monotonic() - self._lost_at < _RESTART_SECONDS:
             await asyncio.sleep(0.5)
             with suppress(EngineError):
@@ -172,7 +185,7 @@ class Engine:
         """Returns as soon as the reply begins. Bytes and files are tar archives."""
         headers = dict(headers or {})
         data: Any = None
-        with self._noting_loss(), _translated():
+        with self._noting_loss(), _engine_errors():
             if isinstance(body, bytes | Path):
                 headers["Content-Type"] = "application/x-tar"
                 data = body.open("rb") if isinstance(body, Path) else body
@@ -186,19 +199,19 @@ class Engine:
     async def call(
         self, method: str, route: str, body: Mapping[str, Any] | None = None, **params: Any
     ) -> Any:
-        with _translated():
+        with _engine_errors():
             async with asyncio.timeout(_CALL_SECONDS):
                 return await self.result(await self.send(method, route, body, None, **params))
 
     async def result(self, response: aiohttp.ClientResponse) -> Any:
-        with _translated():
+        with _engine_errors():
             async with response:
                 return json.loads(await response.read() or b"null")
 
     async def events(self, response: aiohttp.ClientResponse) -> AsyncIterator[dict[str, Any]]:
         """The progress of a pull or a build."""
         pending = b""
-        with _translated():
+        with _engine_errors():
             async with response:
                 async for chunk in response.content.iter_any():
                     *lines, pending = (pending + chunk).split(b"\n")
@@ -211,9 +224,29 @@ class Engine:
         async def request() -> tuple[URL, bytes | None, bool]:
             return URL(route), body, False
 
-        with _translated():
+        with _engine_errors():
             async with asyncio.timeout(_CALL_SECONDS):
                 return Channel(await Stream(self._docker, request).__aenter__())
+
+    async def start_exec(
+        self,
+        container: str,
+        argv: Sequence[str],
+        user: str | None,
+        env: Mapping[str, str],
+        *,
+        has_input: bool = True,
+    ) -> tuple[str, Channel]:
+        """Starts a program in a running container. Returns its id and its streams."""
+        config = {"Cmd": list(argv), "Env": env_list(env), "User": user or ""}
+        streams = {"AttachStdin": has_input, "AttachStdout": True, "AttachStderr": True}
+        exec_id = (await self.call("POST", f"containers/{container}/exec", config | streams))["Id"]
+        return exec_id, await self.attach(f"exec/{exec_id}/start", b'{"Detach": false}')
+
+    async def exec_exit_code(self, exec_id: str) -> int:
+        while (state := await self.call("GET", f"exec/{exec_id}/json"))["Running"]:
+            await asyncio.sleep(POLL_SECONDS)
+        return int(state["ExitCode"])
 
     async def upload(self, container: str, archive: bytes | Path, folder: str = "/") -> None:
         route = f"containers/{container}/archive"
@@ -228,7 +261,7 @@ class Engine:
                 return None
             raise
         packed = bytearray()
-        with _translated():
+        with _engine_errors():
             async with response:
                 async for chunk in response.content.iter_any():
                     packed += chunk
@@ -250,20 +283,20 @@ class Engine:
         """The engine refuses while a container uses it. `force` only excuses a missing one."""
         await self.call("DELETE", f"volumes/{name}", force=True)
 
-    async def to_the_end(self, work: Coroutine[Any, Any, T], group: str | None = None) -> T:
-        """For work that must not be left half done when its caller is cancelled."""
+    async def shielded(self, work: Coroutine[Any, Any, T], group: str | None = None) -> T:
+        """Runs work that must not be left half done when its caller is cancelled."""
         task = asyncio.create_task(work)
         self._unfinished[task] = group
         task.add_done_callback(self._unfinished.pop)
         return await asyncio.shield(task)
 
     async def settled(self, group: str) -> None:
-        """Wait for such work whose callers have stopped waiting."""
+        """Waits for a group's shielded work, whose callers may have stopped waiting."""
         if tasks := [task for task, its in self._unfinished.items() if its == group]:
             await asyncio.wait(tasks)
 
     async def once(self, key: Hashable, make: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """All who wait share one try. After a failure, the next to ask tries again."""
+        """Makes a result once for all callers. After a failure, the next caller tries again."""
         task = self._once.get(key)
         if task is None or (task.done() and task.exception()):
             task = self._once[key] = asyncio.create_task(make())

@@ -1,9 +1,7 @@
 """A workspace's image: pulled if it can be, else built from its recipe, and dropped when done."""
 
 import asyncio
-import json
-import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -12,17 +10,16 @@ from pathlib import Path
 from liftbench.core.errors import TrialError
 from liftbench.core.stack import Build, Service, Stack
 from liftbench.core.workspace import Recipe, Workspace
-from liftbench.sandboxes import Settings, downloads, history
-from liftbench.sandboxes.docker import archive, heredocs, layout
+from liftbench.sandboxes import Settings, downloads, history, layout
+from liftbench.sandboxes.builds import is_shortage
+from liftbench.sandboxes.docker import archive, heredocs
+from liftbench.sandboxes.docker.archive import ignored_in
 from liftbench.sandboxes.docker.container import output_of
-from liftbench.sandboxes.docker.dockerignore import ignored_in
 from liftbench.sandboxes.docker.engine import Engine, EngineError
 from liftbench.sandboxes.docker.images import Image, Images, run_line
 from liftbench.sandboxes.machine import INSTALL_SECONDS
-from liftbench.sandboxes.shortage import is_shortage
 
 _DOCKERFILE = ".liftbench.Dockerfile"
-_HEREDOC = re.compile(r"^RUN <<-?['\"]?(\w+)['\"]?\n(.*?\n)\1$", re.DOTALL | re.MULTILINE)
 _GET_GIT = "command -v git || { apt-get update -qq && apt-get install -y -qq git; }"
 
 
@@ -43,7 +40,7 @@ class Environments:
         return (await self._made(workspace))[0]
 
     async def of_service(self, service: Service, stack: Stack) -> tuple[Image, str | None]:
-        """With the flag for its trials."""
+        """A service's image, and the flag that its trials get if it had to be built instead."""
         name, build = service.image or self._settings.docker.image, service.build
         if not build:
             return await self._images.named(name), None
@@ -60,18 +57,18 @@ class Environments:
         return any([await self._images.find(name) for name in names if name])
 
     async def free_gb(self) -> float | None:
-        """Asked inside a container, since the engine's disk need not be this machine's."""
+        """Measures inside a container, since the engine's disk need not be this machine's."""
         with suppress(TrialError, ValueError, IndexError):
             image = await self._images.named(self._settings.docker.image)
             return int((await output_of(self._engine, image.id, "df -Pk /")).split()[-3]) / 2**20
         return None
 
     async def engine_memory_mb(self) -> int:
-        """On Docker Desktop it is the virtual machine's. 0 if the engine does not say."""
+        """On Docker Desktop this is the virtual machine's memory. 0 if the engine does not say."""
         return int((await self._engine.info()).get("MemTotal") or 0) // 2**20
 
     async def drop(self, workspace: Workspace) -> None:
-        """Only what this run fetched or built. An image that is in use stays."""
+        """Removes the workspace's images that this run pulled or built, unless they are in use."""
         names = [workspace.image, self._tag(workspace.recipe) if workspace.recipe else None]
         self._engine.forget(workspace.environment)
         for service in workspace.stack.services if workspace.stack else ():
@@ -110,28 +107,44 @@ class Environments:
     async def _build_service(
         self, build: Build, service: Service, seconds: float
     ) -> tuple[Image, str | None]:
-        """Built in every run, as its base may have changed. The engine's cache makes that quick."""
-        text, files = heredocs.rewrite(build.dockerfile)
+        """Builds in every run, as the base may have changed. The engine's cache makes that quick."""
         root = build.context.path if build.context else None
+        image = await self._build_with(
+            build.dockerfile,
+            (root, ".", ignored_in(root)) if root else None,
+            await asyncio.to_thread(self._service_tag, build),
+            f"the image of {root or service.name}",
+            build.args,
+            max(seconds, INSTALL_SECONDS),
+        )
+        return image, "built_image" if service.image else None
+
+    async def _build_with(
+        self,
+        dockerfile: str,
+        tree: tuple[Path, str, archive.Skip] | None,
+        tag: str,
+        purpose: str,
+        arguments: Iterable[tuple[str, str]],
+        seconds: float = INSTALL_SECONDS,
+    ) -> Image:
+        """`tree` is a folder to copy, its name in the build context, and what to leave out."""
+        text, files = heredocs.rewrite(dockerfile)
+        # Both are named in the second, so the builder keeps them out of a `COPY . .`.
+        files[_DOCKERFILE] = text.encode()
+        files[".dockerignore"] = f"{_DOCKERFILE}\n.dockerignore\n".encode()
 
         def fill(context: archive.Archive) -> None:
-            if root:
-                context.tree(root, ".", ignored_in(root))
-            for name, data in {**_builder_files(text), **files}.items():
-                context.file(name, data)
+            if tree:
+                context.tree(*tree)
+            for name, content in files.items():
+                context.file(name, content)
 
         with self._settings.scratch.folder() as folder:
             await asyncio.to_thread(archive.write, folder / "context", fill)
-            image = await self._images.built(
-                folder / "context",
-                text,
-                await asyncio.to_thread(self._service_tag, build),
-                f"the image of {root or service.name}",
-                _DOCKERFILE,
-                build.args,
-                max(seconds, INSTALL_SECONDS),
+            return await self._images.built(
+                folder / "context", text, tag, purpose, _DOCKERFILE, arguments, seconds
             )
-        return image, "built_image" if service.image else None
 
     def _tag(self, recipe: Recipe) -> str:
         file = recipe.dockerfile or Path(recipe.published or "")
@@ -149,20 +162,15 @@ class Environments:
         if not settings.rebuild and (image := await self._images.find(tag)):
             return image, flag
         with settings.scratch.folder() as folder:
-            tree, fill = folder / "work", _no_files
-            if recipe.dockerfile or not text:
-                await history.export(recipe.checkout, tree, settings)
-                is_history = {tree / ".git"}.__contains__
-                skip = archive.either(is_history, ignored_in(tree)) if text else _nothing
-                fill = partial(
-                    archive.Archive.tree, root=tree, name="." if text else "tree", skip=skip
-                )
-            text, scripts = _for_classic_builder(text or await self._generic(workspace, recipe))
-            files = {**_builder_files(text), **scripts}
-            await asyncio.to_thread(archive.write, folder / "context", partial(_fill, files, fill))
-            return await self._images.built(
-                folder / "context", text, tag, str(recipe), _DOCKERFILE, recipe.build_args
-            ), flag
+            work, tree = folder / "work", None
+            if recipe.dockerfile or not text:  # A published Dockerfile clones the project itself.
+                await history.export(recipe.checkout, work, settings)
+                if text:
+                    tree = work, ".", archive.either({work / ".git"}.__contains__, ignored_in(work))
+                else:
+                    tree = work, "tree", archive.hiding(())
+            text = text or await self._generic(workspace, recipe)
+            return await self._build_with(text, tree, tag, str(recipe), recipe.build_args), flag
 
     async def _generic(self, workspace: Workspace, recipe: Recipe) -> str:
         prefix, workdir = layout.ENVIRONMENT, workspace.workdir or layout.WORKDIR
@@ -181,45 +189,9 @@ def _tag_for(made_of: object) -> str:
     return f"liftbench-built:{sha256(repr(made_of).encode()).hexdigest()[:24]}"
 
 
-def _builder_files(dockerfile: str) -> dict[str, bytes]:
-    """Each is named in the second, so the builder keeps both from a `COPY . .`."""
-    ignored = f"{_DOCKERFILE}\n.dockerignore\n"
-    return {_DOCKERFILE: dockerfile.encode(), ".dockerignore": ignored.encode()}
-
-
 async def _text_of(recipe: Recipe, settings: Settings) -> str | None:
     place = str(recipe.dockerfile or recipe.published or "")
     found = await asyncio.to_thread(downloads.read, place, settings.home)
     if recipe.dockerfile and not found:
         raise TrialError("sandbox_error", f"there is no Dockerfile at {place}")
     return found.decode("utf-8-sig", "replace").replace("\r\n", "\n") if found else None
-
-
-def _for_classic_builder(dockerfile: str) -> tuple[str, dict[str, bytes]]:
-    """The Engine API's builder knows no `RUN <<EOF`, so each such script becomes a file."""
-    scripts: dict[str, bytes] = {}
-
-    def as_file(found: re.Match[str]) -> str:
-        name = f".liftbench-step-{len(scripts)}"
-        scripts[name] = (
-            found[2] if found[2].startswith("#!") else f"#!/bin/sh\n{found[2]}"
-        ).encode()
-        return f"COPY {name} /tmp/{name}\nRUN {json.dumps([f'/tmp/{name}'])}"
-
-    return _HEREDOC.sub(as_file, dockerfile), scripts
-
-
-def _fill(
-    files: Mapping[str, bytes], more: Callable[[archive.Archive], None], context: archive.Archive
-) -> None:
-    more(context)
-    for name, content in files.items():
-        context.file(name, content, 0o755)
-
-
-def _no_files(context: archive.Archive) -> None:
-    """A published Dockerfile clones the repository by itself."""
-
-
-def _nothing(path: Path) -> bool:
-    return False

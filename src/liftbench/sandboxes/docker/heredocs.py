@@ -16,6 +16,7 @@ _EXPANDS = re.compile(r"\$[{A-Za-z_]|\\[$\\]")
 _SHELL = re.compile(r"[ \t]*(?:SHELL[ \t]+(\[.*\])|FROM\s)", re.IGNORECASE)
 _USUAL_SHELL = '["/bin/sh", "-c"]'
 _RUN_SCRIPT = 'f=$(mktemp) && printf %s "$1" >"$f" && chmod +x "$f" && "$f" && rm "$f"'
+_MAX_INLINE_BYTES = 60_000  # The builder refuses a line of 64 KB.
 _ONLY_BUILDKIT = re.compile(
     r"^[ \t]*(RUN[ \t]+--\w+|(?:COPY|ADD)[ \t]+(?:--\S+[ \t]+)*?"
     r"(?:--(?:chmod|link|checksum|parents|exclude)|<<))",
@@ -24,14 +25,14 @@ _ONLY_BUILDKIT = re.compile(
 
 
 def rewrite(dockerfile: str) -> tuple[str, dict[str, bytes]]:
-    """Also gives the files that its context then needs."""
+    """The Dockerfile without heredocs, and the files that its build context then needs."""
     lines = dockerfile.split("\n")
     numbers: dict[tuple[str, str], list[int]] = defaultdict(list)
     for number, line in enumerate(lines):
         numbers["", line].append(number)
         numbers["-", line.lstrip("\t")].append(number)
     files: dict[str, bytes] = {}
-    written, shell, start = [], None, 0
+    rewritten, shell, start = [], None, 0
     while start < len(lines):
         last = start
         while lines[last].endswith("\\") and last + 1 < len(lines) and not _is_comment(lines[last]):
@@ -44,9 +45,9 @@ def rewrite(dockerfile: str) -> tuple[str, dict[str, bytes]]:
             if (index := bisect_right(ends, last)) < len(ends):
                 body = "".join(f"{line}\n" for line in lines[last + 1 : ends[index]])
                 classic, last = _classic(found, body, shell, files), ends[index]
-        written.append(classic or "\n".join(lines[start : last + 1]))
+        rewritten.append(classic or "\n".join(lines[start : last + 1]))
         start = last + 1
-    return "\n".join(written), files
+    return "\n".join(rewritten), files
 
 
 def _is_comment(line: str) -> bool:
@@ -56,7 +57,7 @@ def _is_comment(line: str) -> bool:
 def _classic(
     found: re.Match[str], body: str, shell: str | None, files: dict[str, bytes]
 ) -> str | None:
-    """None where only BuildKit could do the same."""
+    """One instruction for the classic builder. None where only BuildKit could do the same."""
     before, after = found["before"], found["after"]
     text = re.sub(r"(?m)^\t+", "", body) if found["tabs"] else body
     if found["verb"].upper() == "COPY":
@@ -68,12 +69,17 @@ def _classic(
         return None
     if before.strip() or after.strip():
         text = f"{before}{found['opening']}{after}\n{body}{found['word']}\n"
+    elif len(json.dumps(text)) > _MAX_INLINE_BYTES:
+        files[name := f"{FOLDER}/{len(files)}"] = text.encode()
+        script = _RUN_SCRIPT.replace("printf %s", "cat")
+        argv = ["/bin/sh", "-c", script, "sh", f"/tmp/{name}"]
+        return f"COPY {name} /tmp/{name}\nRUN {json.dumps(argv)}"
     elif text.startswith("#!"):
         return f"RUN {json.dumps(['/bin/sh', '-c', _RUN_SCRIPT, 'sh', text])}"
     return f"RUN {(shell or _USUAL_SHELL)[:-1]}, {json.dumps(text)}]"
 
 
 def needs_buildkit(dockerfile: str) -> str | None:
-    """The start of the first instruction that does."""
+    """The start of the first instruction that only BuildKit knows, if there is one."""
     found = _ONLY_BUILDKIT.search(rewrite(dockerfile)[0])
     return " ".join(found[1].split()) if found else None

@@ -18,7 +18,7 @@ from liftbench.core.stack import Health
 from liftbench.sandboxes import Settings
 from liftbench.sandboxes.builds import BuildError, download_variables, without_passwords
 from liftbench.sandboxes.docker import archive, build_secrets, builders, credentials
-from liftbench.sandboxes.docker.dockerignore import ignored_in
+from liftbench.sandboxes.docker.archive import ignored_in
 from liftbench.sandboxes.docker.engine import NOT_FOUND, Engine, EngineError
 from liftbench.sandboxes.machine import INSTALL_SECONDS
 
@@ -55,7 +55,7 @@ class Images:
         self._new: dict[str, str | None] = {}
         """The names that this run has added, each to the id of the image that it builds on."""
         self._names: dict[str, str] = {}
-        """Of the images that are built on, by their ids."""
+        """Maps the id of each base image to its name."""
 
     async def named(self, name: str) -> Image:
         return await self._engine.once(("image", name), partial(self._find_or_pull, name))
@@ -70,7 +70,7 @@ class Images:
         lines: Sequence[str],
         files: Callable[[archive.Archive], None] = lambda archive: None,
     ) -> Image:
-        """`base` and more lines of a Dockerfile, run as root. Kept for later runs."""
+        """Builds on `base` with more Dockerfile lines, run as root. Later runs reuse the image."""
         dockerfile = "\n".join([*self.preamble(base), *lines, ""])
 
         def fill(context: archive.Archive) -> None:
@@ -112,7 +112,7 @@ class Images:
         return await self._require(tag)
 
     async def drop(self, name: str) -> None:
-        """Remove it and what was built on it, if this run added them."""
+        """Removes an image and what was built on it, if this run added them."""
         if not (image := await self.find(name)):
             return
         for part in (name, image.id):
@@ -123,7 +123,7 @@ class Images:
             del self._new[each]
 
     async def network(self) -> str:
-        """For what may go online."""
+        """The network for containers and builds that may go online."""
         networks = await self._engine.once("networks", lambda: self._engine.call("GET", "networks"))
         return (
             "bridge" if any(each["Name"] in ("bridge", "podman") for each in networks) else "host"
@@ -210,7 +210,7 @@ class Images:
                 said = time.monotonic()
 
     async def _from_folder(self, folder: Path) -> Image:
-        """Built in every run, as its base may have changed. The engine's cache makes that quick."""
+        """Builds in every run, as the base may have changed. The engine's cache makes that quick."""
         try:
             dockerfile = (folder / "Dockerfile").read_text("utf-8-sig", "replace")
         except OSError as error:

@@ -90,7 +90,7 @@ def _may_be_live(container: dict[str, Any], now: float) -> bool:
 
 
 async def remove(engine: Engine, leftovers: Iterable[Leftover]) -> dict[Leftover, str]:
-    """Returns those that the engine would not remove, with its reasons."""
+    """Returns the leftovers that the engine would not remove, with its reasons."""
     refused = {}
     for each in leftovers:
         try:

@@ -22,7 +22,7 @@ class Networks:
         self._is_on_none = not (has_sidecars or online)
 
     async def first(self) -> str:
-        """The one that a container is created on."""
+        """The network that a container is created on."""
         if self._is_on_none:
             return "none"
         return await self._provide(self._inner or self._outer)
@@ -59,7 +59,7 @@ class Networks:
             creating = self._engine.call(
                 "POST", "networks/create", config | (_SEALED if name == self._inner else {})
             )
-            await self._engine.to_the_end(creating, self._group)
+            await self._engine.shielded(creating, self._group)
         return name
 
     async def _connect(self, container: str) -> None:

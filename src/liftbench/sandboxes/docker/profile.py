@@ -9,7 +9,7 @@ from liftbench.core.workspace import Workspace
 from liftbench.sandboxes.docker.container import output_of
 from liftbench.sandboxes.docker.engine import Engine, EngineError
 from liftbench.sandboxes.docker.images import Image
-from liftbench.sandboxes.docker.layout import ENV, HOME, WORKDIR
+from liftbench.sandboxes.layout import ENV, HOME, WORKDIR
 
 _PLAIN_USER = "1000:1000"
 _CPUS = {"amd64": "x64", "386": "ia32", "ppc64le": "ppc64"}
@@ -40,10 +40,10 @@ _NAME_LOOPBACK = (
 
 
 @dataclass(frozen=True)
-class Profile:
+class ImageProfile:
     platform: Platform
     user: str
-    """As the engine takes it. A name brings its other groups with it."""
+    """A name or `uid:gid`, as the engine takes it. A name brings its other groups with it."""
     owner: tuple[int, int]
     preparation: str
     """What root runs in each new sandbox."""
@@ -60,7 +60,7 @@ def _user(image: Image) -> str:
 
 async def examine(
     engine: Engine, image: Image, workspace: Workspace, chosen_user: str | None
-) -> Profile:
+) -> ImageProfile:
     stack = workspace.stack
     as_built = workspace.for_grading or workspace.needs_root or stack
     user = "0:0" if as_built else chosen_user or _user(image)
@@ -86,7 +86,7 @@ async def examine(
     env = {} if as_built else {**ENV, "LANG": image.env.get("LANG", "C.UTF-8")}
     if workspace.activate and not workspace.for_grading:
         env |= await _variables_set_by(workspace.activate, engine, image)
-    return Profile(platform, user, (int(uid), int(gid)), "\n".join(steps), env)
+    return ImageProfile(platform, user, (int(uid), int(gid)), "\n".join(steps), env)
 
 
 async def _variables_set_by(line: str, engine: Engine, image: Image) -> dict[str, str]:

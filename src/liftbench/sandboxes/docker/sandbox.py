@@ -7,26 +7,30 @@ from pathlib import Path
 from typing import Any
 
 from liftbench.core.profile import Footprint
-from liftbench.core.sandbox import Command, Outcome, Process, Program, SharedFolder
-from liftbench.sandboxes import Settings
-from liftbench.sandboxes.docker import execs, layout, shared_folders
-from liftbench.sandboxes.docker.commands import Commands
-from liftbench.sandboxes.docker.container import Spec, labels, running
-from liftbench.sandboxes.docker.egress import egress_network
+from liftbench.core.sandbox import Command, Egress, Outcome, Process, Program, SharedFolder
+from liftbench.sandboxes import Settings, layout
+from liftbench.sandboxes.docker import shared_folders
+from liftbench.sandboxes.docker.commands import Commands, started_inside
+from liftbench.sandboxes.docker.container import ContainerSpec, footprint_of, labels, running
 from liftbench.sandboxes.docker.engine import Engine, EngineError
 from liftbench.sandboxes.docker.images import Images
-from liftbench.sandboxes.docker.memory import footprint_of
-from liftbench.sandboxes.docker.relay_start import has_started
-from liftbench.sandboxes.egress import egress_variables
-from liftbench.sandboxes.installed_copies import Copy
-from liftbench.sandboxes.ports import relay_argv, relaying
+from liftbench.sandboxes.installed_copies import InstalledCopy
+from liftbench.sandboxes.ports import (
+    NAME_SERVER,
+    egress_argv,
+    egress_variables,
+    has_started,
+    relay_argv,
+    relay_command,
+    relaying,
+)
 from liftbench.sandboxes.relay import Relay
 
 _NOBODY = "65534:65534"
 
 
 def workspace_mount(name: str, workdir: str, *, is_new: bool) -> dict[str, Any]:
-    """The engine makes the volume with the first container, so it is never there unowned."""
+    """The engine makes the volume with its first container, so none exists without an owner."""
     options = {"Labels": labels(name), "NoCopy": not is_new}
     return {"Type": "volume", "Source": name, "Target": workdir, "VolumeOptions": options}
 
@@ -44,7 +48,7 @@ class DockerSandbox:
     shared: Sequence[dict[str, Any]]
     """The mounts by which a companion sees the workspace."""
     can_hold_relay: bool = field(default=False, kw_only=True)
-    """Its image is known to have Python, and its agent cannot end another user's process."""
+    """Whether the image is known to have Python, and the agent cannot kill another user's relay."""
     _copied: set[Path] = field(default_factory=set)
 
     tmpdir = "/tmp"
@@ -55,8 +59,8 @@ class DockerSandbox:
     def workdir(self) -> str:
         return self.commands.workdir
 
-    def shared_folder_path(self, kit: SharedFolder) -> str:
-        return shared_folders.path(kit)
+    def shared_folder_path(self, shared: SharedFolder) -> str:
+        return shared_folders.path(shared)
 
     async def run(self, command: Command) -> Outcome:
         if not self._copied.issuperset(command.mounts):
@@ -70,7 +74,7 @@ class DockerSandbox:
     async def create(self, name: str, content: bytes) -> bool:
         return await self.commands.create(f"{self.tmpdir}/{name}", content, self.owner)
 
-    async def hide(self, copies: Sequence[Copy]) -> None:
+    async def hide(self, copies: Sequence[InstalledCopy]) -> None:
         await self.commands.remove([copy.path for copy in copies])
 
     async def footprint(self) -> Footprint | None:
@@ -80,22 +84,23 @@ class DockerSandbox:
     async def _relay(self, command: Command, beside: str) -> AsyncIterator[Relay]:
         image, argv = await self.images.named(self.settings.docker.image), relay_argv(command)
         if self.can_hold_relay:
-            starting = execs.started(self.engine, beside, argv, _NOBODY)
+            starting = started_inside(self.engine, beside, argv, _NOBODY)
         else:
             network = {"NetworkMode": f"container:{beside}"}
-            spec = Spec(image.id, argv, _NOBODY, group=self.name, host_config=network)
+            spec = ContainerSpec(image.id, argv, _NOBODY, group=self.name, host_config=network)
             starting = running(self.engine, spec)
         async with (
             starting as container,
             relaying(command, container.stdout, container.stdin) as relay,
         ):
             if not await has_started(relay, container):
-                words = await container.last_words()
+                words = await container.final_stderr()
                 raise EngineError(f"the relay, which needs Python in {image.name}, failed: {words}")
             yield relay
-            # Or the command's lost connections would count against it. One inside ends with it.
+            # Lost connections must not count against the command. A relay in the command's own
+            # container is expected to end with the command.
             if container.has_exited and not self.can_hold_relay:
-                raise EngineError(f"the relay stopped: {await container.last_words()}")
+                raise EngineError(f"the relay stopped: {await container.final_stderr()}")
 
     @asynccontextmanager
     async def companion(self, program: Program) -> AsyncIterator[Process]:
@@ -109,7 +114,7 @@ class DockerSandbox:
                 opening = egress_network(self.engine, python, self.name, program.egress)
                 network = await stack.enter_async_context(opening)
                 env |= egress_variables(program.egress)
-            spec = Spec(
+            spec = ContainerSpec(
                 image,
                 program.argv,
                 # The agent's own user, so that each can change what the other wrote.
@@ -120,3 +125,25 @@ class DockerSandbox:
                 host_config={"Mounts": list(self.shared), "NetworkMode": network},
             )
             yield await stack.enter_async_context(running(self.engine, spec))
+
+
+@asynccontextmanager
+async def egress_network(
+    engine: Engine, python_image: str, group: str, egress: Egress
+) -> AsyncIterator[str]:
+    """Starts a network that reaches only the gateway's proxy. Yields the NetworkMode to join it."""
+    command = relay_command(egress)
+    spec = ContainerSpec(
+        python_image,
+        [*egress_argv(egress), *relay_argv(command)],
+        "0:0",
+        group=group,
+        host_config={"Dns": [NAME_SERVER], "CapAdd": ["NET_BIND_SERVICE"]},
+    )
+    async with (
+        running(engine, spec) as container,
+        relaying(command, container.stdout, container.stdin) as relay,
+    ):
+        if not await has_started(relay, container):
+            raise EngineError(f"a server's network did not start: {await container.final_stderr()}")
+        yield f"container:{spec.name}"

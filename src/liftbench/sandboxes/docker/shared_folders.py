@@ -1,4 +1,4 @@
-"""Copies each kit into a volume, once for all sandboxes and runs.
+"""Copies each shared folder into a volume, once for all sandboxes and runs.
 
 A copy goes into a folder of its own, and is published by a link that only one copier can make.
 So two runs may copy at once, and a copy that was cut short is never used.
@@ -12,10 +12,10 @@ from typing import Any
 from liftbench.core.sandbox import SharedFolder
 from liftbench.sandboxes import Settings
 from liftbench.sandboxes.docker import archive, supervisor
-from liftbench.sandboxes.docker.container import Spec, running
+from liftbench.sandboxes.docker.container import ContainerSpec, running
 from liftbench.sandboxes.docker.engine import Engine, EngineError
 from liftbench.sandboxes.docker.images import CACHE_LABEL, Images
-from liftbench.sandboxes.docker.layout import KITS
+from liftbench.sandboxes.layout import SHARED_FOLDERS
 
 _LINK = "kit"
 _IS_READY = f"[ -d {_LINK}/ ] && echo yes"
@@ -24,36 +24,36 @@ _REMOVE_OTHER_COPIES = (
 )
 
 
-def path(kit: SharedFolder) -> str:
-    return f"{KITS}/{kit.name}/{_LINK}"
+def path(shared: SharedFolder) -> str:
+    return f"{SHARED_FOLDERS}/{shared.name}/{_LINK}"
 
 
-def mount(kit: SharedFolder, *, writable: bool = False) -> dict[str, Any]:
-    name = re.sub(r"[^a-zA-Z0-9_.-]", "-", kit.name)
+def mount(shared: SharedFolder, *, writable: bool = False) -> dict[str, Any]:
+    name = re.sub(r"[^a-zA-Z0-9_.-]", "-", shared.name)
     return {
         "Type": "volume",
-        "Source": f"liftbench-kit-{name}-{sha256(kit.name.encode()).hexdigest()[:8]}",
-        "Target": f"{KITS}/{kit.name}",
+        "Source": f"liftbench-kit-{name}-{sha256(shared.name.encode()).hexdigest()[:8]}",
+        "Target": f"{SHARED_FOLDERS}/{shared.name}",
         "ReadOnly": not writable,
         "VolumeOptions": {"NoCopy": True, "Labels": {CACHE_LABEL: "kit"}},
     }
 
 
-async def provide(kit: SharedFolder, engine: Engine, images: Images, settings: Settings) -> None:
-    image, volume = await images.named(settings.docker.image), mount(kit, writable=True)
-    spec = Spec(
+async def provide(shared: SharedFolder, engine: Engine, images: Images, settings: Settings) -> None:
+    image, volume = await images.named(settings.docker.image), mount(shared, writable=True)
+    spec = ContainerSpec(
         image.id, supervisor.ARGV, "0:0", cwd=volume["Target"], host_config={"Mounts": [volume]}
     )
     async with running(engine, spec) as container:
         shell = supervisor.Supervisor(container)
         if await shell.ask(_IS_READY):
             return
-        settings.say(f"Copying {kit.name} into Docker")
+        settings.say(f"Copying {shared.name} into Docker")
         with settings.scratch.folder() as folder:
             await asyncio.to_thread(
                 archive.write,
                 folder / "kit",
-                lambda tar: tar.tree(kit.folder, spec.name, lambda _: False),
+                lambda tar: tar.tree(shared.folder, spec.name, lambda _: False),
             )
             try:
                 await engine.upload(spec.name, folder / "kit", volume["Target"])
@@ -61,5 +61,5 @@ async def provide(kit: SharedFolder, engine: Engine, images: Images, settings: S
             except EngineError as error:  # As when a quicker run has removed our copy.
                 trouble = error.detail
         if not await shell.ask(_IS_READY):
-            raise EngineError(f"cannot copy {kit.name}: {trouble}")
+            raise EngineError(f"cannot copy {shared.name}: {trouble}")
         await shell.ask(_REMOVE_OTHER_COPIES)

@@ -16,13 +16,19 @@ from liftbench.core.sandbox import Command, Outcome
 from liftbench.core.stack import IDLE, ROOT, Health, Service, Stack
 from liftbench.sandboxes import Settings
 from liftbench.sandboxes.docker import archive, supervisor
-from liftbench.sandboxes.docker.container import Container, Spec, labels, new_name, running
+from liftbench.sandboxes.docker.commands import execute
+from liftbench.sandboxes.docker.container import (
+    Container,
+    ContainerSpec,
+    labels,
+    new_name,
+    resources,
+    running,
+)
 from liftbench.sandboxes.docker.engine import Engine, EngineError
 from liftbench.sandboxes.docker.environments import Environments
-from liftbench.sandboxes.docker.execs import execute
 from liftbench.sandboxes.docker.images import Image
 from liftbench.sandboxes.docker.networks import Networks
-from liftbench.sandboxes.docker.resources import resources
 
 _CHECK_SECONDS = 0.25
 _ONE_SHOT_SECONDS = 600
@@ -35,7 +41,7 @@ _IS_IDLE = """for file in /proc/[0-9]*/cmdline; do
 done"""
 
 
-class Services:
+class StackServices:
     """The containers, volumes and networks of one stack. The main container heads their group."""
 
     def __init__(
@@ -58,7 +64,7 @@ class Services:
         options = {"ReadOnly": read_only, "VolumeOptions": {"Labels": labels(self.name)}}
         return {"Type": "volume", "Source": source, "Target": target, **options}
 
-    async def start_keeper(
+    async def start_supervisor(
         self, image: Image, workdir: str, mounts: Sequence[dict[str, Any]]
     ) -> supervisor.Supervisor:
         main = self._stack.main
@@ -87,7 +93,7 @@ class Services:
         await self.networks.set_online(stack.online)
 
     async def run(self, service: Service, command: Command, user: str | None = None) -> Outcome:
-        if service is self._stack.main:  # Its container's own user and folder are the keeper's.
+        if service is self._stack.main:  # Its container's own user and folder are the supervisor's.
             image, _ = await self._environments.of_service(service, self._stack)
             script = f'cd {quote(service.workdir or image.workdir)} && exec "$@"'
             command = replace(command, argv=["/bin/sh", "-c", script, "sh", *command.argv])
@@ -95,7 +101,7 @@ class Services:
         return await execute(self._engine, self.containers[service.name], command, user)
 
     async def copy(self, container: str, source: Path, target: str) -> None:
-        """Unpacked in the root, which makes the folders on the way."""
+        """Unpacks in the container's root, which also makes the target's parent folders."""
 
         def fill(tar: archive.Archive) -> None:
             tar.tree(source, target.rstrip("/") or ".", lambda _: False)
@@ -114,7 +120,7 @@ class Services:
 
     async def _spec(
         self, service: Service, image: Image, name: str, mounts: Sequence[dict[str, Any]] = ()
-    ) -> Spec:
+    ) -> ContainerSpec:
         limits, cores = self._settings.limits, (await self._engine.info())["NCPU"]
         limits = replace(
             limits,
@@ -124,7 +130,7 @@ class Services:
         )
         own = [self.mount(v.name, v.target, read_only=v.read_only) for v in service.volumes]
         network = await self.networks.first()
-        return Spec(
+        return ContainerSpec(
             image.id,
             _argv(service, image),
             service.user or image.user,
@@ -150,7 +156,7 @@ class Services:
             },
         )
 
-    async def _run(self, service: Service, spec: Spec, workdir: str) -> Container:
+    async def _run(self, service: Service, spec: ContainerSpec, workdir: str) -> Container:
         async def prepare() -> None:
             await self.networks.admit(spec.name, self._stack.host_names(service))
             for tree, target in service.copies:
@@ -206,7 +212,7 @@ class Services:
         return ready
 
     async def _await_health(self, service: Service, health: Health | None) -> None:
-        """As patient as Docker, but it looks more often."""
+        """Waits as long as Docker would for a health check to pass, but checks more often."""
         if not (health and health.argv):
             return
         deadline = time.monotonic() + health.start_period + health.retries * health.interval

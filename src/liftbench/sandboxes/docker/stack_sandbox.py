@@ -10,9 +10,9 @@ from shlex import quote
 from liftbench.core.errors import TrialError
 from liftbench.core.sandbox import Command, Outcome, Process
 from liftbench.core.stack import ROOT, Service, Stack
-from liftbench.sandboxes.docker import execs
+from liftbench.sandboxes.docker.commands import started_inside
 from liftbench.sandboxes.docker.sandbox import DockerSandbox
-from liftbench.sandboxes.docker.stack import Services
+from liftbench.sandboxes.docker.stack import StackServices
 from liftbench.sandboxes.docker.supervisor import Supervisor
 from liftbench.sandboxes.relay import listen
 
@@ -22,8 +22,8 @@ _START_SECONDS = 120
 @dataclass(kw_only=True)
 class DockerStackSandbox(DockerSandbox):
     stack: Stack
-    services: Services
-    keeper: Supervisor
+    services: StackServices
+    shell: Supervisor
     own_user: str
     flags: Sequence[str]
 
@@ -49,7 +49,7 @@ class DockerStackSandbox(DockerSandbox):
         await self.services.networks.set_online(online)
 
     async def count_processes(self) -> int:
-        return (await self.keeper.look(0)).processes
+        return (await self.shell.look(0)).processes
 
     async def end_processes(self) -> None:
         await self.commands.end_all()
@@ -58,7 +58,7 @@ class DockerStackSandbox(DockerSandbox):
     async def start(self, argv: Sequence[str]) -> AsyncIterator[Process]:
         script = f'echo $$; cd {quote(self.workdir)} && exec "$@"'
         shell = ["/bin/sh", "-c", script, "sh", *argv]
-        async with execs.started(self.engine, self.name, shell, self.commands.user) as process:
+        async with started_inside(self.engine, self.name, shell, self.commands.user) as process:
             async with asyncio.timeout(_START_SECONDS):
                 line = await process.stdout.readline()
             if not line.strip().isdigit():
@@ -66,7 +66,7 @@ class DockerStackSandbox(DockerSandbox):
             try:
                 yield process
             finally:
-                await self.keeper.kill(int(line))
+                await self.shell.kill(int(line))
 
     @asynccontextmanager
     async def forward(self, service: str, port: int) -> AsyncIterator[int]:

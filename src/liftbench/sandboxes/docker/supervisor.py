@@ -5,13 +5,17 @@ takes builtins alone, so it works in a bare image and when no process can be sta
 """
 
 import asyncio
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from shlex import join, quote
 
+from liftbench.core.errors import TrialError
+from liftbench.sandboxes import SandboxDestroyedError
 from liftbench.sandboxes.disk import DiskWatch
 from liftbench.sandboxes.docker.container import Container
-from liftbench.sandboxes.docker.engine import EngineError
+from liftbench.sandboxes.docker.engine import Engine, EngineError
 
 ARGV = ("/bin/sh", "-s")
 _END = b"\n--liftbench--\n"
@@ -20,7 +24,7 @@ _MAX_FILE_BYTES = 2**14  # Some shells read their input a byte at a time.
 _OWN_PROCESSES = 2  # The init and the shell.
 # The first file is cgroup v2's, the second v1's. Both count kills for the whole machine's lack of
 # memory too, so v2's count of times at the limit, or v1's peak, says whether the limit was the cause.
-_LOOK = """
+_REPORT_STATE = """
 kills=0 at_limit=1
 for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
   [ -r $file ] && while read -r key count; do
@@ -33,14 +37,20 @@ then at_limit=$((peak >= limit - limit / 10)); fi 2>/dev/null
 set -- /proc/[0-9]*
 [ -d /proc/%d ]; echo $? $# $kills $at_limit
 """
+_DEATH_SECONDS = 2.0
+_RUINED = re.compile(
+    r"a command could not be started: .*(no such file|permission denied|exec format error"
+    r"|unable to find user|error while loading shared libraries)",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
-class Sight:
+class ProcessState:
     is_running: bool
     processes: int
     memory_kills: int
-    """Since the container started."""
+    """The kills for lack of memory since the container started."""
 
 
 class Supervisor:
@@ -51,7 +61,7 @@ class Supervisor:
         self._unanswered = 0
 
     async def ask(self, script: str) -> str:
-        """What the script prints, errors included."""
+        """Runs a script as root, and returns what it prints, errors included."""
         async with self._turn:
             request = f"{{ {script}\n}} </dev/null 2>&1; echo; echo {_END.decode().strip()}\n"
             self._container.stdin.write(request.encode())
@@ -62,7 +72,7 @@ class Supervisor:
                         answer = await self._container.stdout.readuntil(_END)
                         self._unanswered -= 1
             except (EOFError, TimeoutError, asyncio.LimitOverrunError) as error:
-                words = await self._container.last_words()
+                words = await self._container.final_stderr()
                 raise EngineError(f"the sandbox's container has stopped: {words}") from error
         return answer.removesuffix(_END).decode(errors="replace").strip()
 
@@ -89,19 +99,55 @@ class Supervisor:
         )
         return await self.ask(" && ".join((*steps, "echo made"))) == "made"
 
-    async def look(self, pid: int) -> Sight:
-        return await self._look_after(":", pid)
+    async def look(self, pid: int) -> ProcessState:
+        return await self._state_after(":", pid)
 
-    async def kill(self, pid: int | None) -> Sight:
+    async def kill(self, pid: int | None) -> ProcessState:
         """End the group of `pid`, or with None every command's processes."""
-        return await self._look_after(f"kill -9 -{pid or 1} 2>/dev/null", pid or 0)
+        return await self._state_after(f"kill -9 -{pid or 1} 2>/dev/null", pid or 0)
 
-    async def _look_after(self, script: str, pid: int) -> Sight:
-        answer = await self.ask(script + _LOOK % pid)
+    async def _state_after(self, script: str, pid: int) -> ProcessState:
+        answer = await self.ask(script + _REPORT_STATE % pid)
         try:
             gone, processes, kills, at_limit = map(int, answer.split()[-4:])
         except ValueError as error:
             raise EngineError(f"the sandbox's shell answered '{answer[-200:]}'") from error
         if kills and not at_limit:
             raise EngineError("the engine's machine ran out of memory; give Docker more")
-        return Sight(not gone, processes - _OWN_PROCESSES, kills)
+        return ProcessState(not gone, processes - _OWN_PROCESSES, kills)
+
+
+async def raise_if_destroyed(engine: Engine, container: str, error: TrialError) -> None:
+    """Tells a container that its own commands ruined from one that the engine lost.
+
+    Only the second is retried, or an agent that is root could get a second try whenever it liked.
+    Call it with the error that the sandbox raised, before the container is removed.
+    """
+    if _RUINED.search(str(error)):
+        raise SandboxDestroyedError(f"its container can start no more commands ({error})")
+    with suppress(EngineError):
+        if await _is_shell_suspended(engine, container):
+            raise SandboxDestroyedError("a command suspended its container's own shell")
+    with suppress(EngineError, TimeoutError):
+        async with asyncio.timeout(_DEATH_SECONDS):
+            if await _has_ended_by_itself(engine, container):
+                raise SandboxDestroyedError("a command ended its own container")
+
+
+async def _is_shell_suspended(engine: Engine, container: str) -> bool:
+    """SIGSTOP gives a process the state T, which `docker pause` does not."""
+    listing = await engine.call("GET", f"containers/{container}/top", ps_args="-eo pid,stat,args")
+    shell = " ".join(ARGV)
+    return any(row[1].startswith("T") and row[-1] == shell for row in listing["Processes"] or ())
+
+
+async def _has_ended_by_itself(engine: Engine, container: str) -> bool:
+    """The engine logs `kill` for `docker kill`, `docker stop` and its own shutdown."""
+    filters = json.dumps({"container": [container], "event": ["die", "kill", "oom"]})
+    response = await engine.send("GET", "events", since="1", filters=filters)
+    out_of_memory_at = 0
+    async for event in engine.events(response):
+        if event["Action"] != "oom":
+            return bool(event["Action"] == "die" and event["time"] > out_of_memory_at + 1)
+        out_of_memory_at = event["time"]
+    return False
