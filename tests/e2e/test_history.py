@@ -10,10 +10,10 @@ import pytest
 from support.forges import Forge, PullRequest, Repo
 from support.model import fault
 
-from liftbench.features.repository.forges.site import Site, find_site
+from liftbench.features.repository.forges.forge import Site, find_site
 from liftbench.features.repository.forges.tokens import forge_access
 from liftbench.features.repository.harvest.paths import Roles, compile_globs
-from liftbench.features.repository.harvest.references import closed_issues
+from liftbench.features.repository.harvest.prompts import closed_issues
 from liftbench.features.repository.project import load_project
 from liftbench.features.repository.project_schema import Source
 from liftbench.features.repository.task_files import read_task, write_validation

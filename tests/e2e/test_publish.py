@@ -11,8 +11,7 @@ import pytest
 from support.made_up import made_up_run, store_run
 
 from liftbench import LiftbenchError
-from liftbench.features.publishing.badge import badge
-from liftbench.features.publishing.site import Site
+from liftbench.features.publishing.site import Site, badge
 from liftbench.reports.html.history import entry_of
 from liftbench.reports.report import Report
 

@@ -24,14 +24,13 @@ from liftbench.benchmarks.polyglot.grader import Exercise
 from liftbench.benchmarks.task_folders.compose import Compose
 from liftbench.benchmarks.task_folders.reading import TaskFolder
 from liftbench.config import document, layers
-from liftbench.config.env_file import EnvFile
-from liftbench.config.starter import from_mcp_json
+from liftbench.config.starter import EnvFile, from_mcp_json
 from liftbench.core import patch
 from liftbench.core.arm import Server
 from liftbench.core.rendering import Rendering
 from liftbench.features.repository import task_files
-from liftbench.features.tokens import saved_results
 from liftbench.features.tokens.config import load_study
+from liftbench.features.tokens.study import read_captures
 from liftbench.gateway.framing import AwsEvents, ServerSentEvents
 from liftbench.graders.patches.forgery import signs
 from liftbench.graders.runners.cargo import read_cargo
@@ -189,7 +188,7 @@ PAST = {
     "larger than 16 MB": [lambda: study(f"scenarios: [{{tool: t, fixture_file: {written('f', 2**32)}}}]")],
     "longer than 64 MB": [lambda: table("r.csv", 2**32)],
     "over 20,000 columns": [lambda: table("r.csv", "question" + "," * LONG)],
-    "larger than 512 MB": [lambda: table("r.json", 2**32), lambda: saved_results.read_captures(written("c", 2**32))],
+    "larger than 512 MB": [lambda: table("r.json", 2**32), lambda: read_captures(written("c", 2**32))],
     "larger than 8 MB": [packed_rows],
     "larger than 1,024 MB": [lambda: read_results(written("r", 2**32))],
     "nested too deeply": [lambda: table("r.json", "[" * MB), lambda: read_results(written("r", "[" * MB))],

@@ -23,8 +23,7 @@ from liftbench.benchmarks.task_folders.compose import Compose
 from liftbench.benchmarks.task_folders.compose_schema import ServiceSection
 from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError
 from liftbench.config import document, layers
-from liftbench.config.env_file import EnvFile
-from liftbench.config.starter import from_mcp_json
+from liftbench.config.starter import EnvFile, from_mcp_json
 from liftbench.core import patch
 from liftbench.core.errors import TrialError, UsageError
 from liftbench.core.stack import Service

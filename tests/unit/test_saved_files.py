@@ -11,9 +11,8 @@ from support.results import whole_run
 
 import liftbench
 from liftbench.config import document, layers
-from liftbench.config.env_file import EnvFile
 from liftbench.config.predictions import read_predictions
-from liftbench.config.starter import from_mcp_json
+from liftbench.config.starter import EnvFile, from_mcp_json
 from liftbench.core.errors import UsageError
 from liftbench.features.compat.berbench.evaluation import Evaluation
 from liftbench.features.compat.berbench.settings import Keyring

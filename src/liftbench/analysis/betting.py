@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from liftbench.analysis.search import first_true
+from liftbench.analysis.interval import first_true
 from liftbench.analysis.verdicts import ALPHA, Finding, in_units
 from liftbench.core.comparison import Verdict
 

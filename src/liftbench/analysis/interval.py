@@ -10,8 +10,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from liftbench.analysis.search import first_true
-
 _GRID = 100
 _TRACE = 1e-18
 
@@ -80,3 +78,14 @@ def _spread_on_grid(shares: Mapping[float, float]) -> dict[float, float]:
         if part:
             spread[(below + 1) / _GRID] += share * part
     return spread
+
+
+def first_true(holds: Callable[[float], bool], start: float, end: float, steps: int = 40) -> float:
+    """Where `holds` turns true on the way from `start` to `end`; `end` if it never does."""
+    for _ in range(steps):
+        middle = (start + end) / 2
+        if holds(middle):
+            end = middle
+        else:
+            start = middle
+    return end

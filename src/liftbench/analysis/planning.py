@@ -4,8 +4,7 @@ import math
 from collections import defaultdict
 from statistics import NormalDist
 
-from liftbench.analysis.interval import Differences, tasks_to_resolve
-from liftbench.analysis.search import first_true
+from liftbench.analysis.interval import Differences, first_true, tasks_to_resolve
 from liftbench.analysis.verdicts import ALPHA, Finding, critical_z, judge
 
 _POWER = 0.8

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cache
 
-from liftbench.analysis.search import first_true
+from liftbench.analysis.interval import first_true
 from liftbench.core.comparison import Ratio
 
 _MOST_DEGREES = 200

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-from liftbench.analysis.search import first_true
+from liftbench.analysis.interval import first_true
 
 _MOST_WORK = 20_000
 _FEWEST_LEVELS = 16

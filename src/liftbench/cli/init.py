@@ -15,6 +15,8 @@ from liftbench.core.text import printable
 from liftbench.core.writing import write_output
 
 _MCP_JSON = Path(".mcp.json")
+_SKILLS = Path(__file__).parent.parent / "plugin" / "skills"
+_FOLDERS = {"claude-code": ".claude/skills", "codex": ".agents/skills", "copilot": ".agents/skills"}
 
 
 @click.command()
@@ -69,8 +71,8 @@ def _write_experiment(
     server: ServerFlags,
 ) -> None:
     from liftbench.config import starter
-    from liftbench.config.env_file import EnvFile
     from liftbench.config.servers import server_keys
+    from liftbench.config.starter import EnvFile
 
     if list_templates:
         for name, (_, keys) in starter.TEMPLATES.items():
@@ -110,10 +112,6 @@ def schema(benchmark: bool) -> None:
     from liftbench.config.json_schema import json_schema
 
     click.echo(json.dumps(json_schema(benchmark=benchmark), indent=1))
-
-
-_SKILLS = Path(__file__).parent.parent / "plugin" / "skills"
-_FOLDERS = {"claude-code": ".claude/skills", "codex": ".agents/skills", "copilot": ".agents/skills"}
 
 
 @click.group()

@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -100,18 +100,20 @@ def _check(delivery: Delivery, record: "Record", source: Path) -> None:
 
 def _list(*, is_all: bool, as_json: bool) -> None:
     from liftbench.reports.listing import run_row, show_runs
+    from liftbench.reports.results import indented_json
 
     with open_store() as store:
         ids = store.run_ids()[::-1]
         rows = [run_row(store.load(each)) for each in ids[: None if is_all else _LISTED]]
     if as_json:
-        _print_json(rows)
+        click.echo(indented_json(rows))
     else:
         show(show_runs(rows, len(ids)))
 
 
 def _trial(key: str, name: str | None = None, *, as_json: bool) -> None:
     from liftbench.reports.listing import find_trials, show_trial, trial_data
+    from liftbench.reports.results import indented_json
 
     run_id, _, within = key.partition("/")
     if name is None and within:
@@ -120,15 +122,9 @@ def _trial(key: str, name: str | None = None, *, as_json: bool) -> None:
     record = open_record(name or "latest")
     trials = find_trials(record.run, key)
     if as_json:
-        _print_json([trial_data(record, trial) for trial in trials])
+        click.echo(indented_json([trial_data(record, trial) for trial in trials]))
     else:
         show(part for trial in trials for part in show_trial(record, trial))
-
-
-def _print_json(data: Any) -> None:
-    from pydantic_core import to_json
-
-    click.echo(to_json(data, indent=1, inf_nan_mode="null"))
 
 
 @click.command()
@@ -144,11 +140,9 @@ def compare(
 
     Each is a run's id, `latest`, a run directory, or a results file of liftbench or mcpbr.
     """
-    from pydantic_core import to_json
-
     from liftbench.reports.gates import WORSE, Gates
     from liftbench.reports.markdown import markdown_changes
-    from liftbench.reports.results import FORMAT, checks_section
+    from liftbench.reports.results import FORMAT, checks_section, indented_json
 
     if set(flags.fail_on) - {WORSE, "hurts"}:
         raise UsageError(f"between two runs, --fail-on takes {WORSE}")
@@ -162,7 +156,7 @@ def compare(
     checks = gates.judge_change(new)
     if output:
         content = {"format": FORMAT, **checks_section(checks)}
-        write_output(output, to_json(content, indent=1, inf_nan_mode="null") + b"\n")
+        write_output(output, indented_json(content) + b"\n")
     if report:
         write_output(report, markdown_changes(checks))
     show_checks(checks)

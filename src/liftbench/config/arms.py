@@ -2,21 +2,25 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from itertools import product
+from math import prod
+from pathlib import Path, PurePosixPath
+from typing import Any, get_args
 
-from liftbench.agents import AGENTS, agent_of
+from liftbench.agents import AGENTS, Agent, agent_of
 from liftbench.config import workflows
-from liftbench.config.document import YamlScalar, key_of
+from liftbench.config.document import YamlScalar, key_of, typed
 from liftbench.config.layers import merge
-from liftbench.config.options import options_of
 from liftbench.config.schema import AgentSection, AgentSetup, ArmSection, ExperimentFile, Setup
-from liftbench.config.servers import checked_url, to_server
-from liftbench.config.validation import check_pattern
+from liftbench.config.servers import api_root, checked_url, to_server
+from liftbench.config.validation import check_pattern, validate
 from liftbench.core.arm import Arm, CustomAgent, Model, Step
 from liftbench.core.errors import UsageError, suggest
 from liftbench.models.names import PROVIDERS, split_name
 
 DEFAULT_MODEL = "sonnet"
+MAX_SETUPS = 500
+_AXES = ("model", "effort")
 
 
 @dataclass
@@ -110,9 +114,8 @@ class ArmBuilder:
         base_url = checked_url(url) if url else self.environ.get(variable) or None
         if name and provider == "openai-compatible" and base_url is None:
             raise name.error(f"{name} needs a base_url, such as http://localhost:11434/v1")
-        if base_url:
-            base_url = base_url.rstrip("/").removesuffix("/chat/completions")
-        return Model(provider, model_name, base_url, setup.api_key_env or inherited.api_key_env)
+        key_variable = setup.api_key_env or inherited.api_key_env
+        return Model(provider, model_name, api_root(base_url), key_variable)
 
     def _split(self, name: YamlScalar | None, has_base_url: bool) -> tuple[str, str]:
         provider = self.file.provider
@@ -163,3 +166,106 @@ def _custom_agent(section: AgentSection, max_concurrent: int) -> CustomAgent:
             for name, patterns in section.failure_reasons.items()
         },
     )
+
+
+def options_of(
+    name: str,
+    agent: Agent,
+    file: ExperimentFile,
+    section: ArmSection,
+    known_to_some_arm: set[str],
+    file_name: str,
+) -> dict[str, Any]:
+    fields = agent.options.model_fields if agent.options else {}
+    shared: dict[str, Any] = {
+        key: value
+        for key, value in file.options.items()
+        if key in fields or key not in known_to_some_arm
+    }
+    written = merge(shared, {key: value for key, value in section.options.items()})  # noqa: C416
+    if agent.options is None:
+        return {}
+    data = {
+        key: _paths(value) if key in fields and _takes_paths(fields[key].annotation) else value
+        for key, value in _for_schema(written).items()
+    }
+    if file.thinking_budget and "thinking_budget" in fields:
+        data.setdefault("thinking_budget", file.thinking_budget)
+    if file.claude_code_version and name == "claude-code":
+        data.setdefault("version", file.claude_code_version)
+    options = validate(agent.options, data, file_name, written).model_dump(mode="json")
+    _add_from_servers(options, section, name)
+    return {key: value for key, value in options.items() if value not in (None, [])}
+
+
+def _add_from_servers(options: dict[str, Any], section: ArmSection, agent: str) -> None:
+    """mcpbr writes these two under the server."""
+    for server in section.mcp_servers.values():
+        if denied := server.disallowed_native_tools:
+            own = _existing(options, "disallowed_native_tools", agent) or []
+            options["disallowed_native_tools"] = [*own, *denied]
+        if extra := server.system_prompt_append:
+            before = _existing(options, "system_prompt", agent)
+            options["system_prompt"] = f"{before}\n\n{extra}" if before else extra
+
+
+def _existing(options: dict[str, Any], key: str, agent: str) -> Any:
+    if key not in options:
+        raise UsageError(f"the agent {agent} cannot be given {key}")
+    return options[key]
+
+
+def _takes_paths(annotation: Any) -> bool:
+    return annotation is Path or any(map(_takes_paths, get_args(annotation)))
+
+
+def _paths(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_paths(item) for item in value]
+    if isinstance(value, YamlScalar) and not value.path().exists():
+        raise value.error(f"there is no {value.path()}")
+    return value.path() if isinstance(value, YamlScalar) else value
+
+
+def _for_schema(value: Any) -> Any:
+    """Free-form parts get YAML's own types; the schema types the rest."""
+    if isinstance(value, list):
+        return [_for_schema(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: typed(item) if key in ("arguments", "extra_body") else _for_schema(item)
+        for key, item in value.items()
+    }
+
+
+def check_size(setups: int, place: YamlScalar) -> None:
+    if setups > MAX_SETUPS:
+        raise place.error(f"the matrix has {setups:,} setups or more; the limit is {MAX_SETUPS}")
+
+
+def multiply_arms(data: dict[str, Any]) -> dict[str, Any]:
+    """`calc: {model: [opus, haiku]}` becomes the arms `calc/opus` and `calc/haiku`."""
+    if not isinstance(data.get("arms"), dict):
+        return data
+    arms: dict[str, Any] = {}
+    for name, section in data["arms"].items():
+        axes = _axes(section) if isinstance(section, dict) else {}
+        check_size(len(arms) + prod(map(len, axes.values())), name)
+        if not axes:
+            arms[name] = section
+            continue
+        for values in product(*axes.values()):
+            full = YamlScalar.at("/".join([name, *values]), name.origin, name.line)
+            if full in arms or full in data["arms"]:
+                raise name.error(f"two arms would be named '{full}'")
+            arms[full] = {**section, **dict(zip(axes, values, strict=True))}
+    return {**data, "arms": arms}
+
+
+def _axes(section: dict[str, Any]) -> dict[str, list[str]]:
+    axes = {key: section[key] for key in _AXES if isinstance(section.get(key), list)}
+    for key, values in axes.items():
+        if not values or not all(isinstance(value, str) for value in values):
+            raise key_of(section, key).error(f"{key} must be a name, or a list of names")
+    return axes

@@ -112,7 +112,7 @@ def _load_built_in(
 
     def choose(rows: Iterable[Row]) -> Iterable[Row]:
         if benchmark.locate:
-            return repositories.filtered(file, rows)
+            return filters.filter_repository_rows(file, rows)
         return filters.filtered(benchmark, wanted, benchmark.screen(rows, file.task_ids, warnings))
 
     used, git_url = {f"filter_{kind}" for kind in benchmark.filters}, remote.GITHUB

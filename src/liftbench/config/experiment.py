@@ -7,14 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from liftbench.config import extensions, layers, lint, mcpbr, repositories, sweeps
-from liftbench.config.arms import ArmBuilder
+from liftbench.config import extensions, layers, lint, mcpbr, repositories
+from liftbench.config.arms import ArmBuilder, multiply_arms
 from liftbench.config.benchmark import BenchmarkLoader, Loaded, built_in, find_loader
 from liftbench.config.document import Origin, YamlScalar, key_of
-from liftbench.config.earlier_tasks import keep_earlier
-from liftbench.config.effective import effective_settings
+from liftbench.config.filters import keep_earlier
 from liftbench.config.schema import ExperimentFile, Setup
-from liftbench.config.secrets import find_secrets
+from liftbench.config.secrets import effective_settings, find_secrets
 from liftbench.config.validation import validate
 from liftbench.core.arm import Arm, Model, Price
 from liftbench.core.earlier_outputs import earlier_outputs_in
@@ -109,7 +108,7 @@ def _build(
     mcpbr.drop_unsupported(data, warnings)
     mcpbr.move_level(data, overrides, warnings)
     data = with_overrides(data, overrides, environ)
-    data = sweeps.multiply_arms(data)
+    data = multiply_arms(data)
     file = validate(ExperimentFile, data, label)
     infrastructure = None
     if file.infrastructure:

@@ -5,11 +5,18 @@ from dataclasses import replace
 
 from liftbench.config.document import YamlScalar
 from liftbench.config.schema import ExperimentFile
-from liftbench.core.errors import suggest
+from liftbench.core.errors import UsageError, suggest
+from liftbench.core.task import Task
+from liftbench.core.text import count
 from liftbench.tasks import Benchmark, Filter
 from liftbench.tasks.rows import Row, column_key
 
 Wanted = Mapping[Filter, Sequence[YamlScalar]]
+_DIFFICULTIES = {
+    "easy": ("<15 min fix",),
+    "medium": ("15 min - 1 hour",),
+    "hard": ("1-4 hours", ">4 hours"),
+}
 
 
 def wanted_of(file: ExperimentFile, benchmark: Benchmark) -> Wanted:
@@ -73,3 +80,58 @@ def _refuse_unknown(
     for each in values:
         if not _plain(benchmark, [each]) <= present:
             raise each.error(f"no task matches '{each}'; {suggest(each, sorted(known))}")
+
+
+def filter_repository_rows(file: ExperimentFile, rows: Iterable[Row]) -> Iterator[Row]:
+    """A value that no row has is a typo, which would quietly shrink the sample."""
+    repos, levels = [*file.filter_repo, *file.filter_category], file.filter_difficulty
+    seen_repos: dict[str, None] = {}
+    seen_levels: dict[str, None] = {}
+    passed = 0
+    for row in rows:
+        if levels and "difficulty" not in row.values:
+            raise levels[0].error("these rows have no difficulty; swe-bench-verified's do")
+        repo = row.text("repo").strip().casefold()
+        level = row.optional_text("difficulty").strip().casefold() if levels else ""
+        seen_repos[repo] = seen_levels[level] = None
+        in_repos = not repos or any(_is_repo(each, repo) for each in repos)
+        if in_repos and (not levels or any(_is_level(each, level) for each in levels)):
+            passed += 1
+            yield row
+    for wanted, seen, matches in ((repos, seen_repos, _is_repo), (levels, seen_levels, _is_level)):
+        for each in wanted:
+            if seen and not any(matches(each, value) for value in seen):
+                raise each.error(f"no task matches '{each}'; {suggest(each, seen)}")
+    if seen_repos and not passed:
+        raise levels[0].error("no task has both such a repository and such a difficulty")
+
+
+def _is_repo(wanted: str, repo: str) -> bool:
+    return wanted.strip().casefold() in repo
+
+
+def _is_level(wanted: str, level: str) -> bool:
+    wanted = wanted.strip().casefold()
+    return level in (wanted, *_DIFFICULTIES.get(wanted, ()))
+
+
+def keep_earlier(
+    tasks: Iterable[Task], earlier: Collection[str], sample_size: int | None, warnings: list[str]
+) -> list[Task]:
+    """`earlier` holds their ids, and the digests of their rows where those are known."""
+    kept, others = [], 0
+    for task in tasks:
+        if task.id in earlier or task.row_digest in earlier:
+            kept.append(task)
+        else:
+            others += 1
+    if not kept:
+        raise UsageError(
+            f"the baseline results hold none of these tasks; one of theirs is '{min(earlier)}'"
+        )
+    if others and len(kept) < (sample_size or len(kept) + others):
+        warnings.append(
+            f"The baseline results hold only {count(len(kept), 'task')} of "
+            f"{len(kept) + others:,}, so the others are not run."
+        )
+    return kept

@@ -1,59 +1,19 @@
 """The keys that choose repository tasks and say where their environments come from."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.schema import ExperimentFile, RepositoryKeys
-from liftbench.core.errors import suggest
 from liftbench.core.task import Task
 from liftbench.graders.patches.grader import PatchGrader
 from liftbench.store import home
 from liftbench.tasks import Benchmark, Sources, remote
-from liftbench.tasks.rows import Row
 
 # A patch takes far longer than an answer.
 DEFAULT_LIMITS = {"timeout_seconds": 1800.0, "max_iterations": 150}
-_DIFFICULTIES = {
-    "easy": ("<15 min fix",),
-    "medium": ("15 min - 1 hour",),
-    "hard": ("1-4 hours", ">4 hours"),
-}
-
-
-def filtered(file: ExperimentFile, rows: Iterable[Row]) -> Iterator[Row]:
-    """A value that no row has is a typo, which would quietly shrink the sample."""
-    repos, levels = [*file.filter_repo, *file.filter_category], file.filter_difficulty
-    seen_repos: dict[str, None] = {}
-    seen_levels: dict[str, None] = {}
-    passed = 0
-    for row in rows:
-        if levels and "difficulty" not in row.values:
-            raise levels[0].error("these rows have no difficulty; swe-bench-verified's do")
-        repo = row.text("repo").strip().casefold()
-        level = row.optional_text("difficulty").strip().casefold() if levels else ""
-        seen_repos[repo] = seen_levels[level] = None
-        in_repos = not repos or any(_is_repo(each, repo) for each in repos)
-        if in_repos and (not levels or any(_is_level(each, level) for each in levels)):
-            passed += 1
-            yield row
-    for wanted, seen, matches in ((repos, seen_repos, _is_repo), (levels, seen_levels, _is_level)):
-        for each in wanted:
-            if seen and not any(matches(each, value) for value in seen):
-                raise each.error(f"no task matches '{each}'; {suggest(each, seen)}")
-    if seen_repos and not passed:
-        raise levels[0].error("no task has both such a repository and such a difficulty")
-
-
-def _is_repo(wanted: str, repo: str) -> bool:
-    return wanted.strip().casefold() in repo
-
-
-def _is_level(wanted: str, level: str) -> bool:
-    wanted = wanted.strip().casefold()
-    return level in (wanted, *_DIFFICULTIES.get(wanted, ()))
 
 
 def locate(

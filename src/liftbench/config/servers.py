@@ -20,15 +20,23 @@ _STDIO_ONLY = ("args", "env", "cwd", "mounts", "where", "network", "image", "ins
 _PROGRAM_SUFFIXES = {*runtime.SCRIPT_SUFFIXES, ".jq"}
 
 
-def checked_url(url: YamlScalar) -> str:
+def is_web_address(url: str) -> bool:
     try:
         parts = urlsplit(url.strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        return bool(parts.scheme in ("http", "https") and parts.hostname and parts.port != 0)
     except ValueError:
-        valid = False
-    if not valid:
+        return False
+
+
+def checked_url(url: YamlScalar) -> str:
+    if not is_web_address(url):
         raise url.error("expected an address that starts with http:// or https://")
     return url.strip()
+
+
+def api_root(base_url: str | None) -> str | None:
+    """Users often paste the address of the chat endpoint as a model's base URL."""
+    return base_url and base_url.rstrip("/").removesuffix("/chat/completions")
 
 
 def _check_keys(name: YamlScalar, section: ServerSection) -> None:

@@ -23,6 +23,11 @@ _EXPECTED = {
     "missing": "is missing",
     "string_pattern_mismatch": "is not a valid name",
 }
+_MAY_HOLD_SECRETS = ("model_type", "dict_type", "list_type", "string_pattern_mismatch")
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = re.compile(rf"(\d{{1,20}}(?:\.\d{{0,20}})?|\.\d{{1,20}})({'|'.join(_SECONDS)})")
+Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
 def validate(schema: type[Schema], data: Any, file: str, located: Any = None) -> Schema:
@@ -63,9 +68,6 @@ def _word(fault: ErrorDetails, schema: type[BaseModel], data: Any, file: str) ->
     return f"{place}: {'.'.join(map(str, steps))} {problem}{found}"
 
 
-_MAY_HOLD_SECRETS = ("model_type", "dict_type", "list_type", "string_pattern_mismatch")
-
-
 def _place(data: Any, steps: Sequence[int | str]) -> str | None:
     place = None
     for step in steps:
@@ -90,10 +92,6 @@ def _section(schema: type[BaseModel], steps: Sequence[int | str]) -> list[str]:
     return list(schema.model_fields)
 
 
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = re.compile(rf"(\d{{1,20}}(?:\.\d{{0,20}})?|\.\d{{1,20}})({'|'.join(_SECONDS)})")
-
-
 def parse_duration(value: Any) -> float:
     text = str(value).strip().removeprefix("+")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
@@ -104,5 +102,3 @@ def parse_duration(value: Any) -> float:
 
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 """A duration in Go's notation, such as 1h30m, read as seconds."""
-Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)

@@ -56,7 +56,7 @@ class Delivery:
 
 def show_checks(checks: "Checks", *, stderr: bool = False) -> None:
     from liftbench.reports.layout import text, warning
-    from liftbench.reports.regression_wording import report_lines
+    from liftbench.reports.regressions import report_lines
 
     on = console(stderr=stderr)
     if checks.changes:

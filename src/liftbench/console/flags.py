@@ -12,6 +12,28 @@ from liftbench.core.errors import UsageError
 T = TypeVar("T")
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 FILE = click.Path(path_type=Path, readable=False)
+COMMANDS = {
+    "Start": "demo init doctor",
+    "Measure": "run tokens ablate grade regrade",
+    "Read and share results": "report view compare publish trajectories",
+    "Make tasks": "suite task evaluation",
+    "Look up": "benchmarks agents models providers schema",
+}
+FLAGS = {
+    "Tasks": """--benchmark --dataset --split --sample --task --instance-ids --instances --starter
+        --filter-repo --filter-category --filter-tags --filter-difficulty --level
+        --sampling-strategy --stratify-field --random-seed --attempts""",
+    "Arms": "--model --provider --base-url --agent --prompt --timeout --mcp-only --baseline-only",
+    "Tool-call suites": "--url --header --server --assistant --date --no-strict",
+    "Sandboxes and grading": """--sandbox --no-docker --images --no-prebuilt --drop-images --rebuild
+        --judge-model --no-grade --grading-network --check-reference --eval-timeout""",
+    "Files to write": """--output --report --output-html --output-junit --output-csv --yaml
+        --output-xml --mcp-eval-json --output-dir --log-file --log-dir --disable-logs""",
+    "Gates": """--fail-under --max-cost --baseline-results --regression-threshold --fail-on
+        --max-cost-ratio --gate-arm""",
+    "Notices": """--slack-webhook --discord-webhook --notify --notify-email --email-to --email-from
+        --smtp-host --smtp-port --smtp-user --smtp-password""",
+}
 
 
 class Flags:
@@ -89,30 +111,6 @@ class ServerFlags(Flags):
     headers: tuple[str, ...] = flag(
         "--header", multiple=True, metavar='"NAME: VALUE"', help="Sent to --url."
     )
-
-
-COMMANDS = {
-    "Start": "demo init doctor",
-    "Measure": "run tokens ablate grade regrade",
-    "Read and share results": "report view compare publish trajectories",
-    "Make tasks": "suite task evaluation",
-    "Look up": "benchmarks agents models providers schema",
-}
-FLAGS = {
-    "Tasks": """--benchmark --dataset --split --sample --task --instance-ids --instances --starter
-        --filter-repo --filter-category --filter-tags --filter-difficulty --level
-        --sampling-strategy --stratify-field --random-seed --attempts""",
-    "Arms": "--model --provider --base-url --agent --prompt --timeout --mcp-only --baseline-only",
-    "Tool-call suites": "--url --header --server --assistant --date --no-strict",
-    "Sandboxes and grading": """--sandbox --no-docker --images --no-prebuilt --drop-images --rebuild
-        --judge-model --no-grade --grading-network --check-reference --eval-timeout""",
-    "Files to write": """--output --report --output-html --output-junit --output-csv --yaml
-        --output-xml --mcp-eval-json --output-dir --log-file --log-dir --disable-logs""",
-    "Gates": """--fail-under --max-cost --baseline-results --regression-threshold --fail-on
-        --max-cost-ratio --gate-arm""",
-    "Notices": """--slack-webhook --discord-webhook --notify --notify-email --email-to --email-from
-        --smtp-host --smtp-port --smtp-user --smtp-password""",
-}
 
 
 def commands_by_heading(group: click.Group) -> dict[str, list[click.Command]]:

@@ -61,7 +61,7 @@ class OutputFlags(Flags):
 def render(name: str, record: "Record", checks: "Checks") -> bytes:
     import json
 
-    from liftbench.reports import extensions, junit, markdown, structured
+    from liftbench.reports import extensions, markdown, structured
     from liftbench.reports.results import results_json
 
     match name:
@@ -72,7 +72,7 @@ def render(name: str, record: "Record", checks: "Checks") -> bytes:
         case "markdown":
             return markdown.markdown_report(record, checks)
         case "junit":
-            return junit.junit_xml(record)
+            return structured.junit_xml(record)
         case "csv":
             return structured.trials_csv(record)
         case "yaml":

@@ -8,6 +8,7 @@ from typing import Any
 
 from liftbench.core.journal import Event
 from liftbench.core.trial import Run, Tokens, Trial
+from liftbench.reports.record import key_of
 
 SCHEMA = "ATIF-v1.8"
 Step = dict[str, Any]
@@ -36,7 +37,7 @@ def to_atif(run: Run, trial: Trial, events: Sequence[Event]) -> dict[str, Any]:
     return {
         "schema_version": SCHEMA,
         "session_id": run.id,
-        "trajectory_id": f"{run.id}/{trial.task}/{trial.arm}/{trial.attempt}",
+        "trajectory_id": key_of(run, trial),
         "agent": {
             "name": arm["agent"],
             "version": " ".join(arm["kits"]) or run.metadata["liftbench"],

@@ -13,7 +13,7 @@ from liftbench.core.text import count, printable
 from liftbench.core.trial import Trial
 from liftbench.reports.gates import NO_CHECKS, Checks
 from liftbench.reports.layout import contents_of
-from liftbench.reports.regression_wording import report_lines
+from liftbench.reports.regressions import report_lines
 from liftbench.reports.report import Report, is_error
 from liftbench.reports.terminal import show_result
 from liftbench.reports.wording import percent

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -16,6 +16,8 @@ from liftbench.reports.results import FORMAT
 from liftbench.reports.warnings import warnings_of
 
 MAX_BYTES = 2**30
+MAX_SITE_FILE_BYTES = 64 * 2**20
+Shape = TypeVar("Shape")
 _RUN = TypeAdapter(Run)
 _ON_THE_RUN = ("attempts", "margin", "planned", "stopped", "stopped_detail", "spent_usd")
 # These are mcpbr's keys, which are computed anew whenever results are written.
@@ -121,3 +123,13 @@ def _check(run: Run) -> None:
         if (key := (trial.task, trial.arm, trial.attempt)) in seen:
             raise ValueError(f"{trial.task} is in it twice")
         seen.add(key)
+
+
+def read_site_file(path: Path, shape: TypeAdapter[Shape]) -> Shape:
+    """Reads one of the JSON files that a published site holds."""
+    try:
+        return shape.validate_python(parse_json(read_bytes(path, MAX_SITE_FILE_BYTES), path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in first["loc"])
+        raise UsageError(f"{path}: {place.lstrip('.') or 'as a whole'}: {first['msg']}") from None

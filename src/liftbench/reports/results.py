@@ -29,18 +29,18 @@ def results_pieces(report: Report, checks: Checks = NO_CHECKS) -> Iterator[bytes
     """A few trials at a time: the whole would take more memory than the run did."""
     results = _results(report, checks)
     long = {key: iter(results.pop(key)) for key in ("tasks", "trials") if key in results}
-    yield _json(results).removesuffix(b"\n}")
+    yield indented_json(results).removesuffix(b"\n}")
     for key, items in long.items():
         yield f',\n "{key}": ['.encode()
         comma = b""
         while batch := list(islice(items, _BATCH)):
-            yield comma + _json([batch]).removeprefix(b"[\n [").removesuffix(b"\n ]\n]")
+            yield comma + indented_json([batch]).removeprefix(b"[\n [").removesuffix(b"\n ]\n]")
             comma = b","
         yield b"\n ]"
     yield b"\n}\n"
 
 
-def _json(value: object) -> bytes:
+def indented_json(value: object) -> bytes:
     return to_json(value, indent=1, inf_nan_mode="null")
 
 

@@ -1,20 +1,19 @@
 """The plan and the result, for a terminal."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from statistics import fmean, median
+from collections.abc import Iterable, Iterator
+from statistics import fmean, median, median_low
 
 from rich.console import RenderableType
 from rich.table import Table
 
+from liftbench.core.leaderboard import Entry, Leaderboard
 from liftbench.core.plan import ArmPlan, Plan
 from liftbench.core.text import count
-from liftbench.core.trial import StepResult, ToolCall
+from liftbench.core.trial import StepResult, ToolCall, Trial
 from liftbench.reports import extensions
 from liftbench.reports import wording as say
-from liftbench.reports.guards import guards_line
 from liftbench.reports.layout import listed, table, text, warning
-from liftbench.reports.leaderboard import show_leaderboard
 from liftbench.reports.report import Report
 from liftbench.reports.warnings import warnings_of
 
@@ -22,6 +21,8 @@ _MEASURABLE_SECONDS = 0.1
 _MAX_TOOL_ROWS = 20
 _MAX_HEADLINES = 5
 _EACH = ("Tokens each", "Time each")
+_MEANS = ("Cost", "Tokens", "Lines", "Time")
+_MAX_NAMED = 10
 
 
 def show_plan(plan: Plan) -> Iterator[RenderableType]:
@@ -239,3 +240,60 @@ def _tools(report: Report, title: str, *, of_servers: bool) -> Table | None:
     ]
     headers = ["Arm", title, "Calls", "Failed", "Median time", "Median size"]
     return table(headers, rows, left=2) if rows else None
+
+
+def show_leaderboard(report: Report, board: Leaderboard) -> Iterator[RenderableType]:
+    if not board.entries:
+        yield text("No leaderboard: no task was scored in all arms that could be ranked.", "bold")
+    else:
+        tasks = count(board.tasks, "task")
+        yield text(f"Leaderboard on {tasks}, with means for one trial", "bold")
+        headers = ("#", "Arm", "", say.measure(report), "95% interval", *_MEANS)
+        yield table(headers, [_leaderboard_row(report, entry) for entry in board.entries], left=3)
+        yield text("= leads, or cannot be told apart from the leader   $ on the cost frontier")
+    yield from map(text, _leaderboard_notes(report, board))
+
+
+def _leaderboard_row(report: Report, entry: Entry) -> list[str]:
+    return [
+        str(entry.rank),
+        report.label(entry.arm),
+        (" " if entry.standing == "behind" else "=") + ("$" if entry.on_frontier else ""),
+        say.percent(entry.rate),
+        f"{entry.low * 100:.0f} to {entry.high * 100:.0f}%",
+        say.money(entry.cost_usd),
+        f"{entry.tokens:,.0f}",
+        "-" if entry.patch_lines is None else f"{entry.patch_lines:,.0f}",
+        say.duration(entry.seconds),
+    ]
+
+
+def _leaderboard_notes(report: Report, board: Leaderboard) -> Iterator[str]:
+    entries = board.entries
+    if entries[1:] and not any(entry.standing == "behind" for entry in entries):
+        yield "Allowing for all pairs, no arm is behind the leader, so this order may be chance."
+    if entries and board.tasks_left_out:
+        yield f"Left out, as not every arm was scored on them: {count(board.tasks_left_out, 'task')}."
+    kinds = {
+        "Not ranked, for errors, a leak or lack of a scored trial": board.unranked,
+        "Not weighed for the frontier, as the cost is unknown": [
+            entry.arm for entry in entries if entry.cost_usd is None
+        ],
+        "Behind only if the errors are left out": [
+            entry.arm for entry in entries if entry.errors_could_change_standing
+        ],
+    }
+    for kind, arms in kinds.items():
+        if arms:
+            yield f"{kind}: {listed([report.label(arm) for arm in arms])}."
+
+
+def guards_line(trials: Iterable[Trial]) -> str | None:
+    counts = {t.task: t.tests.guards for t in trials if t.tests and t.tests.guards is not None}
+    if not counts:
+        return None
+    fewest = sorted(counts, key=lambda task: (counts[task], task))[:_MAX_NAMED]
+    named = ", ".join(f"{task} ({counts[task]:,})" for task in fewest)
+    if len(counts) > _MAX_NAMED:
+        named = f"a median of {median_low(counts.values()):,}; the fewest are for {named}"
+    return f"Tests that a patch must not break, by task: {named}."

@@ -142,7 +142,7 @@ def _treatment(report: Report, arm: str, trials: list[Trial]) -> Iterator[str]:
 
 
 def _renderings(report: Report, arm: str, trials: list[Trial]) -> Iterator[str]:
-    for server in report.run.metadata.get("arms", {}).get(arm, {}).get("servers", []):
+    for server in report.servers(arm):
         calls = [call for trial in trials for call in trial.calls if call.server == server["name"]]
         if server.get("render") and calls and not any(call.rendered for call in calls):
             yield (

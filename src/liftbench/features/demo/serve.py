@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from liftbench.core.errors import PreflightError
-from liftbench.features.demo.extra import require_extra
+from liftbench.features.demo.weights import require_extra
 
 START_SECONDS = 120
 LOG_LINES = 8

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from liftbench.core.errors import PreflightError, describe
-from liftbench.features.demo.extra import require_extra
+from liftbench.core.errors import PreflightError, describe, missing_extra
 
 MODEL = "SmolLM2-135M-Instruct"
 REPOSITORY = f"HuggingFaceTB/{MODEL}"
@@ -76,3 +76,9 @@ def _download(name: str) -> Path:
             f"Could not download {REPOSITORY} from Hugging Face: {reason}. "
             "The demo needs the network the first time."
         ) from error
+
+
+def require_extra() -> None:
+    """Look for all of them at once, so that nobody learns of one after a long download."""
+    if not all(find_spec(name) for name in ("gguf", "numpy", "xllamacpp")):
+        raise missing_extra("demo", "The demo")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from liftbench.core.text import count, printable
 from liftbench.reports.gates import Checks
 from liftbench.reports.layout import listed
-from liftbench.reports.regression_wording import count_sentence, noise_sentence
+from liftbench.reports.regressions import count_sentence, noise_sentence
 from liftbench.reports.report import Report
 from liftbench.reports.warnings import warnings_of
 from liftbench.reports.wording import headlines, money

@@ -19,6 +19,11 @@ from liftbench.reports.markdown import escape, unmentioning
 _SMTP_SECONDS = 30
 _IMPLICIT_TLS_PORT = 465
 _MAX_SUBJECT, _MAX_BODY = 200, 100_000
+WEBHOOK_SECONDS = 10
+_SLACK_TEXT = 4000
+"""Slack splits a longer text into several messages."""
+_DISCORD_TITLE, _DISCORD_DESCRIPTION = 256, 4096
+_GREEN, _RED = 0x2E7D32, 0xC62828
 
 
 class _Settings(BaseModel, extra="forbid"):
@@ -95,13 +100,6 @@ class Mail:
                 raise LiftbenchError(f"{self.host} offers no STARTTLS, so nothing was sent")
         if self.user:
             server.login(self.user, self.password or "")
-
-
-WEBHOOK_SECONDS = 10
-_SLACK_TEXT = 4000
-"""Slack splits a longer text into several messages."""
-_DISCORD_TITLE, _DISCORD_DESCRIPTION = 256, 4096
-_GREEN, _RED = 0x2E7D32, 0xC62828
 
 
 def send_slack(url: str, notice: Notice) -> None:

@@ -78,7 +78,7 @@ def _arm(report: Report, arm: str, trials: Sequence[Trial]) -> ArmProfile:
     profiles = [trial.profile for trial in trials if trial.profile]
     tools = _tools(trials)
     used = {(each.server, each.tool) for each in tools}
-    servers = report.run.metadata.get("arms", {}).get(arm, {}).get("servers", [])
+    servers = report.servers(arm)
     if "suite" in report.run.metadata:  # It notes the tool that the model chose, and never runs it.
         used = {(server["name"], trial.extracted or "") for server in servers for trial in trials}
     unused = {

@@ -16,6 +16,20 @@ from liftbench.reports.wording import duration, percent
 
 _MAX_TOOLS = 10
 Rows = Iterator[list[str]]
+_SLOW_CALL_SECONDS = 1
+_SLOW_SANDBOX_SECONDS = 5
+_SLOW_SERVER_SECONDS = 2
+_SLOW_FIRST_CALL_SECONDS = 15
+_HIGH_MB = 1000
+_HIGH_ERROR_RATE = 0.1
+_MAX_FAILING = 3
+_LARGE_SHARE = 0.3
+_SPENT_ON = {
+    "definitions": "tool definitions, which are sent with every call",
+    "arguments": "the arguments of tool calls",
+    "results": "tool results, which are sent again with every later call",
+    "subagents": "subagents",
+}
 
 
 def show_profile(report: Report) -> Iterator[RenderableType]:
@@ -71,22 +85,6 @@ def _time(seconds: float | None) -> str:
 
 def _mb(size: float | None) -> str:
     return "-" if size is None else f"{size:,.0f} MB"
-
-
-_SLOW_CALL_SECONDS = 1
-_SLOW_SANDBOX_SECONDS = 5
-_SLOW_SERVER_SECONDS = 2
-_SLOW_FIRST_CALL_SECONDS = 15
-_HIGH_MB = 1000
-_HIGH_ERROR_RATE = 0.1
-_MAX_FAILING = 3
-_LARGE_SHARE = 0.3
-_SPENT_ON = {
-    "definitions": "tool definitions, which are sent with every call",
-    "arguments": "the arguments of tool calls",
-    "results": "tool results, which are sent again with every later call",
-    "subagents": "subagents",
-}
 
 
 def insights(profile: ArmProfile) -> list[str]:

@@ -8,13 +8,13 @@ from pydantic import TypeAdapter
 from liftbench.core.errors import UsageError
 from liftbench.core.text import slug
 from liftbench.core.trial import Run, Tests, Trial
-from liftbench.features.publishing import eforge
-from liftbench.features.publishing.badge import badge
-from liftbench.features.publishing.reading import read_json
+from liftbench.features.compat import eforge
 from liftbench.features.suites.report import cases_of
+from liftbench.reports import wording as say
 from liftbench.reports.html import html_report
 from liftbench.reports.html.history import Entry, entry_of, history_page
-from liftbench.reports.html.pages import GENERATOR
+from liftbench.reports.html.pages import GENERATOR, render
+from liftbench.reports.reading import read_site_file
 from liftbench.reports.record import Record
 from liftbench.sandboxes.links import require_inside
 
@@ -22,6 +22,9 @@ _ENTRY = TypeAdapter(Entry)
 _RUNS = "runs"
 # What GitHub Pages would show for the folder, were it not for our index.html.
 _FRONT_PAGES = ("index.md", "README.md")
+_COLOURS = {"helps": "#1558c0", "hurts": "#a8400a", "invalid": "#735400"}
+_PLAIN = "#5f636b"
+_LONGEST_NAME = 32
 
 
 class Site:
@@ -31,7 +34,7 @@ class Site:
         self._folder = folder
         self._refuse_anothers()
         # A file for each run, so that two people who publish conflict only in what is redrawn.
-        stored = (read_json(path, _ENTRY) for path in sorted((folder / _RUNS).glob("*.json")))
+        stored = (read_site_file(path, _ENTRY) for path in sorted((folder / _RUNS).glob("*.json")))
         self.entries = {entry.id: entry for entry in stored}
         self._files: dict[str, bytes] = {}
 
@@ -108,3 +111,31 @@ def _outcome_of(trial: Trial, is_suite: bool) -> Trial:
     tests = trial.tests and Tests(applied=trial.tests.applied, official=trial.tests.official)
     extracted = trial.extracted if is_suite else None
     return replace(trial, reply="", detail=None, extracted=extracted, tests=tests)
+
+
+def badge(entry: Entry) -> bytes:
+    message, verdict = _message(entry)
+    label = _short(entry.benchmark)
+    return render("badge.svg", label=label, message=message, colour=_COLOURS.get(verdict, _PLAIN))
+
+
+def _message(entry: Entry) -> tuple[str, str]:
+    """It has no room for an interval, so it gives a lift only where the verdict does."""
+    if not entry.is_complete:
+        return "incomplete", "invalid"
+    if entry.verdict == "invalid" or all(score is None for score in entry.scores.values()):
+        return "no verdict", "invalid"
+    if not entry.lifts:
+        score = say.percent(next(iter(entry.scores.values())))
+        return f"mean score {score}" if entry.has_partial_credit else f"{score} passed", ""
+    if len(entry.lifts) > 1:
+        helps, hurts = (sum(c.verdict == v for c in entry.lifts) for v in ("helps", "hurts"))
+        return f"of {len(entry.lifts)} arms, {helps} better, {hurts} worse", entry.verdict or ""
+    (only,) = entry.lifts
+    if only.verdict in _COLOURS:
+        return f"{_short(only.arm)} {only.verdict}: {say.points(only.lift)} points", only.verdict
+    return f"{_short(only.arm)}: {only.verdict.replace('_', ' ')}", only.verdict
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"

@@ -85,11 +85,11 @@ def open_repository(*, api: bool) -> "Repository":
 @click.option("-v", "--verbose", is_flag=True, help="List every change, not only the first few.")
 def scan(history: HistoryFlags, no_api: bool, as_json: bool, verbose: bool) -> None:
     """Rank the changes that could be tasks, and say why the others cannot."""
-    from liftbench.features.repository.harvest import listing
+    from liftbench.features.repository.harvest.scan import scan_json, scan_text
 
     with open_repository(api=not no_api) as repo:
         found = history.scan(repo)
-    click.echo(listing.scan_json(found) if as_json else listing.scan_text(found, whole=verbose))
+    click.echo(scan_json(found) if as_json else scan_text(found, whole=verbose))
 
 
 @task.command()
@@ -100,7 +100,7 @@ def create(target: str, no_api: bool, writing: WriterFlags) -> None:
     """Make a task from a merged pull request or a commit."""
     from liftbench.features.repository.forges.forge import ForgeError
     from liftbench.features.repository.harvest import create as creating
-    from liftbench.features.repository.harvest.targets import find_change
+    from liftbench.features.repository.harvest.repository import find_change
 
     with open_repository(api=not no_api) as repo:
         writer = writing.to_writer(repo)
@@ -120,7 +120,7 @@ def create(target: str, no_api: bool, writing: WriterFlags) -> None:
 def list_tasks() -> None:
     """List the tasks, with their proofs and where their prompts come from."""
     from liftbench.features.repository.harvest.create import SOURCE_NAMES
-    from liftbench.features.repository.harvest.listing import columns
+    from liftbench.features.repository.harvest.scan import columns
     from liftbench.features.repository.proofs import standing
     from liftbench.features.repository.task_files import load_task, task_ids
 
@@ -168,10 +168,13 @@ def lint(ids: tuple[str, ...], fix: bool) -> None:
 
 
 def _lint(repo: "Repository", task_id: str, fix: bool) -> int:
-    from liftbench.features.repository.harvest.leaks import find_leaks, redact
-    from liftbench.features.repository.harvest.names import names_warning, unguessable_names
-    from liftbench.features.repository.rewriting import replace_file
-    from liftbench.features.repository.task_files import load_task
+    from liftbench.features.repository.harvest.leaks import (
+        find_leaks,
+        names_warning,
+        redact,
+        unguessable_names,
+    )
+    from liftbench.features.repository.task_files import load_task, replace_file
 
     each = load_task(repo.project, task_id)
     warn(*each.warnings)
@@ -180,7 +183,7 @@ def _lint(repo: "Repository", task_id: str, fix: bool) -> int:
         click.echo(printable(f"{each.prompt_file}:{leak.line}: {leak.what}: {leak.text}"))
     if fix and leaks:
         replace_file(each.prompt_file, redact(each.prompt, leaks).encode())
-    if each.prompt_source in ("pull_request", "commit_message"):
+    if each.prompt_describes_fix:
         warn(f"{task_id}: the prompt is only a description of the fix")
     try:
         if names := unguessable_names(repo, each):

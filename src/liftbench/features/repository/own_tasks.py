@@ -146,7 +146,6 @@ def _usual_place(project: Project, folders: Sequence[TaskFolder]) -> Place | Non
 
 
 def _caveats(sound: Sequence[tuple[TaskFolder, Proof]]) -> list[str]:
-    described = ("pull_request", "commit_message")
     fixes = Counter(task.fix_commit for task, _ in sound if task.fix_commit)
     kinds = {
         "that share their fix with another, which makes the intervals too narrow": [
@@ -155,9 +154,7 @@ def _caveats(sound: Sequence[tuple[TaskFolder, Proof]]) -> list[str]:
         "graded by an exit code alone, which is weaker": [
             t for t, p in sound if not p.fail_to_pass
         ],
-        "whose prompt only describes the fix": [
-            t for t, _ in sound if t.prompt_source in described
-        ],
+        "whose prompt only describes the fix": [t for t, _ in sound if t.prompt_describes_fix],
         "with a model-written prompt": [t for t, _ in sound if t.prompt_source == "model"],
         "with no test that notices if a patch breaks something else": [
             t for t, p in sound if p.suite_seconds is not None and not p.guards

@@ -24,12 +24,12 @@ BERBENCH_FOLDER = ".ber/bench"
 CONFIG = "config.yaml"
 _G1_FOLDERS = ("challenges", "experiments")
 _G2_FOLDERS = ("tasks", "evaluations")
-_SHARED_BY_FILES = "commits with the same dependency files share an environment"
+SHARED_ENVIRONMENTS = "commits with the same dependency files share an environment"
 _KEYS_FROM_VARIABLES = "keys come from the usual variables; see `liftbench providers`"
 _WITHOUT_EFFECT = {
     "results": "runs are stored under LIFTBENCH_HOME",
-    "docker.image_mode": _SHARED_BY_FILES,
-    "docker.env_commit": _SHARED_BY_FILES,
+    "docker.image_mode": SHARED_ENVIRONMENTS,
+    "docker.env_commit": SHARED_ENVIRONMENTS,
 }
 
 

@@ -53,6 +53,10 @@ Hosts = Annotated[
     list[Annotated[str, Field(pattern=r"^(\*\.)?[\w.-]+(:\d+)?$"), Folded]], OneOrMany
 ]
 Site = Annotated[str, Field(pattern=r"^(https?://)?[\w.-]+(:\d{1,5})?(/[\w./-]*)?$")]
+NewSourceName = BeforeValidator(
+    lambda value: "pull_request" if value == "pr_description" else value
+)
+"""Reads BERBench 0.1's name for a prompt that comes from the pull request."""
 ImageMode = Annotated[Literal["shared", "per-commit"], Folded]
 
 
@@ -103,11 +107,9 @@ class IssueTracker(Keys):
 
 
 class HarvestSettings(Keys):
-    prompt_source: Annotated[
-        Literal["auto", "issue", "pull_request"],
-        BeforeValidator(lambda value: "pull_request" if value == "pr_description" else value),
-        Folded,
-    ] = "auto"
+    prompt_source: Annotated[Literal["auto", "issue", "pull_request"], NewSourceName, Folded] = (
+        "auto"
+    )
     test_patterns: Texts = []
     """If any, they replace the built-in ones."""
     noise_patterns: Texts = []

@@ -11,8 +11,7 @@ from liftbench.core.errors import UsageError
 from liftbench.core.grading import SuitePart
 from liftbench.core.reading import decode, read_bytes
 from liftbench.features.repository.project import Project
-from liftbench.features.repository.rewriting import replace_file
-from liftbench.features.repository.task_files import TaskFolder, write_validation
+from liftbench.features.repository.task_files import TaskFolder, replace_file, write_validation
 
 Place = Literal["docker", "local"]
 """Where an environment is built. The host counts as local, since it runs the same steps."""

@@ -4,19 +4,27 @@ import codecs
 import re
 import secrets
 import shutil
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
+
+from ruamel.yaml import YAML
 
 from liftbench.config import document
+from liftbench.config.document import to_yaml
 from liftbench.config.validation import validate
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.patch import MAX_PATCH_BYTES, as_git_wrote
-from liftbench.core.reading import read_bytes, read_text
-from liftbench.features.repository.project import Generation, Project, without_effect
+from liftbench.core.reading import decode, read_bytes, read_text
+from liftbench.features.repository.project import (
+    SHARED_ENVIRONMENTS,
+    Generation,
+    Project,
+    without_effect,
+)
 from liftbench.features.repository.project_schema import API_VERSION
-from liftbench.features.repository.rewriting import replace_block, to_yaml
 from liftbench.features.repository.task_schema import ChallengeFile, PromptSource, TaskFile
 from liftbench.sandboxes.links import require_all_inside
 
@@ -24,16 +32,12 @@ _TASK, _CHALLENGE = "task.yaml", "challenge.yaml"
 _G1_PROOF_KEYS = {"base_failed": "base_fail", "reference_passed": "gold_pass"}
 # BERBench 0.2 refuses keys that it does not know, so there a comment says it.
 _SOURCE_COMMENT = re.compile(rb"^# prompt_source: (\w+)", re.MULTILINE)
-_SOURCES: dict[bytes, PromptSource] = {
-    b"issue": "issue",
-    b"pull_request": "pull_request",
-    b"commit_message": "commit_message",
-    b"model": "model",
-}
+_SOURCES: dict[bytes, PromptSource] = {name.encode(): name for name in get_args(PromptSource)}
 _WITHOUT_EFFECT = {
     "environment.image": "images are named after what they are built from",
-    "environment.image_mode": "commits with the same dependency files share an environment",
+    "environment.image_mode": SHARED_ENVIRONMENTS,
 }
+_TRAILING_COMMENTS = re.compile(r"(?<=\n)(?:(?:#.*|[ \t\r]*)\n)*(?:#.*)?\Z")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +77,11 @@ class TaskFolder:
     @property
     def file(self) -> Path:
         return _manifest(self.folder)
+
+    @property
+    def prompt_describes_fix(self) -> bool:
+        """Such a prompt makes the task easier than the real issue was."""
+        return self.prompt_source in ("pull_request", "commit_message")
 
     @property
     def prompt_file(self) -> Path:
@@ -251,3 +260,49 @@ def _pruned(keys: Mapping[str, Any]) -> dict[str, Any]:
         k: _pruned(value) if isinstance(value, Mapping) else value for k, value in keys.items()
     }
     return {key: value for key, value in inner.items() if value not in (None, (), {})}
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """A reader sees the old content or the new, never a part."""
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        draft.write_bytes(content)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def replace_block(path: Path, key: str, block: Mapping[str, Any]) -> None:
+    """Set one top-level key. An empty block removes it."""
+    document.read_file(path)  # Words any fault, should the file have changed since it was read.
+    content = path.read_bytes()
+    text = _with_block(decode(content, path), key, dict(block))
+    mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
+    replace_file(path, mark + text.encode())
+
+
+def _with_block(text: str, key: str, block: dict[str, Any]) -> str:
+    root = YAML(typ="safe", pure=True).compose(text)
+    if root.flow_style:  # Such as JSON, where no lines belong to one key.
+        data = YAML().load(text)
+        data.pop(key, None)
+        data.update({key: block} if block else {})
+        return to_yaml(data)
+    keys = [name for name, _ in root.value]
+    marks = [*(name.start_mark for name in keys), root.end_mark]
+    starts = [mark.index - mark.column for mark in marks]
+    start = end = starts[-1] = root.end_mark.index
+    for number, name in enumerate(keys):
+        if name.value == key:
+            start = starts[number]
+            # Comments at the margin belong to what follows.
+            end = start + len(_TRAILING_COMMENTS.sub("", text[start : starts[number + 1]], 1))
+    new = textwrap.indent(to_yaml({key: block}), " " * marks[0].column) if block else ""
+    if new and start and text[start - 1] not in "\r\n":
+        new = "\n" + new
+    return text[:start] + (new.replace("\n", "\r\n") if "\r\n" in text else new) + text[end:]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from liftbench.config.validation import Duration, Folded
 from liftbench.features.repository.project_schema import (
@@ -11,15 +11,12 @@ from liftbench.features.repository.project_schema import (
     Hosts,
     ImageMode,
     Keys,
+    NewSourceName,
     Texts,
 )
 
 PromptSource = Literal["issue", "pull_request", "commit_message", "model"]
-_WrittenSource = Annotated[
-    PromptSource,
-    BeforeValidator(lambda value: "pull_request" if value == "pr_description" else value),
-    Folded,
-]
+_WrittenSource = Annotated[PromptSource, NewSourceName, Folded]
 
 
 class TaskSource(Keys):

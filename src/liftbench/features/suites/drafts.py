@@ -1,13 +1,11 @@
 """`suite draft`: the experiment that asks for cases, and a model's replies to a suite's file."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from io import StringIO
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
-from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from liftbench.config import document, layers
@@ -21,8 +19,13 @@ from liftbench.core.errors import UsageError
 from liftbench.core.experiment import Design, Execution, Experiment
 from liftbench.core.task import Task
 from liftbench.core.tool import Tool
-from liftbench.features.suites import profiles, suite
 from liftbench.features.suites.cases import read_case
+from liftbench.features.suites.suite import (
+    DEFAULT_PROFILE,
+    PROFILES,
+    arm_keys,
+    with_either_transport,
+)
 from liftbench.graders.tool_calls.grader import NextMove
 from liftbench.graders.tool_calls.matching import Expectation, ExpectedCall
 from liftbench.graders.tool_calls.schemas import ToolSchema
@@ -41,8 +44,8 @@ def drafting_experiment(server: Mapping[str, Any], overrides: Mapping[str, Any])
     """It has a server and a model to prove, and a task only because preflight wants one."""
     warnings: list[str] = []
     environ = layers.read_environment(Path.cwd(), warnings)
-    overrides = {"model": profiles.BUILT_IN[profiles.DEFAULT]["model"], **overrides}
-    data = with_overrides(suite.arm_keys(server), overrides, environ)
+    overrides = {"model": PROFILES[DEFAULT_PROFILE]["model"], **overrides}
+    data = with_overrides(arm_keys(server), overrides, environ)
     file = validate(ExperimentFile, data, _LABEL)
     sections = {str(name): section for name, section in file.arms.items()}
     (arm,) = ArmBuilder(file, _LABEL, environ).build_all(sections)
@@ -50,7 +53,7 @@ def drafting_experiment(server: Mapping[str, Any], overrides: Mapping[str, Any])
     secrets = find_secrets([arm], arm.models, environ, data)
     execution = Execution(budget=file.budget, environ=environ, secrets=secrets)
     experiment = Experiment(Path.cwd(), design, execution, warnings=tuple(warnings))
-    return suite.with_either_transport(experiment)
+    return with_either_transport(experiment)
 
 
 def drafted_cases(
@@ -93,11 +96,7 @@ def _array_in(reply: str) -> list[Any]:
 
 
 def suite_text(cases: Iterable[dict[str, Any]]) -> str:
-    yaml, text = YAML(), StringIO()
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.width = 2**20
-    yaml.dump({"test_cases": _quoted(list(cases))}, text)
-    return _HEAD + text.getvalue()
+    return _HEAD + document.to_yaml({"test_cases": _quoted(list(cases))})
 
 
 def _quoted(value: Any) -> Any:

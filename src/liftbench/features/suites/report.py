@@ -16,6 +16,9 @@ from liftbench.reports.layout import listed, table, text
 from liftbench.reports.report import Report
 from liftbench.reports.wording import TOOL_CALL_FAILURES
 
+_MAX_ROWS = 20
+_MAX_LINES_A_CASE = 6
+
 
 @dataclass(frozen=True)
 class Confusion:
@@ -116,10 +119,6 @@ def _particulars(trial: Trial, case: Mapping[str, Any]) -> dict[str, Any]:
         expected = next(({**each["parameters"], **each["match"]} for each in wanted), None)
         actual = next((call.arguments for call in move.calls if call.tool == trial.extracted), None)
     return {"type": kind, "expected": expected, "actual": actual}
-
-
-_MAX_ROWS = 20
-_MAX_LINES_A_CASE = 6
 
 
 def show_suite(report: Report) -> Iterator[RenderableType]:

@@ -1,4 +1,4 @@
-"""A suite's file, and what it makes of the experiment that runs it."""
+"""Assistant profiles: the model, system prompt and other tools that a chat product would have."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,24 +6,64 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from liftbench.config import layers
+from liftbench.config import document, layers
 from liftbench.config.arms import ArmBuilder
 from liftbench.config.benchmark import BenchmarkLoader, Loaded
 from liftbench.config.document import MAX_BYTES, Origin, YamlScalar, key_of
 from liftbench.config.experiment import SUITE_ONLY_FLAGS, Build
 from liftbench.config.schema import ArmSection, ExperimentFile
 from liftbench.config.servers import flag_origin, server_keys
+from liftbench.config.validation import validate
 from liftbench.core.arm import Arm, Model
-from liftbench.core.errors import UsageError
+from liftbench.core.errors import UsageError, suggest
 from liftbench.core.experiment import Experiment
 from liftbench.core.task import TaskSet
-from liftbench.features.suites import profiles
 from liftbench.features.suites.cases import Case, by_id, read_case
-from liftbench.features.suites.schema import SuiteFile, read_section
+from liftbench.features.suites.schema import Profile, SuiteFile, read_section
 
+DEFAULT_PROFILE = "anthropic/claude"
+_PROMPT = (
+    "You are {}, talking with a user in a chat app. The user has connected some tools. When one "
+    "of them fits the request, call it, with arguments taken from the conversation. When none "
+    "does, answer in words."
+)
+# The models and the names of the tools are mcp-eval's.
+PROFILES: dict[str, dict[str, Any]] = {
+    DEFAULT_PROFILE: {
+        "model": "openrouter/anthropic/claude-3.7-sonnet",
+        "system_prompt": _PROMPT.format("Claude") + " The user is in San Francisco, CA, USA.",
+        "distractors": ["drive_search", "web_search"],
+    },
+    "openai/chatgpt": {
+        "model": "openrouter/openai/gpt-5",
+        "system_prompt": _PROMPT.format("ChatGPT"),
+        "distractors": [
+            *("bio", "automations", "canmore_create_textdoc", "canmore_update_textdoc"),
+            *("canmore_comment_textdoc", "file_search", "image_gen", "python", "guardian_tool"),
+            "web",
+        ],
+    },
+    "mistral/le-chat": {
+        "model": "openrouter/mistralai/pixtral-large-2411",
+        "system_prompt": _PROMPT.format("Le Chat"),
+        "distractors": ["web_search", "image_gen", "canvas", "python"],
+    },
+    "plain": {},
+}
 KEY = "test_cases"
 _MAX_CONCURRENT = 10
 _MAKES_A_MOVE = ("builtin", "reference", "noop")
+
+
+def find_profile(name: YamlScalar, environ: Mapping[str, str]) -> Profile:
+    if (keys := PROFILES.get(name.strip().lower())) is not None:
+        origin = Origin(f"the profile {name}", Path.cwd())
+        model = {"model": YamlScalar.at(str(keys["model"]), origin)} if "model" in keys else {}
+        return Profile.model_validate({**keys, **model})
+    if not name.path().is_file():
+        hint = suggest(name, PROFILES)
+        raise name.error(f"'{name}' is neither an assistant nor a profile's file; {hint}")
+    return validate(Profile, layers.expand(document.read_file(name.path()), environ), str(name))
 
 
 @dataclass(frozen=True)
@@ -75,7 +115,7 @@ class Suite(BenchmarkLoader):
         file = builder.file
         written = layers.merge(file.options, section.options)
         name = self._assistant(written)
-        profile = profiles.find_profile(name, builder.environ)
+        profile = find_profile(name, builder.environ)
         defaults = {
             "assistant": name,
             "date": self.file.date,
@@ -94,7 +134,7 @@ class Suite(BenchmarkLoader):
         return section.model_copy(update=update)
 
     def _assistant(self, options: Mapping[Any, Any]) -> YamlScalar:
-        default = YamlScalar.at(profiles.DEFAULT, Origin(str(self.path), self.path.parent))
+        default = YamlScalar.at(DEFAULT_PROFILE, Origin(str(self.path), self.path.parent))
         name = options.get("assistant") or self.file.assistant or default
         if not isinstance(name, YamlScalar):
             raise UsageError(f"{self.path}: assistant must be a profile's name or file")

@@ -4,7 +4,6 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -14,10 +13,6 @@ from liftbench.console.printing import show
 from liftbench.core.errors import LiftbenchError, UsageError
 from liftbench.core.text import Redactor, map_text
 from liftbench.core.writing import write_output
-
-if TYPE_CHECKING:
-    from liftbench.features.tokens.counting import Tokenizer
-    from liftbench.features.tokens.study import Study
 
 
 @click.command()
@@ -66,10 +61,10 @@ def tokens(
     """
     from liftbench.features.tokens.capture import capture
     from liftbench.features.tokens.config import load_study
-    from liftbench.features.tokens.counting import APPROX
+    from liftbench.features.tokens.counting import APPROX, tokenizer_of
     from liftbench.features.tokens.measuring import measure
     from liftbench.features.tokens.report import show_costs
-    from liftbench.features.tokens.saved_results import dump_captures, read_captures
+    from liftbench.features.tokens.study import dump_captures, read_captures
 
     server_flags = server.given()
     if not (file or replay or server_flags):
@@ -90,7 +85,7 @@ def tokens(
         check_output(save, study.inputs)
     if out:
         check_output(out, [*study.inputs, *filter(None, [save, replay])])
-    counter, redact = _tokenizer(study), Redactor(study.secrets)
+    counter, redact = tokenizer_of(study), Redactor(study.secrets)
     captures = read_captures(replay) if replay else capture(study)
     if save:
         write_output(save, dump_captures(captures, redact))
@@ -101,23 +96,3 @@ def tokens(
     finally:
         show(show_costs(figures))
     sys.exit(LiftbenchError.exit_code if figures["errors"] else 0)
-
-
-def _tokenizer(study: "Study") -> "Tokenizer":
-    from liftbench.features.tokens import counting
-
-    kind, _, name = study.tokenizer.strip().partition(":")
-    kind = kind.lower()
-    if kind == "hf" and name:
-        return counting.from_hugging_face(name, study.folder, study.environ.get("HF_TOKEN"))
-    if kind == "anthropic" and name:
-        from liftbench.core.arm import Model
-        from liftbench.models.names import ALIASES, api_key
-        from liftbench.models.providers import endpoint
-
-        model = Model(kind, ALIASES.get(name.lower(), name), study.base_url)
-        key = api_key(model, study.environ)
-        return counting.from_anthropic(model.name, endpoint(model, study.environ), key)
-    if kind == counting.APPROX:
-        return counting.approximate()
-    return counting.from_tiktoken(study.tokenizer.strip().lower())

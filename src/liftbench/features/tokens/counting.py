@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from liftbench.core.errors import PreflightError, UsageError, describe, suggest
+from liftbench.features.tokens.study import Study
 
 DEFAULT = "o200k_base"
 APPROX = "approx"
@@ -102,3 +103,21 @@ def from_anthropic(model: str, url: str, key: str | None) -> Tokenizer:
     return Tokenizer(
         f"anthropic({model})", lambda text: in_a_message(text) - framing if text.strip() else 0
     )
+
+
+def tokenizer_of(study: Study) -> Tokenizer:
+    kind, _, name = study.tokenizer.strip().partition(":")
+    kind = kind.lower()
+    if kind == "hf" and name:
+        return from_hugging_face(name, study.folder, study.environ.get("HF_TOKEN"))
+    if kind == "anthropic" and name:
+        from liftbench.core.arm import Model
+        from liftbench.models.names import ALIASES, api_key
+        from liftbench.models.providers import endpoint
+
+        model = Model(kind, ALIASES.get(name.lower(), name), study.base_url)
+        key = api_key(model, study.environ)
+        return from_anthropic(model.name, endpoint(model, study.environ), key)
+    if kind == APPROX:
+        return approximate()
+    return from_tiktoken(study.tokenizer.strip().lower())

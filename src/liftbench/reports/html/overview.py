@@ -103,7 +103,7 @@ def tool_use(report: Report) -> list[ToolUse]:
     found = []
     for arm, trials in report.trials.items():
         scored = [t for t in trials if t.status != "error" or t.reason == "not_graded"]
-        for server in report.run.metadata.get("arms", {}).get(arm, {}).get("servers", ()):
+        for server in report.servers(arm):
             name = server["name"]
             served = [trial for trial in scored if name in trial.servers]
             made = [_calls(report, trial, server) for trial in served]
@@ -141,12 +141,9 @@ def figures(report: Report) -> list[Figures | Note]:
     for before, part in pairwise([Text(), *terminal.show_result(report)]):
         if isinstance(part, Table):
             # The page has its own, fuller table of failures.
-            parts += [table] if "Failed by" not in (table := _figures(part)).headers else []
+            parts += (
+                [table] if "Failed by" not in (table := Figures(*contents_of(part))).headers else []
+            )
         elif isinstance(part, Text) and part.plain and part.plain not in shown_above:
             parts.append(Note(part.plain, part.style == "bold", begins_paragraph=not before))
     return parts
-
-
-def _figures(table: Table) -> Figures:
-    headers, rows, is_number = contents_of(table)
-    return Figures(headers=headers, rows=rows, is_number=is_number)

@@ -10,7 +10,7 @@ from typing import Any
 from liftbench.agents import agent_of
 from liftbench.config import document, layers, mcpbr
 from liftbench.config.arms import ArmBuilder
-from liftbench.config.document import YamlScalar
+from liftbench.config.document import YamlScalar, to_yaml
 from liftbench.config.experiment import Build
 from liftbench.config.schema import ExperimentFile
 from liftbench.config.validation import validate
@@ -23,11 +23,15 @@ from liftbench.features.compat.berbench.settings import Keyring, read_prices
 from liftbench.features.compat.berbench.tools import read_tools, yaml_files
 from liftbench.features.repository.project import Project, load_project
 from liftbench.features.repository.project_schema import API_VERSION
-from liftbench.features.repository.rewriting import to_yaml
 
 # BERBench bounds a trial by time alone. This only stops an agent that is caught in a loop.
 MAX_ITERATIONS = 1000
 _OF_EXPERIMENTS = ("budget", "margin", "until_decided", "max_iterations", "sandbox", "docker")
+_STARTER = ("claude-code/sonnet-5/medium", "codex/gpt-5.6-terra/medium")
+_GUIDE = """\
+# Blocks add up, and the lists inside a block multiply. The first setup is the control.
+# A block may also have tool_version, options, mcp_servers and, for a workflow, steps.
+"""
 
 
 class Evaluation:
@@ -164,13 +168,6 @@ def _literal(value: Any, place: YamlScalar) -> Any:
         return value
     place = value if isinstance(value, YamlScalar) else place
     return YamlScalar.at(value.replace("${", "$${"), place.origin, place.line)
-
-
-_STARTER = ("claude-code/sonnet-5/medium", "codex/gpt-5.6-terra/medium")
-_GUIDE = """\
-# Blocks add up, and the lists inside a block multiply. The first setup is the control.
-# A block may also have tool_version, options, mcp_servers and, for a workflow, steps.
-"""
 
 
 def evaluation_files(project: Project) -> dict[str, Path]:

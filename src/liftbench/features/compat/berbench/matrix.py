@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from liftbench.agents import AGENTS
 from liftbench.agents.clis.codex import NO_OWN_SANDBOX, SANDBOX_FLAGS
+from liftbench.config.arms import check_size
 from liftbench.config.document import YamlScalar
-from liftbench.config.sweeps import check_size
 from liftbench.core.errors import UsageError, suggest
 from liftbench.features.compat.berbench.schema import (
     Axes,
@@ -23,6 +23,8 @@ from liftbench.features.compat.berbench.schema import (
 from liftbench.features.compat.berbench.tools import USE_BEDROCK, Option, Tool, find_tool
 from liftbench.gateway.hosts import is_forge
 from liftbench.models.names import PROVIDERS, split_name
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -134,9 +136,6 @@ def refuse_forges(hosts: Sequence[str], place: str) -> None:
     for host in hosts:
         if is_forge(host.removeprefix("*.").partition(":")[0].rstrip(".")):
             raise UsageError(f"{place}: {host} cannot be allowed: a code forge may hold the answer")
-
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)

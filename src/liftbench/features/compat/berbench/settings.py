@@ -14,6 +14,9 @@ from liftbench.features.compat.berbench.schema import Credential, Credentials, P
 from liftbench.features.repository.project import CONFIG, Project
 from liftbench.models.names import PROVIDERS
 
+_CLAUDE_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+_SHORT_PROMPT = 1000
+
 
 @dataclass(frozen=True)
 class _Login:
@@ -22,7 +25,6 @@ class _Login:
     file: str
 
 
-_CLAUDE_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 _LOGINS = {
     "claude-code": _Login("anthropic", _CLAUDE_TOKEN, "~/.claude/.credentials.json"),
     "codex": _Login("openai", None, "~/.codex/auth.json"),
@@ -92,9 +94,6 @@ def _claude_token(file: YamlScalar) -> str:
         return str(json.loads(file.path().read_bytes())["claudeAiOauth"]["accessToken"])
     except (OSError, ValueError, LookupError, TypeError):
         raise file.error(f"{file} is not the file of a Claude login") from None
-
-
-_SHORT_PROMPT = 1000
 
 
 def read_prices(project: Project, models: Iterable[Model]) -> dict[str, Price | None]:

@@ -20,6 +20,25 @@ from liftbench.features.repository.project import Project
 from liftbench.models.names import ALIASES
 
 USE_BEDROCK = "CLAUDE_CODE_USE_BEDROCK"
+_EFFORTS = ["low", "medium", "high", "xhigh", "max"]
+_BEFORE_XHIGH = [effort for effort in _EFFORTS if effort != "xhigh"]
+_CLAUDES = {
+    **dict.fromkeys(("sonnet-5", "opus-5", "fable-5", "opus-4-8", "opus-4-7"), _EFFORTS),
+    **dict.fromkeys(("opus-4-6", "sonnet-4-6"), _BEFORE_XHIGH),
+    **dict.fromkeys((name.removeprefix("claude-") for name in ALIASES.values()), _EFFORTS),
+}
+_GPTS = ("gpt-5.6-terra", "gpt-5.6-sol", "gpt-5.6-luna")
+_REMOVE_INSTRUCTIONS = (
+    r"find . -name .git -prune -o ! -type d \( -name CLAUDE.md -o -name AGENTS.md \) "
+    "-exec rm -f {} +"
+)
+_SOURCES = {"none": "", "project": "project", "all": "user,project,local"}
+_US_PROFILES = {
+    "sonnet-4.6-us": ModelEntry(id="us.anthropic.claude-sonnet-4-6", effort=_BEFORE_XHIGH),
+    "opus-4.6-us": ModelEntry(id="us.anthropic.claude-opus-4-6-v1", effort=_BEFORE_XHIGH),
+}
+_OURS = ("install", "invoke", "auth", "network", "artifacts")
+_OF_OVERLAYS = ("extends", "version", "models", "options")
 
 
 @dataclass(frozen=True)
@@ -44,20 +63,6 @@ class Tool:
     steps: tuple[WorkflowStep, ...] = ()
 
 
-_EFFORTS = ["low", "medium", "high", "xhigh", "max"]
-_BEFORE_XHIGH = [effort for effort in _EFFORTS if effort != "xhigh"]
-_CLAUDES = {
-    **dict.fromkeys(("sonnet-5", "opus-5", "fable-5", "opus-4-8", "opus-4-7"), _EFFORTS),
-    **dict.fromkeys(("opus-4-6", "sonnet-4-6"), _BEFORE_XHIGH),
-    **dict.fromkeys((name.removeprefix("claude-") for name in ALIASES.values()), _EFFORTS),
-}
-_GPTS = ("gpt-5.6-terra", "gpt-5.6-sol", "gpt-5.6-luna")
-_REMOVE_INSTRUCTIONS = (
-    r"find . -name .git -prune -o ! -type d \( -name CLAUDE.md -o -name AGENTS.md \) "
-    "-exec rm -f {} +"
-)
-
-
 def _claudes(key: str = "{}", id: str = "claude-{}") -> dict[str, ModelEntry]:
     return {key.format(k): ModelEntry(id=id.format(k), effort=e) for k, e in _CLAUDES.items()}
 
@@ -76,7 +81,6 @@ def _plain(*values: str, flag: str | None = None) -> Option:
 
 _CLAUDE_DOC = _removable(Effects(pre=[_REMOVE_INSTRUCTIONS]), instruction_files=False)
 _UNREAD_DOC = _removable(Effects(), instruction_files=False)
-_SOURCES = {"none": "", "project": "project", "all": "user,project,local"}
 _CLAUDE_OPTIONS = {
     "project_doc": _CLAUDE_DOC,
     "agents_md": _CLAUDE_DOC,
@@ -99,10 +103,6 @@ _CODEX_OPTIONS = {
     "approval": _plain("never", "on-failure", "on-request", "untrusted"),
     "system_prompt": _removable(Effects(args=["-c", 'instructions=""'])),
 }
-_US_PROFILES = {
-    "sonnet-4.6-us": ModelEntry(id="us.anthropic.claude-sonnet-4-6", effort=_BEFORE_XHIGH),
-    "opus-4.6-us": ModelEntry(id="us.anthropic.claude-opus-4-6-v1", effort=_BEFORE_XHIGH),
-}
 
 TOOLS = {
     "claude-code": Tool(
@@ -120,10 +120,6 @@ TOOLS = {
     "reference": Tool("reference"),
     "noop": Tool("noop"),
 }
-
-
-_OURS = ("install", "invoke", "auth", "network", "artifacts")
-_OF_OVERLAYS = ("extends", "version", "models", "options")
 
 
 def yaml_files(folder: Path) -> list[Path]:

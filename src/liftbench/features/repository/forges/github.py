@@ -6,8 +6,7 @@ from typing import Any
 
 from pydantic import AliasPath, BaseModel, Field
 
-from liftbench.features.repository.forges.forge import ForgeError, Issue, Pull, RateLimitError
-from liftbench.features.repository.forges.site import Site
+from liftbench.features.repository.forges.forge import ForgeError, Issue, Pull, RateLimitError, Site
 from liftbench.features.repository.forges.web import Web
 
 _LINKED = """query($owner: String!, $name: String!, $number: Int!) {

@@ -6,8 +6,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from liftbench.features.repository.forges.forge import Issue, Pull
-from liftbench.features.repository.forges.site import Site
+from liftbench.features.repository.forges.forge import Issue, Pull, Site
 from liftbench.features.repository.forges.web import Web
 
 

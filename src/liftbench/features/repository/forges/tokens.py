@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from liftbench.core.errors import UsageError
-from liftbench.features.repository.forges.site import Site
+from liftbench.features.repository.forges.forge import Site
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LOGIN_SECONDS = 10

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from liftbench.core.errors import UsageError
-from liftbench.features.repository.starter.remotes import usual_remote
 
 _SUBMODULE = "160000"
 _READ_ONLY = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
@@ -133,3 +132,8 @@ def _run(
             said += "; a partial clone lacks old files, so use a full one"
         raise GitError(f"git {args[0]} failed: {said}")
     return done.stdout
+
+
+def usual_remote(names: Sequence[str]) -> str | None:
+    """Prefers upstream, because that is where a fork's pull requests are."""
+    return next((each for each in ("upstream", "origin", *names) if each in names), None)

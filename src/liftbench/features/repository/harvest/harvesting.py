@@ -15,7 +15,7 @@ from liftbench.features.repository.evidence import DIAGNOSES
 from liftbench.features.repository.forges.forge import ForgeError
 from liftbench.features.repository.harvest.create import create
 from liftbench.features.repository.harvest.history import Change
-from liftbench.features.repository.harvest.names import unguessable_names
+from liftbench.features.repository.harvest.leaks import unguessable_names
 from liftbench.features.repository.harvest.repository import Repository
 from liftbench.features.repository.harvest.scan import REASONS, Scan
 from liftbench.features.repository.proofs import Proof
@@ -95,9 +95,8 @@ class Yield:
     @property
     def notes(self) -> dict[str, list[str]]:
         """What weakens valid tasks, and which."""
-        described = ("pull_request", "commit_message")
         checks: dict[str, Callable[[TaskFolder], object]] = {
-            "the prompt only describes the fix": lambda task: task.prompt_source in described,
+            "the prompt only describes the fix": lambda task: task.prompt_describes_fix,
             "the prompt is model-written": lambda task: task.prompt_source == "model",
             "the tests need a name that the agent is not given": partial(
                 unguessable_names, self.repo

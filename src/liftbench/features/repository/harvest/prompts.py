@@ -10,10 +10,11 @@ from liftbench.features.repository.forges.forge import (
     Issue,
     Pull,
     RateLimitError,
+    Site,
 )
-from liftbench.features.repository.harvest import references
 from liftbench.features.repository.harvest.history import Change
 from liftbench.features.repository.harvest.repository import Repository
+from liftbench.features.repository.project_schema import IssueTracker
 from liftbench.features.repository.task_schema import PromptSource
 
 _MAX_ISSUES = 5
@@ -23,6 +24,20 @@ _BOOKKEEPING = re.compile(
     r"|^-{5,}$|\((?:[#!]|GH-)\d+\)$",
     re.IGNORECASE | re.MULTILINE,
 )
+_ONE = (
+    r"(?:https?://(?P<host>[\w.:-]+)/(?P<long>\w[\w./-]*?)(?:/-)?/(?:issues|work_items)/"
+    r"|(?P<short>\w[\w.-]*(?:/\w[\w.-]*)+)?#|gh-)(?P<number>\d{1,9})\b"
+)
+_REFERENCE = re.compile(_ONE, re.IGNORECASE)
+_UNNAMED = re.sub(r"\?P<\w+>", "?:", _ONE)
+_CLOSING = re.compile(
+    r"\b(?:clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed)?)"
+    rf"[:*_\s]{{1,9}}(?:(?:for |issues? |bug )+)?((?:{_UNNAMED}(?:,? and |, ?| )?)+)",
+    re.IGNORECASE,
+)
+_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+_JIRA_KEY = r"\b(?!(?:UTF|SHA|ISO|RFC|CVE|PEP|GH)-)([A-Z][A-Z0-9_]+-\d+)\b"
+_TICKET = r"(?i)\bticket[-:_ ]?#?(\d+)\b"
 
 
 @dataclass(frozen=True)
@@ -38,7 +53,7 @@ def find_prompt(repo: Repository, change: Change, pull: Pull | None) -> Prompt:
     if repo.project.harvest.prompt_source != "pull_request":
         issues, why = _issues(repo, change, pull)
         if issues:
-            text = _joined(f"# {i.title}\n\n{references.without_comments(i.body)}" for i in issues)
+            text = _joined(f"# {i.title}\n\n{without_comments(i.body)}" for i in issues)
             return Prompt(text, "issue", tuple(issue.url for issue in issues if issue.url))
     if pull and (body := _cleaned(pull.body)):
         return Prompt(_joined([f"# {_cleaned(pull.title)}", body]), "pull_request", (), why)
@@ -58,7 +73,7 @@ def _issues(repo: Repository, change: Change, pull: Pull | None) -> tuple[list[I
         return [], "no issue is read with --no-api"
     text = change.messages
     if pull:
-        text = f"{pull.title}\n{references.without_comments(pull.body)}\n{pull.branch}\n{text}"
+        text = f"{pull.title}\n{without_comments(pull.body)}\n{pull.branch}\n{text}"
     tickets, why = _tickets(repo, text)
     tracker = repo.project.harvest.issue_tracker
     if tickets or (tracker and tracker.kind != "jira"):  # Then #12 is a ticket, not the forge's.
@@ -80,7 +95,7 @@ def _on_the_forge(
         raise
     except ForgeError as error:  # Some tokens may use the REST API only.
         why = f"its linked issues cannot be listed: {error}"
-    named = references.closed_issues(text, repo.site)[:_MAX_ISSUES]
+    named = closed_issues(text, repo.site)[:_MAX_ISSUES]
     if change.number and not pull and repo.site:  # Its "(#12)" was no pull request.
         named = named or [(repo.site.path, change.number)]
     if named:
@@ -92,7 +107,7 @@ def _tickets(repo: Repository, text: str) -> tuple[list[Issue], str]:
     from liftbench.features.repository.forges.trackers import read_ticket
 
     tracker = repo.project.harvest.issue_tracker
-    if not tracker or not (named := references.tickets(text, tracker)[:_MAX_ISSUES]):
+    if not tracker or not (named := find_tickets(text, tracker)[:_MAX_ISSUES]):
         return [], ""
     if not (web := repo.tracker_web):
         address = tracker.url.replace("{id}", named[0])
@@ -102,13 +117,44 @@ def _tickets(repo: Repository, text: str) -> tuple[list[Issue], str]:
 
 
 def _cleaned(text: str) -> str:
-    text = _BOOKKEEPING.sub("", references.without_comments(text).replace("\r\n", "\n"))
+    text = _BOOKKEEPING.sub("", without_comments(text).replace("\r\n", "\n"))
     lines = (line.rstrip() for line in text.split("\n"))
     # A line that only says "Fixes #12." tells the agent nothing.
-    kept = (x for x in lines if x == (rest := references.without_closing(x)) or rest.strip(" .,-*"))
+    kept = (x for x in lines if x == (rest := without_closing(x)) or rest.strip(" .,-*"))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip()
 
 
 def _joined(parts: Iterable[str]) -> str:
     text = "\n\n".join(part.rstrip() for part in parts if part.strip())
     return text.replace("\r\n", "\n").replace("\0", "") + "\n"
+
+
+def without_comments(text: str) -> str:
+    """Templates explain themselves in comments, often with an example such as `fixes #123`."""
+    return _COMMENT.sub("", text)
+
+
+def without_closing(text: str) -> str:
+    return _CLOSING.sub("", text)
+
+
+def closed_issues(text: str, site: Site | None) -> list[tuple[str, int]]:
+    """Each as its repository's path and its number. A mere mention may be about anything."""
+    found = (
+        (each["long"] or each["short"] or (site.path if site else ""), int(each["number"]))
+        for listed in _CLOSING.findall(text)
+        for each in _REFERENCE.finditer(listed)
+        if not each["host"] or not site or each["host"].lower() == site.host
+    )
+    return list(dict.fromkeys(found))
+
+
+def find_tickets(text: str, tracker: IssueTracker) -> list[str]:
+    start, placeholder, _ = tracker.url.partition("{id}")
+    patterns = [*tracker.ref_patterns, _JIRA_KEY if tracker.kind == "jira" else _TICKET]
+    patterns += [re.escape(start) + r"([\w-]+)"] if placeholder else []
+    found = [ticket for pattern in patterns for ticket in re.findall(pattern, text) if ticket]
+    if tracker.kind != "jira":  # Such projects write #12 for their own tickets.
+        closed = [str(number) for path, number in closed_issues(text, None) if not path]
+        found = closed or found or re.findall(r"(?i)\brefs?:? #(\d+)\b", text)
+    return list(dict.fromkeys(found))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from liftbench.config.layers import read_environment
+from liftbench.config.servers import api_root, is_web_address
 from liftbench.core.arm import Model
 from liftbench.core.errors import LiftbenchError, UsageError
 from liftbench.core.experiment import Design, Execution, Experiment
@@ -77,11 +78,9 @@ def prompt_writer(project: Project, model_name: str, base_url: str | None = None
     provider, name = split_name(model_name.strip(), None, has_base_url=bool(base_url))
     if provider == "openai-compatible" and not base_url:
         raise UsageError(f"{model_name} needs --base-url, such as http://localhost:11434/v1")
-    if base_url and not re.match(r"https?://\w", base_url):
+    if base_url and not is_web_address(base_url):
         raise UsageError("--base-url must begin with http:// or https://")
-    model = Model(
-        provider, name, base_url and base_url.rstrip("/").removesuffix("/chat/completions")
-    )
+    model = Model(provider, name, api_root(base_url))
     environ = read_environment(project.root, [])
     api_key(model, environ)  # A missing one is found before any work is done.
     experiment = Experiment(

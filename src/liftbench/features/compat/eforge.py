@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, NonNegativeFloat, TypeAdapter, field_validator, model_validator
 
 from liftbench.core.trial import Run, Trial
-from liftbench.features.publishing.reading import read_json
+from liftbench.reports.reading import read_site_file
 
 _ARM = "eforge"
 _TIMESTAMP = "%Y-%m-%dT%H-%M-%S"
@@ -64,7 +64,7 @@ def is_front_page(path: Path) -> bool:
 def read_runs(site: Path) -> list[tuple[Run, str]]:
     """Each with its notes."""
     path = site / "_data" / "runs.json"
-    entries = read_json(path, TypeAdapter(list[_Entry])) if path.exists() else []
+    entries = read_site_file(path, TypeAdapter(list[_Entry])) if path.exists() else []
     return [(_run(entry), entry.notes or "") for entry in entries]
 
 

@@ -18,7 +18,7 @@ COPY . .
 
 
 @dataclass(frozen=True)
-class Step:
+class SetupStep:
     purpose: str
     script: str
 
@@ -29,8 +29,8 @@ class Language:
     image: str
     preamble: str
     """The Dockerfile's lines before the source is copied."""
-    docker_steps: tuple[Step, ...]
-    local_steps: tuple[Step, ...]
+    docker_steps: tuple[SetupStep, ...]
+    local_steps: tuple[SetupStep, ...]
     dependency_files: tuple[str, ...]
 
     def dockerfile(self, image: str | None) -> str:
@@ -41,7 +41,7 @@ class Language:
         return text
 
 
-_UV = Step("uv does the installing.", "python -m pip install -q uv")
+_UV = SetupStep("uv does the installing.", "python -m pip install -q uv")
 _PYTHON_PROJECT = r"""export VIRTUAL_ENV="$PREFIX" UV_PROJECT_ENVIRONMENT="$PREFIX" UV_PYTHON="$PREFIX/bin/python";
 export UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 ${PIP_INDEX_URL:+UV_DEFAULT_INDEX="$PIP_INDEX_URL"};
 group=; for name in dev testing tests test; do
@@ -66,7 +66,7 @@ day=$(git log -1 --format=%cI 2>/dev/null || date -Iseconds);
 def python(*packages: str) -> Language:
     script = _PYTHON_PROJECT.replace(" RUNNER", "".join(f" {name}" for name in packages))
     purpose = "The project, editable, and its test needs: as pinned, else as of git's HEAD, if any."
-    steps = (_UV, Step(purpose, script.strip()))
+    steps = (_UV, SetupStep(purpose, script.strip()))
     return Language(
         "Python",
         "python:3.11-bookworm",
@@ -78,7 +78,7 @@ def python(*packages: str) -> Language:
     )  # fmt: skip
 
 
-_NODE_STEP = Step(
+_NODE_STEP = SetupStep(
     "The dependencies, by the package manager that wrote the lock file.",
     r"""if [ -f pnpm-lock.yaml ]; then
   case $(head -n 1 pnpm-lock.yaml) in *5.*) major=7;; *6.*) major=8;; *) major=10;; esac;
@@ -103,17 +103,17 @@ NODE = Language(
 )  # fmt: skip
 
 
-def _keeping_downloads(program: str, variable: str, usual_folder: str) -> Step:
+def _keeping_downloads(program: str, variable: str, usual_folder: str) -> SetupStep:
     """Trials keep $PREFIX, but none of a step's variables."""
     script = rf"""real=$(PATH="$PATH:{usual_folder}"; command -v {program}) ||
   {{ echo "the local sandbox needs {program} installed under /usr" >&2; exit 1; }};
 printf '#!/bin/sh\n{variable}="$PREFIX/{program}" exec %s "$@"\n' "$real" >"$PREFIX/bin/{program}";
 chmod +x "$PREFIX/bin/{program}"
 """
-    return Step(f"Make {program} keep its downloads in $PREFIX.", script.strip())
+    return SetupStep(f"Make {program} keep its downloads in $PREFIX.", script.strip())
 
 
-_GO_STEP = Step(
+_GO_STEP = SetupStep(
     "The dependencies of every module.",
     "find . -name go.mod -not -path '*/testdata/*' -not -path '*/vendor/*' |\n"
     '  while read -r file; do (cd "${file%/*}" && go mod download) || exit; done',
@@ -127,12 +127,12 @@ GO = Language(
     ("go.mod", "go.sum", "go.work", "*/go.mod", "*/go.sum"),
 )
 
-_RUST_STEP = Step("The dependencies, as locked where there is a Cargo.lock.", "cargo fetch")
+_RUST_STEP = SetupStep("The dependencies, as locked where there is a Cargo.lock.", "cargo fetch")
 RUST = Language(
     "Rust",
     "rust:1-bookworm",
     "ENV CARGO_HOME=/opt/cargo",
-    (_RUST_STEP, Step("Some crates' files are private.", "chmod -R a+rX /opt/cargo || true")),
+    (_RUST_STEP, SetupStep("Some crates' files are private.", "chmod -R a+rX /opt/cargo || true")),
     (_keeping_downloads("cargo", "CARGO_HOME", "/usr/local/cargo/bin"), _RUST_STEP),
     ("Cargo.toml", "Cargo.lock", "*/Cargo.toml", "*/*/Cargo.toml", "rust-toolchain*"),
 )
