@@ -70,7 +70,7 @@ class Evidence:
         return Finding(self.verdict, lift, low, high, p_value, p_unadjusted)
 
     def more_tasks(self) -> float:
-        """Until there is a verdict, if they turn out like those so far. It may be infinite."""
+        """Further tasks until a verdict, if they turn out like those so far. May be infinite."""
 
         def is_enough(log_scale: float) -> bool:
             return self._verdict_at(math.exp(log_scale)) != "inconclusive"
@@ -81,11 +81,11 @@ class Evidence:
         return self.tasks * math.expm1(first_true(is_enough, 0, most))
 
     def _verdict_at(self, scale: float) -> Verdict:
-        """With `scale` times as many tasks like these."""
+        """The verdict if there were `scale` times as many tasks like these."""
 
         def is_beyond(side: int, mean: float) -> bool:
             gains = self._log_gains[side, mean]
-            # A mix is no richer than its best part, which spares most looks the exponentials.
+            # A mixture is no richer than its best part, so most calls skip the exponentials.
             return (
                 max(gains) * scale >= self._goal
                 and _log_wealth([gain * scale for gain in gains]) >= self._goal
@@ -121,7 +121,7 @@ def judge_anytime(per_task: Iterable[float], comparisons: int, margin: float) ->
 
 
 def _on_grid(difference: float) -> Iterator[tuple[int, float]]:
-    """Split between two steps. The mean stays, and wealth can only fall, so the test holds."""
+    """Splits a difference between two steps. That keeps the mean and only lowers wealth."""
     below, part = divmod(round(difference * _GRID, 9), 1)
     yield int(below), 1 - part
     if part:

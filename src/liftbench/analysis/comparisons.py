@@ -1,4 +1,4 @@
-"""Each arm against the control, paired by task."""
+"""Compares each arm with the control, paired by task."""
 
 from collections.abc import Callable, Sequence
 
@@ -23,7 +23,7 @@ from liftbench.core.comparison import Comparison, Ratio, Verdict
 from liftbench.core.trial import Run, Trial
 
 Pairs = dict[str, tuple[list[Trial], list[Trial]]]
-"""By task: the arm's attempts and the control's."""
+"""Maps each task to the arm's attempts and the control's."""
 
 
 def compare(run: Run) -> list[Comparison]:
@@ -41,7 +41,7 @@ def compare(run: Run) -> list[Comparison]:
 
 
 def compare_all(run: Run, *, anytime: bool) -> list[Comparison]:
-    """On all of its trials. `anytime` is for those that come from a sequential run."""
+    """Compares on all of the run's trials. Set `anytime` if they come from a sequential run."""
     run = copies_as_attempts(run)
     trials, found = trials_by_arm(run), []
     for name in run.arms[1:]:
@@ -120,12 +120,12 @@ def _differences(pairs: Pairs, arm_error_score: float = 0.0) -> dict[str, float]
 
 
 def _every_request_rejected(control: Sequence[Trial]) -> bool:
-    """Then the request itself is wrong, and the control's failures are no baseline."""
+    """If so, the request itself is wrong, and the control's failures are no baseline."""
     return bool(control) and all("request_rejected" in trial.flags for trial in control)
 
 
 def _nothing_fitted(trials: Sequence[Trial]) -> bool:
-    """Then the arms tie only because the model saw no task of either."""
+    """If so, the arms tie only because no task fitted into the model's context."""
     return all("context_window" in trial.flags and not trial.turns for trial in trials)
 
 

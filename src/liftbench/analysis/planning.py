@@ -26,7 +26,7 @@ def more_tasks(finding: Finding, tasks: int, comparisons: int, margin: float) ->
 
 
 def rounded_up(tasks: float) -> int | None:
-    """To two digits. None for infinity."""
+    """Rounds up to two significant digits. None for infinity."""
     if math.isinf(tasks):
         return None
     more = max(1, math.ceil(tasks))

@@ -57,7 +57,7 @@ def leaderboard(run: Run) -> Leaderboard:
 
 
 def rate_interval(shares: Sequence[float], attempts: int) -> tuple[float, float]:
-    """95%, from each task's mean score. With one attempt it is Wilson's, with a correction."""
+    """A 95% interval from each task's mean score. With one attempt, it is Wilson's, corrected."""
     stretched = Differences(Counter(2 * share - 1 for share in shares))
     stretched.step = 2 / attempts
     below, above = (stretched.reach(side, len(shares), critical_z(1)) / 2 for side in (-1, 1))
@@ -71,14 +71,14 @@ def _anytime_rate_interval(shares: Sequence[float]) -> tuple[float, float]:
 
 
 def _mean(attempts: Attempts, measure: Callable[[Trial], float | None]) -> float | None:
-    """None if any measure is."""
+    """None if the measure is unknown for any trial."""
     means = []
     for trials in attempts:
         known = [amount for amount in map(measure, trials) if amount is not None]
         if len(known) < len(trials):
             return None
         means.append(fmean(known))
-    return float(f"{fmean(means):.12g}")  # Or noise would order two equal costs.
+    return float(f"{fmean(means):.12g}")  # Rounded, so that equal costs compare equal.
 
 
 def _alone(arm: str, attempts: Attempts, anytime: bool) -> Entry:

@@ -19,7 +19,7 @@ class Reading:
     def __init__(self, comparisons: int, margin: float) -> None:
         self.evidence = Evidence(comparisons, margin)
         self.tasks = 0
-        """With those that errors left without a pair."""
+        """How many tasks were read, including those that errors left without a pair."""
         self.is_decided = False
         self._errors = [0, 0]
         self._with_errors: list[TaskDifference] = []
@@ -73,7 +73,7 @@ class Referee:
         return bool(self._open) if arm == self._control else arm in self._open
 
     def take(self, trial: Trial) -> list[str]:
-        """The arms that it decides."""
+        """Returns the arms that this trial decides."""
         if is_cut_short(trial) or not self.wants(trial.arm):
             return []
         attempts = self._ended[trial.task].setdefault(trial.arm, [])

@@ -1,4 +1,4 @@
-"""Each arm on its own."""
+"""Summarises each arm on its own."""
 
 import math
 from collections import Counter, defaultdict
@@ -52,7 +52,7 @@ def _score(trial: Trial, error_score: float) -> float:
 
 
 def is_cut_short(trial: Trial) -> bool:
-    """When the whole run stopped. It says nothing about its arm."""
+    """Whether the trial ended because the whole run stopped, which says nothing about its arm."""
     return trial.status == "error" and trial.reason in _RUN_STOPPERS
 
 

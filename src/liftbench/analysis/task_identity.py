@@ -8,13 +8,13 @@ from liftbench.core.task import BY_ROW_NUMBER
 from liftbench.core.trial import Run
 
 COPIES = "identical_tasks"
-"""In a run's metadata: the id of each task that repeats another, to the id of that other."""
+"""The metadata key that maps each task that repeats another to that other task."""
 ROW_DIGESTS = "row_digests"
-"""In a run's metadata: a digest of each task's question and answer, where its id may move."""
+"""The metadata key for a digest of each task's question and answer, where ids may move."""
 
 
 def copies_as_attempts(run: Run) -> Run:
-    """A repeated task says no more about other tasks than a repeated attempt does."""
+    """Counts a repeated task as another attempt, since it is no independent evidence."""
     copies = run.metadata.get(COPIES)
     return _renamed(run, copies) if copies else run
 

@@ -7,7 +7,7 @@ from typing import Any
 from liftbench.core.trial import Run
 
 KEY = "sequential"
-"""In a run's metadata."""
+"""The key in a run's metadata."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class TaskSequence:
     order: Sequence[str]
     """Every planned task, in the order in which evidence is read."""
     left_out: Sequence[str] = ()
-    """The tasks of the fixed-size run that it extends, which have had their one look."""
+    """The extended fixed-size run's tasks. Testing them twice would raise false positives."""
     extends: str | None = None
 
     def as_metadata(self) -> dict[str, Any]:

@@ -14,9 +14,9 @@ class TaskDifference:
     """An arm's score less the control's, on a task that both have tried."""
 
     scored: float | None
-    """Without the errors. None if that leaves either side with no attempt."""
+    """The difference without the errors. None if that leaves either side with no attempt."""
     least: float
-    """If the arm's errors had been failures, and the control's passes."""
+    """The difference if the arm's errors had been failures, and the control's passes."""
     most: float
     more_errors: int
     """The arm's errors less the control's."""

@@ -1,4 +1,4 @@
-"""From per-task differences to a verdict."""
+"""Turns per-task differences into a verdict."""
 
 import math
 from collections import Counter
@@ -25,7 +25,7 @@ class Finding:
     p_value: float
     p_unadjusted: float
     differences: Differences | None = None
-    """Of a fixed-size test."""
+    """Set only by the fixed-size test."""
 
 
 Judge = Callable[[Iterable[float], int, float], Finding]

@@ -1,4 +1,4 @@
-"""Removes what dead runs left behind."""
+"""liftbench cleanup: removes what crashed runs left behind."""
 
 import sys
 from collections.abc import Mapping

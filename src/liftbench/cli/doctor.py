@@ -1,4 +1,4 @@
-"""liftbench doctor"""
+"""liftbench doctor: checks this machine, the project and the experiment."""
 
 import os
 import shutil

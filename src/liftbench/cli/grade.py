@@ -1,4 +1,4 @@
-"""liftbench grade and liftbench regrade"""
+"""The commands that grade work without running an agent: `grade` and `regrade`."""
 
 import sys
 from dataclasses import replace

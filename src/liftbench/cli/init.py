@@ -137,7 +137,7 @@ def install(agent: str | None, user: bool, folder: Path | None, force: bool) -> 
     }
     for path, content in skills.items():
         check_writable(path)
-        # By line, since git may have changed the line ends.
+        # Lines are compared, since git may have changed the line endings.
         if not force and path.exists() and path.read_bytes().splitlines() != content.splitlines():
             raise UsageError(f"{path} was edited or is of another version; --force replaces it")
     for path, content in skills.items():

@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 _OPEN_FILES = 10_240
-"""The most that every macOS allows."""
+"""The highest limit that every version of macOS allows."""
 
 
 def allow_many_files() -> None:
-    """Each trial holds pipes and sockets, and a macOS shell starts with a limit of 256."""
+    """Raises the limit: each trial holds pipes and sockets, and macOS starts at 256."""
     with suppress(ImportError, ValueError, OSError):
         import resource
 

@@ -1,4 +1,4 @@
-"""liftbench run"""
+"""liftbench run, and its groups of flags."""
 
 import sys
 from dataclasses import replace

@@ -1,1 +1,1 @@
-"""Files to an Experiment. Other tools' dialects end here."""
+"""Reads experiment files, and builds an Experiment from them."""

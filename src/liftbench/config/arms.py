@@ -1,4 +1,4 @@
-"""The file's top-level setup and each arm's overrides to Arms."""
+"""Builds the arms from the file's top-level setup and each arm's own keys."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -71,7 +71,7 @@ class ArmBuilder:
         return self._with_setup(arm, section, known_options)
 
     def _steps(self, arm: Arm, section: ArmSection, known_options: set[str]) -> tuple[Step, ...]:
-        """What a step leaves out comes from its arm, as an arm's comes from the top of the file."""
+        """A step inherits from its arm, just as an arm inherits from the top of the file."""
         options = merge(self.file.options, section.options)
         builder = replace(self, file=self.file.model_copy(update={"options": options}))
         known = known_options - set(section.options) | _option_names([arm])
@@ -199,7 +199,7 @@ def options_of(
 
 
 def _add_from_servers(options: dict[str, Any], section: ArmSection, agent: str) -> None:
-    """mcpbr writes these two under the server."""
+    """Adds the two agent options that mcpbr's files put under the server."""
     for server in section.mcp_servers.values():
         if denied := server.disallowed_native_tools:
             own = _existing(options, "disallowed_native_tools", agent) or []
@@ -228,7 +228,7 @@ def _paths(value: Any) -> Any:
 
 
 def _for_schema(value: Any) -> Any:
-    """Free-form parts get YAML's own types; the schema types the rest."""
+    """Gives free-form values their YAML types. The schema types all other values."""
     if isinstance(value, list):
         return [_for_schema(item) for item in value]
     if not isinstance(value, dict):

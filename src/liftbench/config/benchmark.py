@@ -1,4 +1,4 @@
-"""The file's `benchmark` and `dataset`, and a custom benchmark's own file, to tasks."""
+"""Loads the tasks that the keys `benchmark` and `dataset` name."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,7 +29,7 @@ class Loaded:
     definition: BenchmarkFile | None = None
     needs_judge: bool = False
     keys_used: frozenset[str] = frozenset()
-    """Those of SWE-bench's keys that this benchmark heeds too."""
+    """The keys meant for SWE-bench that this benchmark also uses."""
 
 
 class BenchmarkLoader:
@@ -62,7 +62,7 @@ def find_loader(file: ExperimentFile) -> BenchmarkLoader:
 
 
 def built_in(file: ExperimentFile) -> Benchmark | None:
-    """None for a benchmark file."""
+    """None if the experiment names a benchmark file, a suite or a repository's tasks."""
     name = file.benchmark or ("swe-bench" if file.dataset else "swe-bench-verified")
     if name.lower() in BENCHMARKS.names():
         return BENCHMARKS[name.lower()]

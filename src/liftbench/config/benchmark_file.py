@@ -1,4 +1,4 @@
-"""What a custom benchmark's own file says of its prompt, workspace and grader."""
+"""Reads the prompt, workspace and grader of a user's own benchmark file."""
 
 import re
 from codecs import BOM_UTF8

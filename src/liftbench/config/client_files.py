@@ -55,7 +55,7 @@ _EDITORS_VARIABLES = {
 
 
 class _OddServerError(Exception):
-    """Says what is wrong with one server, which need not keep the others from being read."""
+    """One server's entry is malformed. The other servers can still be read."""
 
 
 def project_folder(path: Path) -> Path:
@@ -119,7 +119,7 @@ def _parsed(path: Path) -> Any:
 
 
 def _server(entry: Any, project: Path) -> tuple[dict[str, Any], list[str]]:
-    """Its keys, and those of the client's that mean nothing here."""
+    """Returns the server's keys, and the client's keys that have no equivalent here."""
     given = entry.items() if isinstance(entry, dict) else ()
     keys = _with_plain_command(
         {_OTHER_NAMES.get(k) or str(k): value for k, value in given if value}
@@ -140,7 +140,7 @@ def _server(entry: Any, project: Path) -> tuple[dict[str, Any], list[str]]:
 
 def _with_plain_command(keys: dict[str, Any]) -> dict[str, Any]:
     command = keys.get("command")
-    if isinstance(command, dict):  # Zed's
+    if isinstance(command, dict):  # Zed nests the command.
         inner = {"command" if key == "path" else key: v for key, v in command.items() if v}
         return {**keys, "command": None, **inner}
     # Cursor takes a whole command line, but a path may hold a space as well.
@@ -149,7 +149,7 @@ def _with_plain_command(keys: dict[str, Any]) -> dict[str, Any]:
             command = shlex.split(command)
         except ValueError:
             raise _OddServerError("has a quote in its command that is never closed") from None
-    if isinstance(command, list):  # opencode's
+    if isinstance(command, list):  # opencode gives one list.
         return {**keys, "command": command[0], **({"args": command[1:]} if command[1:] else {})}
     return keys
 
@@ -170,7 +170,7 @@ def _as_text(value: Any) -> str:
 def _with_our_variables(text: str) -> str:
     for theirs, ours in _EDITORS_VARIABLES.items():
         text = text.replace(theirs, ours)
-    text = re.sub(r"\A(Bearer )?\$([A-Z_][A-Z\d_]*)\Z", r"\1${\2}", text)  # Gemini CLI's
+    text = re.sub(r"\A(Bearer )?\$([A-Z_][A-Z\d_]*)\Z", r"\1${\2}", text)  # Gemini CLI
     text = re.sub(r"\$?\{env:(\w+)\}", r"${\1}", text)
     return re.sub(r"\$\{(?:env|input):([^{}]+)\}", lambda m: f"${{{variable_name(m[1])}}}", text)
 
@@ -180,7 +180,7 @@ def _connect_by_url(server: dict[str, Any], others: dict[str, Any], *, is_sse: b
         raise _OddServerError("has a url that starts with neither http:// nor https://")
     if is_sse:
         server["transport"] = "sse"
-    if variable := others.pop("bearer_token_env_var", None):  # Codex's
+    if variable := others.pop("bearer_token_env_var", None):  # Codex
         server.setdefault("headers", {})["Authorization"] = f"Bearer ${{{variable}}}"
 
 

@@ -25,7 +25,7 @@ _HOLD_PROSE = frozenset(
     {"prompt", "agent_prompt", "prompt_template", "system_prompt", "input_prompt", "rubric"}
     | {"rows", "content", "response", "parameters", "arguments"}
 )
-# People who write a comment on purpose often put two spaces before it.
+# Only one space: people who mean a comment often put two spaces before it.
 _COMMENT = re.compile(r" (#.*)")
 _NUMBER_OR_SWITCH = re.compile(r"[-+]?[\d.,]+%?|true|false|null", re.IGNORECASE)
 _REMINDER = re.compile(r"#(?:todo|fixme|note|noqa)\b", re.IGNORECASE)
@@ -37,19 +37,19 @@ _LONGEST_LINE = 2000
 class Origin:
     name: str
     folder: Path
-    """What its paths are relative to."""
+    """The folder that paths in the file are relative to."""
 
 
 class YamlScalar(str):
-    """A scalar as typed. The schema decides its type, so `1.10` and `007` can stay text."""
+    """A scalar as the user wrote it. The schema decides its type, so `1.10` can stay text."""
 
     origin: Origin
     line: int
     plain: bool
     variables: Mapping[str, str] = MappingProxyType({})
-    """Those whose values were put into it."""
+    """The environment variables that were substituted into it."""
     unexpanded: str = ""
-    """With the names of those variables in place of their values."""
+    """The text with those variables' names in place of their values."""
 
     @classmethod
     def at(cls, text: str, origin: Origin, line: int = 0, *, plain: bool = False) -> "YamlScalar":
@@ -69,7 +69,7 @@ class YamlScalar(str):
 
 
 def typed(value: Any) -> Any:
-    """YAML 1.2's core types, for free-form data. Dates and `NO` are text."""
+    """Converts free-form data to YAML 1.2's core types. Dates and `NO` stay text."""
     if isinstance(value, dict):
         return {str(key): typed(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -175,7 +175,7 @@ def to_yaml(data: Any) -> str:
 
 
 def lost_text(node: ScalarNode, keys: Sequence[str], key: Node | None) -> str | None:
-    """`keys` lead to the value from the top of the file, and `key` is the last of them."""
+    """Says what YAML dropped from a value as a comment or a tag. `keys` is the value's path."""
     is_prose = not _HOLD_PROSE.isdisjoint(keys) or ("dataset" in keys[:-1])
     if is_prose and str(node.tag).startswith("!"):
         return f"YAML drops '{node.tag}' from this value as a tag; put quotes around the value"

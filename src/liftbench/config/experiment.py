@@ -1,4 +1,4 @@
-"""An experiment file and its overrides to an Experiment."""
+"""Builds an Experiment from an experiment file and the flags that override it."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -49,7 +49,7 @@ SUITE_ONLY_FLAGS = {
 def load_experiment(
     path: Path | None, overrides: Mapping[str, Any], only: Only = None, among: Collection[str] = ()
 ) -> Experiment:
-    """Without a path, the overrides are all there is. `among` narrows the tasks to sample."""
+    """Without a path, only the overrides are used. `among` limits the tasks to sample from."""
     data = _read(path)
     kinds = (name for name, fits in extensions.FILE_KINDS.items() if path and fits({*data}))
 
@@ -72,7 +72,7 @@ def load_experiment(
 def load_for_grading(
     path: Path | None, overrides: Mapping[str, Any], arms: Iterable[str], places: Mapping[str, str]
 ) -> Experiment:
-    """Only the file's tasks count. `places` has each task that is wanted, and who wants it."""
+    """Uses only the file's task keys. `places` maps each wanted task to where it was named."""
     data = {key: value for key, value in _read(path).items() if key in _TASK_KEYS}
     idle = {"agent": "noop", "arms": {name: {} for name in arms}, "task_ids": list(places)}
     try:
@@ -203,7 +203,8 @@ def _limits(file: ExperimentFile, usual: Mapping[str, Any], own: Mapping[str, An
 
 
 def _task_keys(file: ExperimentFile, tasks: TaskSet, is_public: bool) -> dict[str, Any]:
-    """With paths made absolute. SWE-bench is graded again in Docker, wherever the agent worked."""
+    """The keys that `regrade` needs to load these tasks again, with absolute paths."""
+    # SWE-bench is graded again in Docker, wherever the agent worked.
     wanted = _TASK_KEYS & file.model_fields_set - ({"sandbox"} if is_public else set())
     if not is_public:  # A filter may pick the subset, as for ARC.
         wanted |= {"filter_difficulty", "filter_category"} & file.model_fields_set
@@ -218,7 +219,7 @@ def _task_keys(file: ExperimentFile, tasks: TaskSet, is_public: bool) -> dict[st
 
 
 def _with_history(paths: Sequence[Path]) -> tuple[Path, ...]:
-    """A repository's history holds its files too."""
+    """Adds the `.git` folders above these paths, since their history holds the same files."""
     histories = {folder / ".git" for path in paths for folder in path.absolute().parents}
     return (*(path.absolute() for path in paths), *sorted(filter(os.path.exists, histories)))
 
@@ -291,7 +292,7 @@ def _choose(
         tasks = pick(tasks, file.task_ids, task_set.name)
     if among := () if file.task_ids else among:
         tasks = keep_earlier(tasks, among, file.sample_size, warnings)
-    most = MAX_TASKS + 1  # One more than the limit is enough to refuse them.
+    most = MAX_TASKS + 1  # One over the limit is enough to refuse.
     size = file.sample_size and min(file.sample_size, most)
     chosen = sample(tasks if size else islice(tasks, most), size, strategy, file.random_seed)
     if file.sample_size and len(chosen) < file.sample_size and not (file.task_ids or among):
@@ -302,7 +303,7 @@ def _choose(
 
 
 def _judge(loaded: Loaded, builder: ArmBuilder, warnings: list[str]) -> Model | None:
-    """One judge for all arms, so never an arm's own model."""
+    """All arms share one judge, so it is never taken from an arm's own keys."""
     file, definition = builder.file, loaded.definition
     given = {"model": file.judge_model, "base_url": file.judge_base_url}
     if definition and definition.evaluation_type == "judge":

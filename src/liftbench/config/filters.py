@@ -1,4 +1,4 @@
-"""`filter_difficulty`, `filter_category` and `filter_tags`, for benchmarks other than SWE-bench."""
+"""Narrows a benchmark's tasks by the `filter_*` keys, or to the tasks of an earlier run."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -67,7 +67,7 @@ def _labels(value: object) -> list[str]:
 
 
 def _plain(benchmark: Benchmark, labels: Iterable[str]) -> set[str]:
-    """`3` is `Level 3`, and `easy` is `ARC-Easy`."""
+    """Normalises labels, so that `3` matches `Level 3` and `easy` matches `ARC-Easy`."""
     own = f"{column_key(benchmark.name)}_"
     return {column_key(label).removeprefix("level_").removeprefix(own) for label in labels}
 
@@ -75,7 +75,7 @@ def _plain(benchmark: Benchmark, labels: Iterable[str]) -> set[str]:
 def _refuse_unknown(
     benchmark: Benchmark, values: Sequence[YamlScalar], known: Collection[str]
 ) -> None:
-    """A value that no row has is a typo, which would quietly shrink the sample."""
+    """Refuses a value that no row has: it is a typo, and would quietly shrink the sample."""
     present = _plain(benchmark, known)
     for each in values:
         if not _plain(benchmark, [each]) <= present:
@@ -83,7 +83,7 @@ def _refuse_unknown(
 
 
 def filter_repository_rows(file: ExperimentFile, rows: Iterable[Row]) -> Iterator[Row]:
-    """A value that no row has is a typo, which would quietly shrink the sample."""
+    """Refuses a value that no row has: it is a typo, and would quietly shrink the sample."""
     repos, levels = [*file.filter_repo, *file.filter_category], file.filter_difficulty
     seen_repos: dict[str, None] = {}
     seen_levels: dict[str, None] = {}
@@ -118,7 +118,7 @@ def _is_level(wanted: str, level: str) -> bool:
 def keep_earlier(
     tasks: Iterable[Task], earlier: Collection[str], sample_size: int | None, warnings: list[str]
 ) -> list[Task]:
-    """`earlier` holds their ids, and the digests of their rows where those are known."""
+    """Only the baseline's tasks can show a regression. `earlier` has their ids or digests."""
     kept, others = [], 0
     for task in tasks:
         if task.id in earlier or task.row_digest in earlier:

@@ -1,4 +1,4 @@
-"""What is laid under and over a file: `extends`, `.env` and `${VAR}`."""
+"""Resolves `extends`, reads `.env` files and substitutes `${VARIABLES}`."""
 
 import io
 import os
@@ -89,7 +89,7 @@ def read_environment(folder: Path, warnings: list[str]) -> dict[str, str]:
 
 
 def _bad_lines(text: str) -> Iterator[int]:
-    """The library takes `NAME` alone, and PowerShell's `$env:NAME=value`, without a word."""
+    """python-dotenv silently accepts `NAME` alone, and PowerShell's `$env:NAME=value`."""
     for each in parse_stream(io.StringIO(text)):
         if each.error or (each.key and (each.value is None or each.key.startswith("$"))):
             written = each.original.string  # It starts with the empty lines above it.

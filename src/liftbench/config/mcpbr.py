@@ -1,4 +1,4 @@
-"""mcpbr's dialect: its shorthand for arms, and its keys that do nothing here."""
+"""Handles the keys that come from mcpbr: its shorthand for arms, and those that are ignored."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,7 +30,7 @@ def drop_unsupported(data: dict[str, Any], warnings: list[str]) -> None:
 
 
 def move_level(data: dict[str, Any], overrides: Mapping[str, Any], warnings: list[str]) -> None:
-    """`cybergym_level` is the option `level`. mcpbr's files may hold it for any benchmark."""
+    """Moves `cybergym_level` to the option `level`. mcpbr allows it with any benchmark."""
     if "cybergym_level" not in data:
         return
     key, level = key_of(data, "cybergym_level"), data.pop("cybergym_level")

@@ -60,13 +60,13 @@ def _prediction(row: Row, path: Path) -> Prediction:
 
 
 def dataset_beside(path: Path) -> dict[str, str]:
-    """A results folder in eforge's form names the rows that it was made on."""
+    """Reads the benchmark and dataset from the config.json of an eforge results folder."""
     file = path.parent / "config.json"
     named: dict[str, str] = {}
     with suppress(UsageError, TypeError):
         config = parse_json(read_bytes(file), file)
         named = {key: str(config[key]) for key in ("benchmark", "dataset") if key in config}
-    # It may be someone else's, so it gets neither the user's variables nor a benchmark file.
+    # The folder may be someone else's, so it may name neither variables nor a benchmark file.
     is_built_in = named.get("benchmark", "swe-bench").lower() in BENCHMARKS.names()
     if "${" in named.get("dataset", "") or not is_built_in:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""The keys that choose repository tasks and say where their environments come from."""
+"""Applies the keys that say where repository tasks get their code and images."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from liftbench.graders.patches.grader import PatchGrader
 from liftbench.store import home
 from liftbench.tasks import Benchmark, Sources, remote
 
-# A patch takes far longer than an answer.
+# Writing a patch takes far longer than answering a question.
 DEFAULT_LIMITS = {"timeout_seconds": 1800.0, "max_iterations": 150}
 
 
@@ -58,7 +58,7 @@ def folder_or_address(place: YamlScalar) -> str:
 def refuse_keys(
     file: ExperimentFile, unused: dict[str, Any], warnings: list[str], *, for_patches: bool
 ) -> None:
-    """For tasks other than SWE-bench's."""
+    """Refuses, or warns of, the keys that only SWE-bench's tasks use."""
     if not (file.grade or for_patches):
         raise key_of(unused, "grade").error(
             "only patches can be kept ungraded, and these tasks have none"

@@ -1,4 +1,4 @@
-"""Finds the values that must stay out of everything stored or shown."""
+"""Finds the values that must stay out of everything stored or shown: see docs/security.md."""
 
 import json
 import re
@@ -86,7 +86,8 @@ def find_secrets(
         *_in_settings(settings or {}, environ),
     }
     others |= {form for secret in named | others for form in _encodings(secret)}
-    # One more key from a variable would change the fingerprints of stored trials.
+    # Values from variables are hidden as private values, not as keys. Keys are left out of
+    # fingerprints, so a new key would change the fingerprints of stored trials.
     in_variables = others & {value.strip() for value in environ.values()} - named
     keys = {each for each in (named | others) - in_variables if len(each) >= MIN_SECRET_LENGTH}
     private = private_values(arms, settings or {}, tasks)
@@ -121,15 +122,15 @@ def _in_settings(settings: Mapping[str, Any], environ: Mapping[str, str]) -> Ite
 
 
 def _encodings(secret: str) -> set[str]:
-    """As JSON, a URL or base64 would hold it, and as a client would read it from a URL."""
+    """The secret as it would appear in JSON, in base64, and URL-encoded or decoded."""
     in_json = {json.dumps(secret, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
-    # Its last characters depend on what follows the secret.
+    # The last base64 characters depend on what follows the secret, so they are cut off.
     in_base64 = b64encode(encodable(secret).encode()).decode()[: len(secret) // 3 * 4]
     return {*in_json, in_base64, quote(encodable(secret), safe=""), str(unquote(secret))}
 
 
 def is_shown_in_reports(keys: Sequence[str]) -> bool:
-    """A report that named no model or benchmark would be of no use, so these are exempt."""
+    """Keys such as `model` are never hidden, since a report without them is useless."""
     return bool(keys) and keys[-1] in _SHOWN_IN_REPORTS and _HOLD_ANY_NAMES.isdisjoint(keys)
 
 
@@ -171,7 +172,7 @@ def _expanded(value: Any, keys: tuple[str, ...]) -> Iterator[YamlScalar]:
 
 
 def _is_ordinary(value: str) -> bool:
-    """To blank "true", "production" or "/testbed" would spoil replies and patches."""
+    """Hiding values such as "true", "production" or "/testbed" would spoil replies."""
     if len(value) < MIN_SECRET_LENGTH or _COMMON_SETTING.fullmatch(value):
         return True
     return bool(_PATH.fullmatch(value)) and not any(map(is_random, re.split("[/:.]", value)))
@@ -195,7 +196,7 @@ def _right_answers(grader: Grader) -> list[str]:
 def effective_settings(
     file: ExperimentFile, merged: Mapping[str, Any], secrets: Iterable[str]
 ) -> dict[str, Any]:
-    """`merged` has its variables filled in and the flags laid over it."""
+    """The run's settings without secrets. `merged` has variables and flags applied."""
     redact = Redactor(keys_among(secrets))
 
     def shown(value: Any, path: tuple[str, ...]) -> Any:

@@ -1,4 +1,4 @@
-"""A server's section of the file to a Server."""
+"""Builds a Server from its section of the experiment file, or from flags."""
 
 import os
 import shlex

@@ -84,7 +84,7 @@ class EnvFile:
         return server
 
     def _replaced(self, secret: str, name: str, text: str) -> str:
-        # A short one, such as the password in postgres://me:me@db, may be a part of other words.
+        # A short secret, such as the password in postgres://me:me@db, may be part of other words.
         edge = "" if len(secret) >= MIN_SECRET_LENGTH else r"(?<![^:=])"
         end = "" if len(secret) >= MIN_SECRET_LENGTH else r"(?![^@;&])"
         return re.sub(edge + re.escape(secret) + end, lambda _: self._put(secret, [name]), text)
@@ -100,7 +100,7 @@ class EnvFile:
         )
 
     def _put(self, value: str, names: list[str]) -> str:
-        """Under the first name that does not have another value already."""
+        """Stores the value under the first of the names that has no other value."""
         numbered = [f"{names[-1]}_{number}" for number in range(2, len(self._taken) + 3)]
         candidates = map(variable_name, [*names, *numbered])
         name = next(each for each in candidates if self._taken.get(each, value) == value)
@@ -127,7 +127,7 @@ class EnvFile:
         return notes
 
     def _git_says(self, *question: str) -> int | None:
-        """The exit code, which is 128 outside a repository."""
+        """Returns git's exit code, which is 128 outside a repository."""
         if not shutil.which("git"):
             return None
         argv = ["git", "-C", str(self.path.parent), *question, self.path.name]
@@ -158,7 +158,7 @@ def from_mcp_json(
 
 
 def _placed(name: str, keys: dict[str, Any], project: Path, env_file: EnvFile) -> dict[str, Any]:
-    """For a file that lies beside `env_file`, and that may well be committed."""
+    """Adapts a server for a file beside `env_file`. That file may be committed."""
     server = env_file.take_values(name, {key: value for key, value in keys.items() if value})
     folder = os.path.relpath(project, env_file.path.absolute().parent)
     if "command" in server and folder != "." and not server.get("cwd", "").startswith(("~", "$")):
@@ -167,7 +167,7 @@ def _placed(name: str, keys: dict[str, Any], project: Path, env_file: EnvFile) -
 
 
 def _render(benchmark: str, servers: Servers) -> str:
-    is_own = Path(benchmark).suffix.lower() in (".yaml", ".yml")  # It may have few tasks.
+    is_own = Path(benchmark).suffix.lower() in (".yaml", ".yml")  # It may have fewer than 50 tasks.
     lines = []
     for name, server in servers.items():
         arm = "with-baseline" if name == "baseline" else name

@@ -1,4 +1,7 @@
-"""Checks data against a schema, and words each fault with its file and line."""
+"""Checks data against a schema, and reports each error with its file and line.
+
+It also holds the field types that several schemas share.
+"""
 
 import re
 from collections.abc import Sequence
@@ -31,11 +34,11 @@ OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else
 
 
 def validate(schema: type[Schema], data: Any, file: str, located: Any = None) -> Schema:
-    """`located` is the same data as it was read, if `data` has lost its places."""
+    """`located` is the data as it was read, for when `data` has lost its line numbers."""
     try:
         return schema.model_validate(data)
     except ValidationError as error:
-        # Wording a fault looks through its neighbours, so only the first are worded.
+        # Describing an error searches the keys around it, so only the first few are described.
         first = error.errors()[: 10 * _MAX_SHOWN]
         faults = [_word(fault, schema, located or data, file) for fault in first]
         raise UsageError("\n".join(list(dict.fromkeys(faults))[:_MAX_SHOWN])) from None
@@ -83,7 +86,7 @@ def _section(schema: type[BaseModel], steps: Sequence[int | str]) -> list[str]:
     """The keys that are valid at the end of `steps`."""
     skip = False
     for step in steps:
-        if skip:  # A name of the user's own, or a list's index.
+        if skip:  # This step is a name that the user chose, or an index.
             skip = False
         elif field := schema.model_fields.get(str(step)):
             inner = [field.annotation, *get_args(field.annotation)]

@@ -1,4 +1,4 @@
-"""An entry under `agents:` that has steps."""
+"""Checks workflows, which are entries under `agents:` that have steps."""
 
 import re
 from collections.abc import Mapping
@@ -42,7 +42,7 @@ def check_entry(
 
 
 def _check_prompt(step: StepSection) -> None:
-    """Other braces stay as they are, since a prompt may quote code."""
+    """Refuses misspelt placeholders. Other braces are allowed, as a prompt may quote code."""
     for word in re.findall(r"(?<!\$)\{(\w+)\}", step.prompt or ""):
         near = get_close_matches(word, _PLACEHOLDERS, n=1, cutoff=0.8)
         meant = "prompt" if word == "problem_statement" else near[0] if near else word
@@ -55,7 +55,7 @@ def steps_of(file: ExperimentFile, arm: Arm) -> list[StepSection]:
 
 
 def in_arm(step: StepSection, arm: ArmSection, *, same_provider: bool) -> ArmSection:
-    """The step's setup over its arm's. An endpoint and a key stay with their provider."""
+    """Lays a step's keys over its arm's. An endpoint and a key never change provider."""
     of_provider = ("base_url", "api_key_env", "other_models") if same_provider else ()
     keys = {key: getattr(step, key) for key in AgentSetup.model_fields}
     keys |= {key: keys[key] or getattr(arm, key) for key in ("model", "effort", *of_provider)}

@@ -1,1 +1,1 @@
-"""Runs to text and files. Each report is a pure function of a stored run."""
+"""Turns stored runs into text and files. Each report is a pure function of a run."""

@@ -1,4 +1,4 @@
-"""A trial's events as an ATIF document (Harbor's Agent Trajectory Interchange Format)."""
+"""Converts a trial's events to ATIF, Harbor's Agent Trajectory Interchange Format."""
 
 import json
 from collections.abc import Sequence
@@ -91,7 +91,7 @@ def _metrics(tokens: Tokens, cost_usd: float | None) -> dict[str, Any]:
 
 
 def _add_result(event: Event, steps: list[Step], by_call: dict[str, Step]) -> None:
-    """A result sits in the step that made the call. The tap sees no id, so it takes the last."""
+    """Adds a result to the step that made the call, or without an id to the last agent step."""
     call_id = event.get("call_id") if event.get("call_id") in by_call else None
     step = by_call.get(call_id or "") or next(
         (s for s in reversed(steps) if s["source"] == "agent"), None

@@ -1,4 +1,4 @@
-"""A run directory, which can be reported on from another machine, and the logs."""
+"""Writes logs, and run directories, which can be reported on from another machine."""
 
 import json
 from collections.abc import Iterable
@@ -67,7 +67,7 @@ def _json(data: Any) -> bytes:
 
 
 def _config_path(folder: Path) -> Path:
-    """config.yaml is also what many people call their experiment."""
+    """Avoids overwriting a user's experiment, which many people also call config.yaml."""
     path = folder / "config.yaml"
     is_theirs = path.exists() and not (path.is_file() and path.read_bytes().startswith(_HEADER))
     return folder / "config.effective.yaml" if is_theirs else path

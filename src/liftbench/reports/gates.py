@@ -1,4 +1,4 @@
-"""The conditions that a user sets for a run. One that cannot be judged has not been met."""
+"""Judges the conditions that a user sets for a run. One that cannot be judged counts as failed."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ from liftbench.reports.report import Report
 from liftbench.reports.wording import measure, money, percent
 
 WORSE = "worse"
-"""For --fail-on: the drop since the baseline results exceeds noise."""
+"""The value of --fail-on that means a drop since the baseline results exceeds noise."""
 _ROUNDING = 1e-9
 _UNTIL_RETRIED = "until --resume has retried the errors"
 _FAULTS_OF_TASKS = ("broken_task", "test_patch_not_applied")
-"""No retry would score these, and they befall every arm alike."""
+"""Errors that no retry can fix, and that hit every arm alike."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Gates:
     gate_arms: tuple[str, ...] = ()
 
     def refuse_unfit(self, arms: Sequence[str], tasks: set[str], *, is_graded: bool) -> None:
-        """Before the run, as a gate that could never be judged would waste it."""
+        """Refuses, before anything is spent, a gate that could never be judged."""
         watched = watched_arms(arms, self.gate_arms)
         if not is_graded and (self.baseline or self.fail_on or self.fail_under is not None):
             raise UsageError("this run is not graded, so only --max-cost can gate it")
@@ -88,7 +88,7 @@ class Gates:
         return _checks(report, [*outcomes, *self._regressions(changes)], changes)
 
     def judge_change(self, after: Record) -> Checks:
-        """For `compare`, where the earlier run stands in the control's place."""
+        """Judges two runs for `compare`, where the earlier run takes the control's place."""
         assert self.baseline
         changes = find_changes(self.baseline, after.run, self.gate_arms)
         outcomes = list(self._regressions(changes))
@@ -138,7 +138,7 @@ class Gates:
                 passed = change.tasks > 0 and change.regression_rate <= most + _ROUNDING
                 rate, limit = _apart(change.regression_rate, most)
                 detail = f"{rate} of {arm}'s tasks regressed; the threshold is {limit}"
-                if not passed:  # In mcpbr's words.
+                if not passed:  # Scripts look for mcpbr's wording.
                     detail = f"Regression threshold exceeded: {rate} > {limit} of {arm}'s tasks"
                 if not change.tasks:
                     detail = f"no task of {arm} was scored in both runs"
@@ -166,7 +166,7 @@ def _checks(record: Record, outcomes: list[Outcome], changes: Changes | None) ->
 
 
 def _apart(rate: float, limit: float) -> tuple[str, str]:
-    """2 of 3 misses 66.7%, which one decimal would hide."""
+    """Adds decimals where needed: 2 of 3 is below 66.7%, but both would print the same."""
     if percent(rate) == percent(limit) and abs(rate - limit) > _ROUNDING:
         return f"{rate:.3%}", f"{limit:.3%}"
     return percent(rate), percent(limit)

@@ -1,4 +1,4 @@
-"""Pieces for a terminal. All text goes in as Text, so none is read as markup."""
+"""Text and tables for a terminal. Everything is wrapped in Text, so nothing is read as markup."""
 
 from collections.abc import Iterable, Sequence
 
@@ -38,7 +38,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 
 
 
 def contents_of(grid: Table) -> tuple[list[str], list[tuple[str, ...]], list[bool]]:
-    """Its headers, its rows, and which of its columns hold numbers."""
+    """Returns a table's headers, its rows, and which columns hold numbers."""
     return (
         [str(column.header) for column in grid.columns],
         list(zip(*(map(str, column.cells) for column in grid.columns), strict=True)),

@@ -1,4 +1,4 @@
-"""The list of runs and a single trial, for a terminal."""
+"""Shows the list of runs, and a single trial, in a terminal."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -137,6 +137,6 @@ def _arguments(arguments: Any) -> str:
 
 
 def _entry(name: str, content: object) -> RenderableType:
-    """Indented, so that a model's text cannot pass for an entry."""
+    """Indents the content, so that a model's text cannot pass for another entry."""
     body = shorten(str(content).strip(), _MAX_TEXT).replace("\n", "\n    ")
     return text("  ") + text(f"{name}: ", "cyan") + text(body)

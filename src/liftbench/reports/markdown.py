@@ -30,7 +30,7 @@ _WARNING = "Warning: "
 
 
 def unmentioning(text: str) -> str:
-    """Services find @name and #12 after they have read the markup, so no escape hides them."""
+    """Breaks up @name and #12, which services would link even if they were escaped."""
     return re.sub(r"(?i)@|(?:#|\bGH-)(?=\d)", "\\g<0>\u200b", text)
 
 
@@ -40,9 +40,9 @@ def escape(text: str) -> str:
 
 
 def markdown_report(report: Report, checks: Checks = NO_CHECKS) -> bytes:
-    """Made from the terminal's own parts, so that the two never disagree."""
+    """Converts the terminal's report, so that the two never disagree."""
     blocks = [_block(part) for part in show_result(report)]
-    gap = blocks.index("")  # The headlines stand before it.
+    gap = blocks.index("")  # The headlines come before the first gap.
     warnings = [block for block in blocks[gap:] if block.startswith(_WARNING)]
     rest = [block for block in blocks[gap:] if not block.startswith(_WARNING)]
     return _document(
@@ -114,7 +114,7 @@ def _table(headers: Sequence[str], rows: Sequence[Sequence[str]], right: Sequenc
 
 
 def _tasks(report: Report) -> str:
-    """Those on which the arms differ come first, then those that did not pass."""
+    """Tasks on which the arms differ come first, then those that did not pass."""
     arms = report.run.arms
     grid: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: {arm: [] for arm in arms})
     for trial in report.run.trials:

@@ -1,4 +1,4 @@
-"""A run's patches as a results folder in eforge's form, which SWE-bench's harness can grade."""
+"""Writes a run's patches as a results folder in eforge's layout, for SWE-bench's harness."""
 
 import json
 from collections import defaultdict
@@ -96,7 +96,7 @@ def _metadata(run: Run, trial: Trial, exited: Row) -> Row:
 
 
 def _official_report(run: Run, trials: list[Trial]) -> Row:
-    """By the verdicts on the whole patches, as a leaderboard would count them."""
+    """Counts the official verdicts on the whole patches, as a leaderboard would."""
     ids: dict[str, list[str]] = {k: [] for k in ("resolved", "unresolved", "empty_patch", "error")}
     for trial in sorted(trials, key=lambda trial: trial.task):
         verdict = trial.tests and ("resolved" if trial.tests.official else "unresolved")

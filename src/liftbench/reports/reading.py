@@ -1,4 +1,4 @@
-"""A results file, ours or mcpbr's, back to a run."""
+"""Reads a results file, of liftbench or of another tool, back into a run."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -56,7 +56,7 @@ class _Facts(BaseModel):
 
 
 class _Outline(BaseModel):
-    """What the formats take for granted. A run's metadata has no type of its own."""
+    """The metadata that reports rely on. A run's metadata is otherwise untyped."""
 
     metadata: _Facts
 
@@ -106,7 +106,8 @@ def _own(data: dict[str, Any]) -> Run:
         }
     )
     derived = set(warnings_of(Report(run)))
-    if own_warnings is None:  # Early files mix them with those that are drawn from the trials.
+    # Early files mix the run's warnings with those derived from its trials.
+    if own_warnings is None:
         run = replace(run, warnings=tuple(w for w in data["warnings"] if w not in derived))
     return run
 

@@ -1,4 +1,4 @@
-"""A report with the bulky parts of its run, which are read only when asked for."""
+"""A report that can also read its run's trajectories and files, on demand."""
 
 import json
 import re
@@ -18,20 +18,20 @@ from liftbench.sandboxes.links import is_inside
 from liftbench.store import Store
 
 RESULTS, LOGS, ARTIFACTS = "results.json", "logs", "artifacts"
-"""What a run directory holds."""
+"""The entries of a run directory."""
 _ARTIFACT = re.compile(r"[0-9a-f]{32}[\w.+-]*")
 
 
 @dataclass(frozen=True)
 class Record(Report):
-    """With neither a store nor a folder, it is all that a results file holds."""
+    """Without a store or a folder, it has only what a results file holds."""
 
     store: Store | None = None
-    """It stays open while the record is in use, and serves one thread."""
+    """The store must stay open while the record is in use, and only one thread may use it."""
     folder: Path | None = None
 
     def trajectory(self, trial: Trial) -> list[Event]:
-        """Empty where it was not kept."""
+        """Empty if the trajectory was not kept."""
         if self.store:
             return self.store.trajectory(self._ids[trial.task, trial.arm, trial.attempt])
         if not (self.folder and (content := _read(self.folder, LOGS, log_name(trial)))):
@@ -42,7 +42,7 @@ class Record(Report):
             raise UsageError(f"{self.folder / LOGS / log_name(trial)}: not a whole log") from None
 
     def artifact(self, name: str | None) -> bytes | None:
-        """None where it was not kept."""
+        """None if the file was not kept."""
         folder = self.store.artifacts.resolve() if self.store else self.folder
         if not (folder and name and _ARTIFACT.fullmatch(name)):
             return None
@@ -50,7 +50,7 @@ class Record(Report):
 
     @property
     def is_trusted(self) -> bool:
-        """A run that is still going, or was killed, has no cause for having stopped."""
+        """Also counts trials, since a run that is going or was killed has no `stopped` cause."""
         return not self.exit_code and len(self.run.trials) >= self.run.planned
 
     @cached_property
@@ -59,26 +59,26 @@ class Record(Report):
 
 
 def _read(folder: Path, *names: str) -> bytes | None:
-    """A run directory may be someone else's, and its links must not bring our files into a page."""
+    """Follows no link out of the folder: it may be someone else's, and point at our files."""
     path = folder.joinpath(*names)
     is_own = path.is_file() and is_inside(path, folder)
     return path.read_bytes() if is_own else None
 
 
 def key_of(run: Run, trial: Trial) -> str:
-    """What `report trial` takes."""
+    """The key that `report trial` takes."""
     return f"{run.id}/{trial.task}/{trial.arm}/{trial.attempt}"
 
 
 def log_name(trial: Trial) -> str:
-    """mcpbr's form, with a mark that tells apart attempts, and names that differ only in case."""
+    """mcpbr's file name, plus a hash that separates attempts and names that differ in case."""
     mark = sha256(json.dumps([trial.task, trial.arm, trial.attempt]).encode()).hexdigest()[:8]
     ended = datetime.fromtimestamp(trial.ended, UTC)
     return f"{slug(trial.task)}_{slug(trial.arm)}_{ended:%Y%m%d_%H%M%S}_{mark}.json"
 
 
 def attachments(trial: Trial, events: list[Event]) -> Iterator[tuple[str, str]]:
-    """Each of a trial's files that a person would read: a name for it, and its artifact."""
+    """Yields a file name and the artifact for each of a trial's readable files."""
     kept = {name: name for event in events for name in event.get("images", ())}
     raw = (event["artifact"] for event in events if event["type"] == "raw_events")
     kept["raw-events.log"] = None if trial.steps else next(raw, None)

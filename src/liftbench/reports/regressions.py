@@ -26,15 +26,15 @@ class Change:
     arm: str
     earlier_arm: str
     tasks: int
-    """Those scored in both runs."""
+    """How many tasks were scored in both runs."""
     regressions: dict[str, str]
-    """Each task that passed and now fails, to why."""
+    """Maps each task that passed before and fails now to the reason."""
     improvements: tuple[str, ...]
     regression_rate: float
     left_out: tuple[str, ...]
-    """In both runs, but with nothing except errors in one."""
+    """Tasks that are in both runs, but have only errors in one."""
     comparison: Comparison
-    """After against before."""
+    """The later run as the arm, with the earlier run as its control."""
     awaits_retries: bool = False
     """The comparison is inconclusive only because errors could overturn it."""
 
@@ -48,7 +48,7 @@ class Changes:
 
 
 def watched_arms(arms: Sequence[str], chosen: Sequence[str] = ()) -> list[str]:
-    """Those that gates judge. A control is there to do worse, so it counts only if it is alone."""
+    """The arms that gates judge. The control may do worse, so it counts only if it is alone."""
     for name in chosen:
         if name not in arms:
             raise UsageError(f"there is no arm '{name}'; {suggest(name, arms)}")
@@ -56,7 +56,7 @@ def watched_arms(arms: Sequence[str], chosen: Sequence[str] = ()) -> list[str]:
 
 
 def pair_arms(before: Run, arms: Sequence[str], chosen: Sequence[str] = ()) -> dict[str, str]:
-    """Each watched arm to its earlier self: by name, or where only the name can have changed."""
+    """Maps each judged arm to the earlier run's: by name, or else the only candidate."""
     now, earlier = watched_arms(arms, chosen), watched_arms(before.arms)
     if shared := {name: name for name in now if name in before.arms}:
         return shared
@@ -102,7 +102,7 @@ def _change(
     regressions = {t: _why(now[t]) for t in tasks if _passed(then[t]) and not _passed(now[t])}
     sides = {"before": old, "after": new}
     trials = [replace(t, arm=side) for side in sides for t in sides[side] if t.task in shared]
-    # Each idle arm stands for another comparison, which the interval has to allow for.
+    # One empty arm is added for each other comparison, so the interval corrects for them.
     paired = replace(run, arms=(*sides, *["idle"] * (arms - 1)), trials=tuple(trials))
     comparison = compare_all(paired, anytime=anytime)[0]
     return Change(
@@ -156,7 +156,7 @@ def _differences(before: Run, after: Run, pairs: dict[str, str]) -> Iterator[str
 
 
 def _setting(run: Run, arm: str) -> dict[str, Any]:
-    """What would change the results although the thing under test has not. None is unknown."""
+    """The settings, besides the thing under test, that affect results. None means unknown."""
     facts, plan = run.metadata, run.metadata["arms"][arm]
     models = [step["model"] for step in plan.get("steps", ())] or [plan["model"]]
     is_ours = "imported_from" not in facts
@@ -207,7 +207,7 @@ def noise_sentence(change: Change) -> str:
 
 
 def report_lines(changes: Changes, most: int | None = None) -> Iterator[str]:
-    """With mcpbr's labels, which scripts look for in logs."""
+    """Uses mcpbr's labels, which scripts look for in logs."""
     for change in changes.arms:
         yield f"REGRESSION DETECTION REPORT: {change.arm}, against {changes.before}"
         yield f"Total tasks compared: {change.tasks}"

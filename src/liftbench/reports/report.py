@@ -18,7 +18,7 @@ from liftbench.core.trial import Run, Trial
 class Stop:
     decided: bool
     tasks: int
-    """How far into the planned order the verdict reads."""
+    """How many tasks of the planned order the verdict rests on."""
     trials_after: int
     """The arm's trials on later tasks. They are kept, and are no part of the verdict."""
 
@@ -28,14 +28,14 @@ class Savings:
     tasks_planned: int
     trials_planned: int
     trials_saved: int
-    """Never begun, because their arm was decided."""
+    """Trials that never began, because their arm was decided."""
     usd_saved: float | None
-    """At each arm's mean cost. None if that is unknown."""
+    """Estimated from each arm's mean cost. None if that is unknown."""
     trials_after: int
-    """In all arms, the control too."""
+    """Trials past the stopping points, in all arms including the control."""
     extends: str | None
     tasks_left_out: int
-    """Those of the fixed-size run that it extends."""
+    """The tasks of the fixed-size run that this one extends."""
     arms: dict[str, Stop]
 
 
@@ -76,7 +76,7 @@ UNNAMED_BENCHMARK = "unnamed benchmark"
 
 
 def is_error(trial: Trial) -> bool:
-    """One that was left ungraded on purpose has no score, but nothing went wrong."""
+    """A trial that was left ungraded on purpose has no score, but is not an error."""
     return trial.status == "error" and trial.reason != "not_graded"
 
 
@@ -108,14 +108,14 @@ class Report:
 
     @cached_property
     def has_partial_credit(self) -> bool:
-        """Lifts and the leaderboard are then in mean scores, which the pass rates do not show."""
+        """If so, lifts and the leaderboard use mean scores rather than pass rates."""
         return any(
             trial.score not in (None, float(trial.status == "passed")) for trial in self.run.trials
         )
 
     @cached_property
     def head_to_head(self) -> Comparison | None:
-        """What mcpbr's comparison_mode is after: server A against server B."""
+        """Server A against server B, for mcpbr's comparison_mode."""
         pair = ("mcp_server_b", "mcp_server_a")
         if not (self.is_graded and set(pair) <= set(self.run.arms)):
             return None
@@ -130,7 +130,7 @@ class Report:
         return list(self.run.metadata.get("arms", {}).get(arm, {}).get("servers", ()))
 
     def label(self, arm: str) -> str:
-        """mcpbr's fixed arm names say less than the names of their servers."""
+        """Shows the server's name in place of mcpbr's fixed arm names, which say little."""
         servers = self.servers(arm)
         if arm.startswith("mcp_server_") and servers and servers[0]["name"] != arm:
             return f"{servers[0]['name']} ({arm[-1].upper()})"

@@ -26,7 +26,7 @@ def results_json(report: Report, checks: Checks = NO_CHECKS) -> bytes:
 
 
 def results_pieces(report: Report, checks: Checks = NO_CHECKS) -> Iterator[bytes]:
-    """A few trials at a time: the whole would take more memory than the run did."""
+    """Yields a few trials at a time: the whole file would need more memory than the run did."""
     results = _results(report, checks)
     long = {key: iter(results.pop(key)) for key in ("tasks", "trials") if key in results}
     yield indented_json(results).removesuffix(b"\n}")

@@ -1,4 +1,4 @@
-"""The results as YAML, XML and CSV."""
+"""Writes the results as YAML, XML, CSV and JUnit XML."""
 
 import csv
 import json
@@ -21,7 +21,7 @@ _YAML_UNFIT = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _YAML_LONGEST_KEY = 1000
 _XML_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 _MAX_CELL = 32_000
-"""Excel holds 32,767 characters in one."""
+"""Excel holds at most 32,767 characters in a cell."""
 _FORMULA = re.compile(r"\s*(?:[=@]|[+-](?![\d.]+\Z))")
 _COLUMNS = """
     task arm attempt status reason score seconds cost_usd input_tokens output_tokens
@@ -32,7 +32,7 @@ _MAX_TEXT = 4000
 
 
 def yaml_document(data: Any) -> bytes:
-    """Reads the same in YAML 1.1 and 1.2. ruamel.yaml's `no` and `1e-05` do not, and it is slow."""
+    """Reads the same in YAML 1.1 and 1.2, unlike ruamel.yaml's slower `no` and `1e-05`."""
     return "".join(f"{line}\n" for line in _yaml_lines(data)).encode()
 
 
@@ -61,7 +61,7 @@ def _scalar(value: Any) -> str:
 
 
 def results_xml(results: dict[str, Any]) -> bytes:
-    """In mcpbr's shape: a key is an element, and a list has `item` elements."""
+    """Uses mcpbr's layout: each key is an element, and a list has `item` elements."""
     root = Element("evaluation_results")
     for key, value in results.items():
         if key == "tasks":
@@ -88,7 +88,7 @@ def _fill(element: Element, value: Any) -> None:
 
 
 def xml_document(root: Element) -> bytes:
-    """XML has no way to write most control characters, not even as references."""
+    """Replaces control characters, most of which XML cannot hold even as references."""
     indent(root)
     text = re.sub("[\ufffe\uffff]", "?", printable(tostring(root, encoding="unicode")))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'.encode()

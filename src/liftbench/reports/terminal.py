@@ -1,4 +1,4 @@
-"""The plan and the result, for a terminal."""
+"""Shows the plan and the result in a terminal."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -78,7 +78,7 @@ def _arm_lines(arm: ArmPlan) -> Iterator[str]:
 
 
 def show_result(report: Report) -> Iterator[RenderableType]:
-    if len(headlines := say.headlines(report)) <= _MAX_HEADLINES:  # The tables say the same.
+    if len(headlines := say.headlines(report)) <= _MAX_HEADLINES:  # The tables repeat them.
         yield from (text(line, "bold") for line in headlines)
     if report.leaderboard:
         yield from (text(""), *show_leaderboard(report, report.leaderboard))
@@ -196,7 +196,7 @@ def _patches(report: Report) -> Table | None:
 
 
 def _failures(report: Report) -> Table | None:
-    """Only where the reasons can differ: for patches, and those that the user has named."""
+    """Counts failures only where reasons vary: for patches, and those the user named."""
     reasons = Counter(
         (trial.arm, trial.failure_reason or trial.reason or "")
         for trial in report.run.trials
@@ -216,7 +216,7 @@ def _server_tools(report: Report) -> Table | None:
 
 
 def _own_tools(report: Report) -> Table | None:
-    """An agent can pass with these although its server does not work."""
+    """An agent can pass with its own tools even though its server does not work."""
     return _tools(report, "Agent's own tool", of_servers=False)
 
 

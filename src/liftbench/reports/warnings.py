@@ -12,7 +12,7 @@ from liftbench.reports.wording import duration, headlines, percent
 _NOTABLE_FAILURE_RATE = 0.10
 _DEFERRED = " The agent hid them behind its tool search; see the option defer_tools."
 _SET_ASIDE = " --check-reference sets such tasks aside; see also grading_network."
-_MAX_ARMS_NAMED = 4  # Of more, those without a flag are left out.
+_MAX_ARMS_NAMED = 4  # With more arms, only those that have the flag are named.
 _BEFORE_RESUMING = {"budget": "Raise the budget, then add", "tools_refused": "Mend that, then add"}
 _FLAGS = {
     **{name: cause.meaning for name, cause in CAUSES.items() if cause.graded},
@@ -63,7 +63,7 @@ def warnings_of(report: Report) -> list[str]:
 
 
 def why_untrusted(report: Report) -> str:
-    """For a run whose exit code is 3."""
+    """Explains exit code 3."""
     reasons = [*_completeness(report)]
     reasons += [line for line in headlines(report) if "has no verdict" in line]
     for name, trials in report.trials.items():

@@ -1,4 +1,4 @@
-"""Numbers and verdicts in plain words."""
+"""Puts numbers and verdicts into plain words."""
 
 from liftbench.analysis.summaries import leak_in
 from liftbench.analysis.task_sequence import sequence_of

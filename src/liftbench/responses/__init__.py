@@ -1,1 +1,1 @@
-"""Renderings of tool results, and what they cost in tokens."""
+"""Renders the JSON in tool results as compact JSON, Markdown or TOON."""

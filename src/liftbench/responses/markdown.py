@@ -12,7 +12,7 @@ from typing import Any
 from liftbench.responses.values import compact, parse
 
 _SHARED = "In every row:"
-# Past these, repeated paths and empty cells would outgrow the JSON, so it is kept.
+# Past these limits, Markdown would be longer than the JSON, so the value stays JSON.
 _LONGEST_PATH = 120
 _CELLS_PER_VALUE = 8
 
@@ -122,7 +122,7 @@ def _keys(path: str) -> list[str]:
 def _record(pairs: list[tuple[list[str], str]]) -> dict[str, Any]:
     record: dict[str, Any] = {}
     for keys, cell in pairs:
-        if cell:  # An empty one is a key that this row lacks.
+        if cell:  # An empty cell is a key that this row lacks.
             _put(record, keys, _read(cell))
     return record
 

@@ -79,7 +79,7 @@ def render(text: str, rendering: Rendering) -> str | None:
 
 
 def _tree(paths: Iterable[str]) -> dict[str, Any]:
-    """Each key to the tree of what to keep in it, or to None for all of it."""
+    """Maps each key to the tree of fields to keep in it, or to None to keep all of it."""
     rests: dict[str, list[str]] = {}
     for path in paths:
         key, _, rest = path.partition(".")

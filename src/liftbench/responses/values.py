@@ -12,7 +12,7 @@ _quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class RenderError(Exception):
-    """This JSON has to stay as it was sent."""
+    """The JSON cannot be converted, and stays as it was sent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +21,7 @@ class Number:
 
 
 def parse(text: str) -> Any:
-    """Raises ValueError for text that is not JSON. NaN, which Python's servers send, is."""
+    """Raises ValueError for text that is not JSON. NaN is accepted, as Python servers send it."""
     try:
         value = _DECODER.decode(text)
         if all(depth <= MAX_DEPTH for depth, _ in enumerate(levels(value))):
@@ -32,7 +32,7 @@ def parse(text: str) -> Any:
 
 
 def levels(value: Any) -> Iterator[list[Any]]:
-    """The value, then all that it holds, then all that those hold, and so on."""
+    """Yields the values at each depth of nesting, from the top down."""
     level = [value]
     while level:
         yield level

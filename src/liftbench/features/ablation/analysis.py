@@ -9,7 +9,7 @@ from liftbench.core.comparison import Comparison
 from liftbench.core.trial import Run
 
 ToolId = tuple[str, str]
-"""Its server's name and its own."""
+"""The server's name and the tool's name."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,11 @@ class Part:
 class Worth:
     part: Part
     comparison: Comparison | None
-    """None if no arm hid it."""
+    """None if no arm hid these tools."""
     calls: int
     failed_calls: int
     result_bytes: int
-    """Of the text of all its results."""
+    """The total size of the text that these tools returned."""
     definition_bytes: int
 
 
@@ -45,7 +45,7 @@ def unused(survey: Run, arm: str) -> set[ToolId]:
 
 
 def worths(run: Run, parts: Sequence[Part], sizes: Mapping[ToolId, int]) -> list[Worth]:
-    """The run's control has every tool. The most useful part comes first."""
+    """Expects the control to have every tool. Returns the most useful part first."""
     trials = trials_by_arm(run)
     whole = run.arms[0]
     found = []

@@ -119,7 +119,7 @@ def _earlier(run_id: str, arm: str) -> "Run":
 
 
 def _require_complete(survey: "Run", output: Path | None) -> None:
-    """After a survey that was cut short, a tool would pass for one that is never called."""
+    """Exits after an incomplete survey, in which a tool could wrongly seem never called."""
     from liftbench.reports import terminal
     from liftbench.reports.report import Report
     from liftbench.reports.results import results_json

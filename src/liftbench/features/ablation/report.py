@@ -1,4 +1,4 @@
-"""An ablation's result, for a terminal and as JSON."""
+"""Shows an ablation's result in a terminal and as JSON."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -54,7 +54,7 @@ def _findings(worths: Sequence[Worth]) -> Iterator[str]:
 
 
 def _warnings(report: Report) -> list[str]:
-    """That an arm calls nothing once its tool is hidden is a finding, and no fault."""
+    """Drops the warning that an arm called no tool, which is expected when one is hidden."""
     idle = tuple(f"{arm}: the server's tools were never called" for arm in report.run.arms[1:])
     return [line for line in warnings_of(report) if not line.startswith(idle)]
 

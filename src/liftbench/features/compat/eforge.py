@@ -1,4 +1,4 @@
-"""The history that eforge's publish.py keeps in a site, as runs."""
+"""Reads the history that eforge's publish.py keeps in a site."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +15,7 @@ _CAVEAT = (
     "Imported from eforge's history, which has no baseline, cost or tokens, "
     "and counts a grading error as a failure."
 )
-# Under these names its runs and ours on the same tasks share a trend.
+# With our names for its benchmarks, eforge's runs and ours share one trend.
 _BENCHMARKS = {
     "swe-bench_lite": "swe-bench-lite",
     "swe-bench_verified": "swe-bench-verified",
@@ -62,7 +62,7 @@ def is_front_page(path: Path) -> bool:
 
 
 def read_runs(site: Path) -> list[tuple[Run, str]]:
-    """Each with its notes."""
+    """Returns each run with its notes."""
     path = site / "_data" / "runs.json"
     entries = read_site_file(path, TypeAdapter(list[_Entry])) if path.exists() else []
     return [(_run(entry), entry.notes or "") for entry in entries]

@@ -1,4 +1,4 @@
-"""A results file that mcpbr wrote, as a run."""
+"""Reads a results file that mcpbr wrote into a run."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -125,7 +125,7 @@ def _trial(task: str, arm: str, result: _Result, ended: float) -> Trial:
 
 
 def _facts(file: _File, arms: tuple[str, ...]) -> dict[str, Any]:
-    """In the shape of our own runs' metadata. mcpbr does not record a server's tools."""
+    """Builds metadata like that of our own runs. mcpbr does not record a server's tools."""
     config = file.metadata.config
     model = config.model and f"{config.provider}/{config.model}"
     plans: dict[str, Any] = {}
@@ -135,7 +135,7 @@ def _facts(file: _File, arms: tuple[str, ...]) -> dict[str, Any]:
         if arm != "baseline":
             given = getattr(file.metadata, "mcp_server" if arm == "mcp" else arm) or _Server()
             name = given.name or arm
-            # mcpbr writes the arguments as they are.
+            # mcpbr stores the arguments with any secrets still in them.
             commands[name] = {"command": given.command, "args": without_secrets(given.args)}
             unknown: dict[str, Any] = {"tools": [], "definition_bytes": 0, "version": None}
             servers = [{"name": name, **unknown, **commands[name]}]

@@ -1,4 +1,4 @@
-"""mcpbr's keys in the results file, for programs that read its results."""
+"""Adds mcpbr's keys to the results file, for programs that read mcpbr's results."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -89,7 +89,7 @@ def sections(report: Report) -> dict[str, Any]:
 
 
 def _tasks(run: Run) -> Iterator[dict[str, Any]]:
-    """mcpbr knows one attempt: the first stands for the task."""
+    """mcpbr has one attempt for each task, so the first attempt is reported."""
     firsts: dict[str, dict[str, Trial]] = defaultdict(dict)
     for trial in sorted(run.trials, key=lambda trial: trial.attempt):
         firsts[trial.task].setdefault(trial.arm, trial)

@@ -49,7 +49,7 @@ def _start(model: Path, log: IO[bytes]) -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=log,
-        # Out of Ctrl-C's reach, so that trials in flight can still finish.
+        # In its own session Ctrl-C does not reach it, so that running trials can finish.
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
@@ -58,7 +58,7 @@ def _start(model: Path, log: IO[bytes]) -> subprocess.Popen[bytes]:
 def _handshake(child: subprocess.Popen[bytes], key: str) -> str:
     """The child's address, or nothing if it died or took too long."""
     assert child.stdin and child.stdout
-    # Through the pipe, because other users can read a command line.
+    # The key goes through the pipe, because other users can read a command line.
     with suppress(OSError):
         child.stdin.write(f"{key}\n".encode())
     deadline = threading.Timer(START_SECONDS, child.kill)

@@ -79,6 +79,6 @@ def _download(name: str) -> Path:
 
 
 def require_extra() -> None:
-    """Look for all of them at once, so that nobody learns of one after a long download."""
+    """Checks all packages at once, so that none is found missing after a long download."""
     if not all(find_spec(name) for name in ("gguf", "numpy", "xllamacpp")):
         raise missing_extra("demo", "The demo")

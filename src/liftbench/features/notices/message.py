@@ -22,7 +22,7 @@ class Notice:
     is_good: bool
 
     def body(self, limit: int, escape: Callable[[str], str]) -> str:
-        """Whole lines, as far as they fit."""
+        """Keeps as many whole lines as fit."""
         kept: list[str] = []
         room = limit - len("\n…")
         for line in self.lines:
@@ -34,7 +34,7 @@ class Notice:
 
 
 def fit(text: str, limit: int, escape: Callable[[str], str]) -> str:
-    """Cut before it is escaped, so that no escape is cut in half."""
+    """Cuts the text before escaping it, so that no escape sequence is cut in half."""
     line = " ".join(printable(text).split())
     if _size(escape(line)) <= limit:
         return escape(line)

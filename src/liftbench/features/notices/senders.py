@@ -27,7 +27,7 @@ _GREEN, _RED = 0x2E7D32, 0xC62828
 
 
 class _Settings(BaseModel, extra="forbid"):
-    """mcpbr's --notify-email. Its code and its manual name the addresses differently."""
+    """The JSON of --notify-email. mcpbr's code and its manual name the addresses differently."""
 
     email_to: str | list[str] = Field("", validation_alias=AliasChoices("to_email", "to_addrs"))
     email_from: str = Field("", validation_alias=AliasChoices("from_email", "from_addr"))
@@ -152,7 +152,7 @@ def send_apprise(url: str, notice: Notice) -> None:
 
     if (service := apprise_service(url)) is None:
         raise LiftbenchError("Apprise does not know its address")
-    # A service without titles gets it as the body's first line.
+    # A service without titles gets the title as the body's first line.
     has_title = service.title_maxlen > 0
     title = fit(notice.title, service.title_maxlen, inert) if has_title else ""
     lines = notice.lines if has_title else (notice.title, *notice.lines)

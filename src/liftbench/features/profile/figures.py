@@ -1,4 +1,4 @@
-"""Each arm's profile, from its stored trials."""
+"""Computes each arm's profile from its stored trials."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ class ToolFigures(Latency):
 
 @dataclass(frozen=True)
 class Part:
-    """The sandbox, or one server."""
+    """The start-up time and memory of the sandbox or of one server."""
 
     startup_seconds: float | None
     peak_rss_mb: float | None
@@ -46,7 +46,7 @@ class ArmProfile:
     trials: int
     profiled_trials: int
     tools: list[ToolFigures]
-    """Those that took the most time come first."""
+    """The tools that took the most time come first."""
     unused_tools: dict[str, list[str]]
     sandbox: Part | None
     sandbox_teardown_seconds: float | None
@@ -68,7 +68,7 @@ def arm_profiles(report: Report) -> dict[str, ArmProfile]:
 
 def latency(calls: Sequence[ToolCall]) -> Latency:
     times = [call.seconds for call in calls]
-    # Inclusive, or a few calls would give a percentile above the slowest of them.
+    # With the default method, a few calls would give a percentile above the slowest of them.
     cuts = quantiles(times, n=100, method="inclusive") if len(times) > 1 else times * 99
     figures = (fmean(times), min(times), max(times), cuts[49], cuts[94], cuts[98], sum(times))
     return Latency(len(times), *(round(figure, 4) for figure in figures))
@@ -79,7 +79,8 @@ def _arm(report: Report, arm: str, trials: Sequence[Trial]) -> ArmProfile:
     tools = _tools(trials)
     used = {(each.server, each.tool) for each in tools}
     servers = report.servers(arm)
-    if "suite" in report.run.metadata:  # It notes the tool that the model chose, and never runs it.
+    # A suite records the tool that the model chose, and never runs it.
+    if "suite" in report.run.metadata:
         used = {(server["name"], trial.extracted or "") for server in servers for trial in trials}
     unused = {
         server["name"]: [tool for tool in server["tools"] if (server["name"], tool) not in used]

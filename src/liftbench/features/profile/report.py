@@ -1,4 +1,4 @@
-"""The profile, for a terminal."""
+"""Shows each arm's profile, and what stands out in it, in a terminal and in the results file."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,7 +33,6 @@ _SPENT_ON = {
 
 
 def show_profile(report: Report) -> Iterator[RenderableType]:
-    """Nothing for a run without --profile."""
     profiles = [(report.label(arm), profile) for arm, profile in arm_profiles(report).items()]
     if not profiles:
         return
@@ -144,7 +143,6 @@ def _tokens(profile: ArmProfile) -> Iterator[str]:
 
 
 def profile_section(report: Report) -> dict[str, Any]:
-    """Empty for a run without --profile."""
     arms = {
         arm: {**asdict(profile), "insights": insights(profile)}
         for arm, profile in arm_profiles(report).items()

@@ -1,4 +1,4 @@
-"""A static site of runs. docs/publishing.md describes its files."""
+"""Builds a static site of runs, and its badge. docs/publishing.md describes the files."""
 
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -28,12 +28,12 @@ _LONGEST_NAME = 32
 
 
 class Site:
-    """Nothing is written until all has been read and drawn."""
+    """Collects the site's files in memory, so that a failure leaves the folder unchanged."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._refuse_anothers()
-        # A file for each run, so that two people who publish conflict only in what is redrawn.
+        # With a file for each run, two people who publish conflict only in generated pages.
         stored = (read_site_file(path, _ENTRY) for path in sorted((folder / _RUNS).glob("*.json")))
         self.entries = {entry.id: entry for entry in stored}
         self._files: dict[str, bytes] = {}
@@ -50,7 +50,7 @@ class Site:
                 )
 
     def add(self, record: Record, notes: str | None, *, trajectories: bool = False) -> bool:
-        """Whether the run is new here. If not, it keeps its notes unless others are given."""
+        """Returns whether the run is new. A known run keeps its notes unless others are given."""
         run = _without_paths(record.run)
         if run.metadata.get("imported_from") == "mcpbr":  # Its id is only the name of its file.
             run = replace(run, id=f"{run.id}-{run.started:.0f}")
@@ -78,7 +78,7 @@ class Site:
         return {self._folder / name: content for name, content in files.items()}
 
     def retire_eforge_front(self) -> Path | None:
-        """Jekyll would make a second index.html of it."""
+        """Renames eforge's front page, from which Jekyll would make a second index.html."""
         front = self._folder / "index.md"
         return front.replace(front.with_stem("eforge")) if eforge.is_front_page(front) else None
 
@@ -96,18 +96,19 @@ def _without_paths(run: Run) -> Run:
 
 
 def _without_content(run: Run) -> Run:
-    """Outcomes and figures stay. What a task, model, server or test said does not."""
+    """Keeps outcomes and figures, and removes all text from tasks, models, servers and tests."""
     is_suite = bool(cases_of(run))
     return replace(
         run,
         trials=tuple(_outcome_of(trial, is_suite) for trial in run.trials),
-        warnings=tuple(each.partition("\n")[0] for each in run.warnings),  # The rest is output.
+        # Later lines quote output.
+        warnings=tuple(each.partition("\n")[0] for each in run.warnings),
         stopped_detail=run.stopped_detail and "details left out",
     )
 
 
 def _outcome_of(trial: Trial, is_suite: bool) -> Trial:
-    """In a suite, what was extracted is a tool's name, and the table of confusions needs it."""
+    """A suite keeps `extracted`, which is a tool's name that the table of confusions needs."""
     tests = trial.tests and Tests(applied=trial.tests.applied, official=trial.tests.official)
     extracted = trial.extracted if is_suite else None
     return replace(trial, reply="", detail=None, extracted=extracted, tests=tests)
@@ -120,7 +121,7 @@ def badge(entry: Entry) -> bytes:
 
 
 def _message(entry: Entry) -> tuple[str, str]:
-    """It has no room for an interval, so it gives a lift only where the verdict does."""
+    """A badge has no room for an interval, so it shows a lift only with a clear verdict."""
     if not entry.is_complete:
         return "incomplete", "invalid"
     if entry.verdict == "invalid" or all(score is None for score in entry.scores.values()):

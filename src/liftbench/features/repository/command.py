@@ -61,7 +61,7 @@ def task() -> None:
 
 
 challenge = click.Group("challenge", task.commands, help=task.help, hidden=True)
-"""BERBench 0.1's name. The two share one table of commands."""
+"""BERBench 0.1's name for `task`. The two groups share one table of commands."""
 
 
 def open_project() -> "Project":

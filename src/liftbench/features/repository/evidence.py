@@ -1,4 +1,4 @@
-"""What repeated runs of a task's tests, before and after its fix, prove."""
+"""Works out what repeated runs of a task's tests, before and after its fix, prove."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ def invalid(proof: Proof, diagnosis: str, detail: str) -> Proof:
 
 
 def fault_of(run: TestRun) -> tuple[str, str] | None:
-    """Why a run with the fix can prove nothing, whatever happens without it."""
+    """Returns a diagnosis and detail if a run with the fix already shows the task is invalid."""
     if (
         run.finished and run.having("passed")
         if run.structured
@@ -54,7 +54,7 @@ def weigh(
     tests_patch: str = "",
     untouched: TestRun | None = None,
 ) -> Proof:
-    """Both hold at least one run. `untouched` is a run with neither the fix nor its tests."""
+    """`fixed` and `unfixed` are not empty. `untouched` has neither the fix nor its tests."""
     if fault := next(filter(None, map(fault_of, fixed)), None):
         return invalid(proof, *(fault if fault_of(fixed[0]) else ("flaky", fault[1])))
     if not fixed[0].structured:

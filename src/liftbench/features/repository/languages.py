@@ -28,7 +28,7 @@ class Language:
     name: str
     image: str
     preamble: str
-    """The Dockerfile's lines before the source is copied."""
+    """The Dockerfile's lines that come before the source is copied."""
     docker_steps: tuple[SetupStep, ...]
     local_steps: tuple[SetupStep, ...]
     dependency_files: tuple[str, ...]
@@ -104,7 +104,7 @@ NODE = Language(
 
 
 def _keeping_downloads(program: str, variable: str, usual_folder: str) -> SetupStep:
-    """Trials keep $PREFIX, but none of a step's variables."""
+    """Wraps the program, because trials keep $PREFIX but none of a step's variables."""
     script = rf"""real=$(PATH="$PATH:{usual_folder}"; command -v {program}) ||
   {{ echo "the local sandbox needs {program} installed under /usr" >&2; exit 1; }};
 printf '#!/bin/sh\n{variable}="$PREFIX/{program}" exec %s "$@"\n' "$real" >"$PREFIX/bin/{program}";

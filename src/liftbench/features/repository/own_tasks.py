@@ -1,4 +1,4 @@
-"""A project's task folders as the tasks of an experiment."""
+"""Loads a project's task folders as the tasks of an experiment."""
 
 import os
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ from liftbench.graders.runners import RUNNERS, recognise
 from liftbench.tasks import ISSUE_PROMPT
 from liftbench.worlds.repository import Repository
 
-# With only an exit code to go by, these could make any command succeed.
+# When only the exit code is graded, editing these files could make any command succeed.
 _DECIDE_THE_COMMAND = ("package.json", "makefile", "justfile", "rakefile")
 
 
@@ -90,7 +90,7 @@ def to_task(project: Project, folder: TaskFolder, proof: Proof) -> Task:
 def load_own_tasks(
     path: Path, sandbox: str | None, asked: Sequence[str], warnings: list[str]
 ) -> TaskSet:
-    """Those with a current proof. Every other one is named."""
+    """Loads the tasks that have a current proof, and warns of all others by name."""
     project = load_project(path, or_defaults=True)
     if path.resolve() not in (project.root, project.folder, project.tasks_folder):
         raise UsageError(f"{path} holds no tasks; this repository's are in {project.tasks_folder}")

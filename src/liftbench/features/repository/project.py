@@ -38,7 +38,7 @@ class Defaults:
     attempts: int = 1
     concurrency: int = 1
     timeout_seconds: float = 1200.0
-    """For the agent, in one trial."""
+    """The agent's time in one trial."""
     cpus: float | None = None
     memory_mb: int | None = None
     max_processes: int | None = None
@@ -52,7 +52,7 @@ class Project:
     user_folder: Path
     """Holds the user's own config.yaml, pricing.yaml and tools/, if it exists."""
     dockerfile: Path
-    """It may not exist: only Docker needs it."""
+    """The file need not exist, since only Docker uses it."""
     defaults: Defaults
     source: Source
     harvest: HarvestSettings

@@ -1,6 +1,6 @@
 """The keys of a project's config.yaml, and the kinds of value that its other files share.
 
-Nothing here imports `schema.py`, which loads the graders and would double the time of `task scan`.
+It must not import config/schema.py, which loads the graders and would double `task scan`'s time.
 """
 
 import re
@@ -111,7 +111,7 @@ class HarvestSettings(Keys):
         "auto"
     )
     test_patterns: Texts = []
-    """If any, they replace the built-in ones."""
+    """If any are given, they replace the built-in patterns."""
     noise_patterns: Texts = []
     issue_tracker: IssueTracker | None = None
 

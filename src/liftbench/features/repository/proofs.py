@@ -41,13 +41,13 @@ class Proof:
     base_failed: bool = False
     reference_passed: bool = False
     fail_to_pass: tuple[str, ...] = ()
-    """None in a valid proof means that only the exit code is known."""
+    """If a valid proof has none, only the exit code is known."""
     pass_to_pass: tuple[str, ...] = ()
     not_reached: tuple[str, ...] = ()
     """These pass with the fix, and are graded. Without it, the run ended before they began."""
     flaky: tuple[str, ...] = ()
     still_failing: tuple[str, ...] = ()
-    """With the fix too. These and the flaky ones are not graded."""
+    """These fail even with the fix. Neither they nor the flaky tests are graded."""
     suite: tuple[SuitePart, ...] = ()
     """The other tests that pass before and after the fix."""
     suite_seconds: float | None = None
@@ -98,7 +98,7 @@ def inputs_of(project: Project, task: TaskFolder, place: Place) -> str:
 
 
 def standing(project: Project, task: TaskFolder, place: Place | None = None) -> Standing:
-    """For `place`, or else for the one where it was validated."""
+    """The task's state for `place`, or by default for the place where it was validated."""
     if proof := _read(task):
         has_other_suite = proof.suite_seconds not in (None, project.suite_seconds)
         if has_other_suite or proof.inputs != inputs_of(project, task, place or proof.place):
@@ -110,7 +110,8 @@ def standing(project: Project, task: TaskFolder, place: Place | None = None) -> 
         return Standing("invalid")
     if place == "local" or not task.verify_command:
         return Standing("stale")
-    # BERBench's own. How it tells a stale one is not published, so its word is taken.
+    # This is BERBench's own validation. It does not publish how it detects a stale one, so it is
+    # trusted.
     theirs = Proof(
         inputs=inputs_of(project, task, "docker"),
         place="docker",
@@ -134,7 +135,7 @@ def _read(task: TaskFolder) -> Proof | None:
 
 
 def write_proof(project: Project, task: TaskFolder, proof: Proof) -> None:
-    """The lists get a file of their own, since BERBench refuses keys that it does not know."""
+    """The test lists get their own file, since BERBench refuses keys that it does not know."""
     replace_file(task.folder / _FILE, _PROOF.dump_json(proof, indent=1) + b"\n")
     is_valid = proof.diagnosis is None
     summary = {

@@ -1,4 +1,4 @@
-"""What `init --repo` writes: a project's first config.yaml and Dockerfile."""
+"""`init --repo`: detects a repository's language, test runner and forge, and writes its project."""
 
 import json
 import re
@@ -148,7 +148,7 @@ def detect(root: Path) -> TestSetup:
     paths = [path for path in listed.split("\0") if "node_modules/" not in path]
     sizes = {name: sum(path.endswith(ends) for path in paths) for name, ends in _SUFFIXES.items()}
     declared = [name for name, files in _MANIFESTS.items() if set(files).intersection(paths)]
-    # Python alone needs no manifest.
+    # Only a Python project is recognised without a manifest.
     if not declared and not 0 < sizes["Python"] == max(sizes.values()):
         raise UsageError(
             f"{root} has no pyproject.toml, package.json, go.mod or Cargo.toml at its top. "
@@ -232,7 +232,7 @@ def _parsed(name: str, url: str, root: Path) -> Remote:
     host, (owner, _, repo) = address.partition("://")[2], path.rpartition("/")
     if not host or _OTHER_FORGES.search(host):
         return Remote(name)
-    # A second account's alias in ssh's configuration, such as github.com-work.
+    # Strips an ssh alias for a second account, such as github.com-work.
     host = re.sub(r"^(git(?:hub|lab)\.com)-[\w-]+$", r"\1", host)
     named = next((each for each in ("github", "gitlab") if each in host), None)
     looks_like_gitlab = "/" in owner or (root / ".gitlab-ci.yml").exists()

@@ -30,7 +30,7 @@ from liftbench.sandboxes.links import require_all_inside
 
 _TASK, _CHALLENGE = "task.yaml", "challenge.yaml"
 _G1_PROOF_KEYS = {"base_failed": "base_fail", "reference_passed": "gold_pass"}
-# BERBench 0.2 refuses keys that it does not know, so there a comment says it.
+# BERBench 0.2 refuses unknown keys, so its files keep the prompt's source in a comment.
 _SOURCE_COMMENT = re.compile(rb"^# prompt_source: (\w+)", re.MULTILINE)
 _SOURCES: dict[bytes, PromptSource] = {name.encode(): name for name in get_args(PromptSource)}
 _WITHOUT_EFFECT = {
@@ -47,7 +47,7 @@ class TaskFolder:
     base_commit: str
     fix_commit: str | None = None
     pull_request: str | None = None
-    """Its address, or its number where the forge is unknown."""
+    """The pull request's address, or its number if the forge is unknown."""
     remote: str | None = None
     issues: tuple[str, ...] = ()
     prompt: str
@@ -62,7 +62,7 @@ class TaskFolder:
     protected_paths: tuple[str, ...] = ()
     """Prefixes of the paths that are taken out of the agent's patch."""
     network: bool = False
-    """For the tests, not for the agent. `allow_hosts` narrows it."""
+    """Whether the tests, not the agent, have network. `allow_hosts` narrows it."""
     allow_hosts: tuple[str, ...] = ()
     timeout_seconds: float | None = None
     build_args: Mapping[str, str] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class TaskFolder:
     sync: tuple[str, ...] = ()
     """Runs once the task's tree is in a shared environment."""
     validation: Mapping[str, Any] = field(default_factory=dict)
-    """With the newer names, `base_failed` and `reference_passed`, in every generation."""
+    """The stored proof, with the keys `base_failed` and `reference_passed` in every layout."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -89,7 +89,7 @@ class TaskFolder:
 
 
 def task_ids(project: Project) -> list[str]:
-    """Numbers first, in their order."""
+    """Numeric ids come first, in numeric order."""
     found = project.tasks_folder.iterdir() if project.tasks_folder.is_dir() else ()
     names = [each.name for each in found if each.is_dir() and not each.name.startswith(".")]
     return sorted(names, key=lambda name: (0, name.zfill(20)) if name.isdigit() else (1, name))
@@ -263,7 +263,7 @@ def _pruned(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """A reader sees the old content or the new, never a part."""
+    """Replaces the file atomically."""
     path = path.resolve()
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
@@ -279,7 +279,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 def replace_block(path: Path, key: str, block: Mapping[str, Any]) -> None:
     """Set one top-level key. An empty block removes it."""
-    document.read_file(path)  # Words any fault, should the file have changed since it was read.
+    document.read_file(path)  # Reports any error, in case the file has changed since it was read.
     content = path.read_bytes()
     text = _with_block(decode(content, path), key, dict(block))
     mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""

@@ -150,7 +150,7 @@ def _verdict(proof: "Proof", first_with_fault: str | None) -> str:
 
 
 def _fault_key(proof: "Proof") -> str | None:
-    """The same for one fault in different builds, whose times, commits and folders differ."""
+    """Identifies a build failure regardless of its times, commits and folders."""
     if proof.diagnosis not in ("environment_failed", "setup_failed"):
         return None
     return re.sub(

@@ -1,4 +1,4 @@
-"""A suite's `test_cases` to tasks."""
+"""Turns a suite's `test_cases` into tasks."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -53,7 +53,7 @@ class Case:
         return next((NextAction(calls=(call,)).as_reply() for call in exact), None)
 
     def record(self) -> dict[str, Any]:
-        """What reports need to know of it."""
+        """What is stored about the case for reports."""
         calls = self.expectation.calls
         return {
             "name": self.name,
@@ -165,7 +165,7 @@ def _matcher(argument: str, kind: YamlScalar, written: Any) -> Matcher:
 
 
 def _check_spelling(written: Any) -> None:
-    """In text, a number is sought as JSON spells it: for 007 that would accept any 7."""
+    """Numbers are searched for as JSON spells them, so 007 would match any 7."""
     for part in written if isinstance(written, list) else [written]:
         if type(number := as_json(part)) in (int, float) and str(number) != part:
             raise part.error(f"{part} is the number {number}; write that, or put quotes around it")

@@ -1,4 +1,4 @@
-"""`suite draft`: the experiment that asks for cases, and a model's replies to a suite's file."""
+"""For `suite draft`: sets up the experiment, and turns the model's replies into a suite's file."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -41,7 +41,7 @@ class _Proposal(BaseModel):
 
 
 def drafting_experiment(server: Mapping[str, Any], overrides: Mapping[str, Any]) -> Experiment:
-    """It has a server and a model to prove, and a task only because preflight wants one."""
+    """Preflight checks its server and model. It has a task only because preflight needs one."""
     warnings: list[str] = []
     environ = layers.read_environment(Path.cwd(), warnings)
     overrides = {"model": PROFILES[DEFAULT_PROFILE]["model"], **overrides}
@@ -59,7 +59,7 @@ def drafting_experiment(server: Mapping[str, Any], overrides: Mapping[str, Any])
 def drafted_cases(
     tool: Tool, reply: str, model: str, warnings: list[str]
 ) -> Iterator[dict[str, Any]]:
-    """Only those that a run would accept."""
+    """Yields only the cases that a run would accept."""
     schema, items = ToolSchema(tool.schema), _array_in(reply)
     if not items:
         warnings.append(f"{tool.name}: the model's reply held no JSON array of cases")
@@ -87,7 +87,7 @@ def drafted_cases(
 
 
 def _array_in(reply: str) -> list[Any]:
-    """Models put a fence or a sentence around it."""
+    """Models often put a code fence or a sentence around the array."""
     try:
         items = from_json(reply[reply.index("[") : reply.rindex("]") + 1], allow_inf_nan=False)
     except ValueError:
@@ -100,7 +100,7 @@ def suite_text(cases: Iterable[dict[str, Any]]) -> str:
 
 
 def _quoted(value: Any) -> Any:
-    """So that no reader takes text for a number, a date or a truth value."""
+    """Quotes all text, so that no YAML parser reads it as a number, a date or a boolean."""
     if isinstance(value, dict):
         return {key: _quoted(item) for key, item in value.items()}
     if isinstance(value, list):

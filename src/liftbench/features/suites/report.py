@@ -1,4 +1,4 @@
-"""What a run of a suite says about its cases and the server's tools."""
+"""Reports on a suite's cases and the server's tools, in a terminal and in files."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -39,7 +39,7 @@ class SuiteSummary:
 
 
 def cases_of(run: Run) -> Mapping[str, Mapping[str, Any]]:
-    """Empty unless it ran a suite."""
+    """Empty unless the run was of a suite."""
     if "suite" not in run.metadata:
         return {}
     cases = dict(run.metadata["suite"]["cases"])
@@ -66,7 +66,7 @@ def _summary(run: Run, arm: str) -> SuiteSummary:
         if trial.status == "failed":
             failures[failure_type(trial)] += 1
             expected = _expected_tools(cases[trial.task])
-            # The right name fails too, in an arm that lacks the tool.
+            # In an arm that lacks the tool, calling the right name fails too. That is no confusion.
             if trial.reason != "parameters" and expected != trial.extracted:
                 confused[expected, trial.extracted] += 1
     covered = {call["tool_name"] for case in cases.values() for call in case["expected"] or ()}
@@ -80,7 +80,7 @@ def _summary(run: Run, arm: str) -> SuiteSummary:
 
 
 def failure_type(trial: Trial) -> str:
-    """One that ran into a limit has that as its reason, and made no call."""
+    """A trial that hit a limit has that limit as its reason, and counts as making no call."""
     return trial.reason if trial.reason and trial.reason in TOOL_CALL_FAILURES else "message"
 
 

@@ -85,7 +85,7 @@ def read_section(
 
 
 def as_json(value: Any) -> Any:
-    """By YAML 1.2's core schema to the letter, as a verdict hangs on each value's type."""
+    """Follows YAML 1.2's core schema exactly, since a verdict depends on each value's type."""
     if isinstance(value, dict):
         return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,7 @@
-"""Assistant profiles: the model, system prompt and other tools that a chat product would have."""
+"""Reads a suite's file, and sets up the experiment that runs it.
+
+An assistant profile gives the model, system prompt and other tools that a chat product would have.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -111,7 +114,7 @@ class Suite(BenchmarkLoader):
         return self._with_profile(section, builder)
 
     def _with_profile(self, section: ArmSection, builder: ArmBuilder) -> ArmSection:
-        """The profile gives only what the experiment leaves out."""
+        """The profile fills in only what the experiment leaves out."""
         file = builder.file
         written = layers.merge(file.options, section.options)
         name = self._assistant(written)
@@ -124,7 +127,7 @@ class Suite(BenchmarkLoader):
         }
         options = {key: value for key, value in defaults.items() if written.get(key) is None}
         update: dict[str, Any] = {"options": {**section.options, **options}}
-        # An endpoint and a key that came with the profile's model go with it, too.
+        # If the profile's model is replaced, its endpoint and key are dropped too.
         is_replaced = profile.model and (section.model or file.model)
         for key in () if is_replaced else ("model", "base_url", "api_key_env"):
             update[key] = getattr(section, key) or getattr(file, key) or getattr(profile, key)
@@ -141,7 +144,7 @@ class Suite(BenchmarkLoader):
         return name
 
     def judge(self, builder: ArmBuilder) -> Model | None:
-        """One for all arms: judge_model, else the model atop the experiment, else its profile's."""
+        """All arms share one judge: judge_model, else the top-level model, else the profile's."""
         if not any(case.is_judged for case in self.cases.values()):
             return None
         section = ArmSection(model=builder.file.judge_model, base_url=builder.file.judge_base_url)
@@ -159,7 +162,7 @@ def read_suite(path: Path, data: dict[str, Any]) -> Suite:
 
 
 def find_suite(file: ExperimentFile) -> Suite | None:
-    """The one that `benchmark` names. `dataset` may name its new place, as for `regrade`."""
+    """Reads the suite that `benchmark` names. For `regrade`, `dataset` may be its new path."""
     assert file.benchmark
     moved = file.dataset and file.dataset.path().suffix.lower() in (".yaml", ".yml")
     path = (file.dataset if file.dataset and moved else file.benchmark).path()
@@ -171,7 +174,7 @@ def find_suite(file: ExperimentFile) -> Suite | None:
 
 
 def _mentions_cases(path: Path) -> bool:
-    """Spares a benchmark's file, which may hold many rows, a second parse."""
+    """A quick test that avoids parsing a large benchmark file twice."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES)

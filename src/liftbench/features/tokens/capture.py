@@ -107,6 +107,7 @@ async def _call(scenario: Scenario, study: Study, connection: "Connection") -> d
         )
     seen, result = await call_tool(connection, name, scenario.arguments)
     if result is None or seen.error:
-        said = Redactor(study.secrets)(seen.text)  # Before it is cut, perhaps through a secret.
+        # Redacted first, since shortening could cut through a secret.
+        said = Redactor(study.secrets)(seen.text)
         raise PreflightError(f"the call failed: {' '.join(shorten(said, 500).split())}")
     return as_sent(result)

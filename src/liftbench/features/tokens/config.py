@@ -1,4 +1,4 @@
-"""The file of `liftbench tokens` to a Study."""
+"""Builds a Study from the file of `liftbench tokens`."""
 
 import json
 import re
@@ -84,7 +84,7 @@ def load_study(
     if server_flags:
         keys = server_keys(server_flags, "this command")
         data = {**data, YamlScalar.at("mcp_server", _FLAGS): keys}
-    if replays:  # So that the server's keys need not be set.
+    if replays:  # Dropped, so that the server's variables need not be set.
         data = {key: value for key, value in data.items() if key not in _OF_CAPTURING}
     expanded = layers.expand(data, environ)
     file = validate(TokensFile, expanded, str(path))
@@ -228,7 +228,7 @@ def _as_texts(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _alone(value: Any) -> YamlScalar | None:
-    """The name in a value that is one placeholder. Without quotes, YAML reads that as a mapping."""
+    """The name, if the value is a single placeholder. Unquoted, YAML reads one as a mapping."""
     if isinstance(value, dict) and list(value.values()) == [None]:
         name: YamlScalar = next(iter(value))
         return name
@@ -247,7 +247,7 @@ def _placeholders(value: Any) -> Iterator[str]:
 
 
 def _filled(value: Any, values: Mapping[str, Any], *, strict: bool = True) -> Any:
-    """A placeholder alone keeps its variable's type."""
+    """Fills in placeholders. A value that is only a placeholder keeps its variable's type."""
     if (name := _alone(value)) and name in values:
         return values[name]
     if name and strict and (isinstance(value, str) or get_close_matches(name, values)):

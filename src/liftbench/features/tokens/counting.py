@@ -48,7 +48,8 @@ def from_tiktoken(name: str) -> Tokenizer:
             f"tiktoken could not download {name}: {describe(error)[:200]}\n"
             "Point TIKTOKEN_CACHE_DIR at a copy, or use --approx."
         ) from None
-    # A server's "<|endoftext|>" is text. encode_ordinary would panic where this raises.
+    # "<|endoftext|>" from a server counts as plain text. Where this raises, encode_ordinary would
+    # panic.
     return Tokenizer(
         f"tiktoken({name})", lambda text: len(encoding.encode(text, disallowed_special=()))
     )
@@ -99,7 +100,7 @@ def from_anthropic(model: str, url: str, key: str | None) -> Tokenizer:
         framing = in_a_message("a") - 1  # The endpoint counts a whole request.
     except (AnthropicError, AttributeError, TypeError) as error:
         raise PreflightError(f"Anthropic did not count for {model}: {describe(error)}") from None
-    # It refuses a blank message.
+    # The endpoint refuses a blank message.
     return Tokenizer(
         f"anthropic({model})", lambda text: in_a_message(text) - framing if text.strip() else 0
     )

@@ -1,4 +1,4 @@
-"""The tokens and bytes of one result, as sent and in a rendering."""
+"""Counts the tokens and bytes of captured results, as sent and in each rendering."""
 
 import json
 from collections import defaultdict
@@ -44,7 +44,7 @@ class Sizes:
     text: Size
     converted: bool = False
     problem: str | None = None
-    """Why its JSON stayed as it was."""
+    """Why the JSON could not be converted."""
     break_even_rows: int | None = None
 
 
@@ -57,7 +57,7 @@ def on_the_wire(value: Any) -> str:
 
 
 def without_binary(result: Result) -> tuple[Result, int]:
-    """Base64 is no text to a model. Also gives the bytes that it stood for."""
+    """Removes base64 data, which a model does not read as text. Also returns its size."""
     encoded: list[str] = []
 
     def emptied(holder: dict[str, Any], key: str) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def count_rows(text: str) -> int | None:
 
 
 def _read(text: str) -> tuple[Any, list[Any]]:
-    """The data, and its records: the longest of the lists that are nearest the top."""
+    """Returns the parsed JSON and its records: the longest of the lists nearest the top."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -121,7 +121,7 @@ def _read(text: str) -> tuple[Any, list[Any]]:
 
 
 def _break_even(text: str, rendering: Rendering, tokenizer: Tokenizer) -> int | None:
-    """Cuts the captured list short, so that every size sees the same data."""
+    """The fewest rows at which the rendering saves tokens, found by shortening the list."""
     value, rows = _read(text)
     if not rows:
         return None

@@ -1,4 +1,4 @@
-"""The figures of `liftbench tokens`, for a terminal."""
+"""Shows the figures of `liftbench tokens` in a terminal."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""What `liftbench tokens` is asked to measure, and what it captured."""
+"""What `liftbench tokens` is asked to measure, and the results that --save and --replay keep."""
 
 import json
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class Scenario:
     tool: str
     arguments: dict[str, Any] = field(default_factory=dict)
     fixture: str | None = None
-    """The result's text. With it, nothing is called."""
+    """A fixed text to use as the result, in place of calling the tool."""
     swept: dict[str, Any] = field(default_factory=dict)
 
 
@@ -33,13 +33,13 @@ class Study:
     workdir: Path
     scenarios: tuple[Scenario, ...]
     allowed_tools: tuple[str, ...]
-    """Patterns for those that may be called without being marked read-only."""
+    """Patterns for the tools that may be called without being marked read-only."""
     variables: dict[str, Any]
     renderings: Mapping[str, Rendering]
     tokenizer: str
     base_url: str | None
     folder: Path
-    """What the tokenizer's path is relative to."""
+    """The folder that the tokenizer's path is relative to."""
     inputs: tuple[Path, ...]
     warnings: tuple[str, ...]
     environ: Mapping[str, str] = field(repr=False)
@@ -63,7 +63,7 @@ class Captures:
     variables: dict[str, Any]
     scenarios: tuple[Capture, ...]
     tools: tuple[dict[str, Any], ...] = ()
-    """Of each definition, the parts that a model is sent."""
+    """The parts of each tool's definition that are sent to a model."""
     instructions: str | None = None
     warnings: tuple[str, ...] = ()
     format: int = 1

@@ -25,7 +25,7 @@ from liftbench.store.live import TrialKey
 from liftbench.store.reader import Reader
 
 RUNS_ON_A_PAGE = 50
-# Any port, so that a tunnel works. Another site's name that resolves to loopback is what to stop.
+# Any port is allowed, so that tunnels work. Other host names are refused, against DNS rebinding.
 _OWN_NAMES = ("127.0.0.1", "localhost", "[::1]")
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -56,7 +56,7 @@ class Viewer(ExitStack):
         super().__init__()
         self._home = home
         self._reader: Reader | None = None
-        # A stamp among the arguments makes these miss when the run has changed.
+        # The run's stamp is an argument, so these caches miss once the run has changed.
         self._sight = lru_cache(4)(self._look)
         self._entry = lru_cache(10 * RUNS_ON_A_PAGE)(self._summarize)
 
@@ -68,7 +68,7 @@ class Viewer(ExitStack):
         return application
 
     def store(self) -> Reader | None:
-        """None until the first run has made one."""
+        """None until the first run has created the store."""
         if not self._reader and (self._home / "store.sqlite").exists():
             reader = self.enter_context(Reader(self._home))
             if not reader.is_made:
@@ -160,7 +160,7 @@ def address_of(run_id: str) -> str:
 
 
 def _is_being_graded(trial: Trial) -> bool:
-    """A patch is stored as cut short before its tests run, in case the run is killed."""
+    """A patch is stored as interrupted before its tests run, in case the run is killed."""
     return trial.reason == "interrupted"
 
 

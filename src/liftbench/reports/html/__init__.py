@@ -1,4 +1,4 @@
-"""A run as one page, which needs nothing beside it. docs/html-report.md describes it."""
+"""Shows a run as one self-contained page. docs/html-report.md describes it."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Where a chart's marks go. Places are percentages, so a chart fits any width unscaled."""
+"""Computes the positions in a chart. They are percentages, so a chart fits any width."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +11,7 @@ from liftbench.reports import wording as say
 from liftbench.reports.report import Report
 
 _MOST_STEPS = 5
-_CLOSE = 0.03  # Of an axis.
+_CLOSE = 0.03  # As a share of the axis.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Axis:
 
 
 def axis(values: Iterable[float], label: Callable[[float], str], least: float = 0) -> Axis:
-    """From zero, or across it, in round steps of at least `least`."""
+    """An axis that includes zero, with round steps of at least `least`."""
     known = [0.0, *values]
     low, high = min(known), max(known)
     rough = max((high - low) / _MOST_STEPS, least) or 1
@@ -61,7 +61,7 @@ class Lifts:
 
 
 def lifts(report: Report) -> Lifts | None:
-    """An invalid comparison has no mark: its figures are not to be trusted."""
+    """An invalid comparison is not drawn, because its figures cannot be trusted."""
     ends = [
         end or 0.0
         for each in report.comparisons
@@ -124,11 +124,11 @@ _MEASURES: dict[str, tuple[Callable[[float], str], Callable[[float], str], float
     "Tokens": (lambda number: f"{number:,.0f} tokens", _tokens, 1),
     "Time": (say.duration, "{:g} s".format, 0.1),
 }
-"""In order of preference: how to write a value and a tick, and the least step."""
+"""In order of preference: how to format a value, how to format a tick, and the least step."""
 
 
 def costs(report: Report) -> Costs | None:
-    """Tokens stand in for a cost that is unknown or nil, and time for those."""
+    """Plots tokens if the cost is unknown or zero, and time if the tokens are too."""
     means = _means(report)
     for number, (measure, (text, tick, least)) in enumerate(_MEASURES.items()):
         amounts = {arm: spent[number] for arm, (_, spent) in means.items()}

@@ -1,4 +1,4 @@
-"""What a task's view shows of each trial. It is packed, and unpacked only when it is opened."""
+"""Each trial's details for the page. They are compressed, and unpacked when a task is opened."""
 
 import json
 import zlib
@@ -39,7 +39,7 @@ Artifacts = Callable[[str], bytes | None]
 
 
 def pack_details(record: Record, grid: Grid) -> tuple[list[str], list[int]]:
-    """The packs, and the number of each task's. Room goes first to tasks on which arms differ."""
+    """Returns the packs and each task's pack number. Tasks where arms differ fit in first."""
     packs: list[str] = []
     places: dict[str, int] = {}
     waiting: list[bytes] = []
@@ -130,7 +130,7 @@ def _tests(trial: Trial) -> Iterator[str]:
 
 
 def _steps(events: Sequence[Event], artifact: Artifacts) -> list[Shown]:
-    # An agent that calls no model through liftbench has its arguments only beside the results.
+    # If no model call was recorded, a tool's arguments are known only from its result.
     calls_are_shown = any(event.get("tool_calls") for event in events)
     steps = []
     for event in events:

@@ -1,4 +1,4 @@
-"""Tasks by arms, and the sets of tasks that a reader can narrow them to."""
+"""The table of tasks by arms, and the filters that a reader can apply to it."""
 
 import re
 from collections import Counter, defaultdict
@@ -23,7 +23,7 @@ class Cell(NamedTuple):
     state: str
     """passed, failed, mixed, error, ungraded, running or absent."""
     figure: str = ""
-    """Passes out of attempts, or a score, where the state does not say it all."""
+    """Passes out of attempts, or a score, where the state alone says too little."""
     note: str = ""
 
 
@@ -51,7 +51,7 @@ class Grid:
         for trial in report.run.trials:
             self.trials[trial.task].append(trial)
         self.tasks = list(dict.fromkeys([*self.trials, *(task for task, _ in self._running)]))
-        if running is None:  # Until then, new rows would push aside those that are being read.
+        if running is None:  # During a run, sorting would move the rows that are being read.
             self.tasks.sort(key=lambda task: _NUMBER.sub(lambda found: found[0].zfill(20), task))
         self.differing = {task for task, own in self.trials.items() if _arms_differ(own)}
         failures = _failures(report.run.trials)
@@ -68,7 +68,7 @@ class Grid:
         return [each for each in (*found, ("No arm passed", unsolved)) if each[1]]
 
     def as_data(self) -> dict[str, Any]:
-        """Cells repeat, so each row holds numbers in the list of distinct ones."""
+        """Cells repeat, so each row holds indexes into a list of the distinct cells."""
         arms = self._report.run.arms
         numbers = {task: number for number, task in enumerate(self.tasks)}
         cells: dict[Cell, int] = {}
@@ -115,7 +115,7 @@ def _state(trials: Sequence[Trial]) -> str:
 
 
 def _arms_differ(trials: Sequence[Trial]) -> bool:
-    """As in the comparisons, an error is no result."""
+    """Errors are left out, as they are in the comparisons."""
     by_arm = defaultdict(list)
     for trial in trials:
         if trial.status != "error":

@@ -1,4 +1,4 @@
-"""Many runs on one page: the front of a published site, and of the viewer."""
+"""Shows many runs on one page: the front page of a published site and of the viewer."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -41,7 +41,7 @@ class Entry:
     tasks: int
     headline: str
     scores: dict[str, float | None]
-    """By arm. None where errors leave no score to trust."""
+    """Each arm's score, or None where there were too many errors to trust it."""
     lifts: tuple[Lift, ...]
     spent_usd: float | None
     is_complete: bool
@@ -81,7 +81,7 @@ def entry_of(report: Report, notes: str = "") -> Entry:
 @dataclass(frozen=True)
 class Mark:
     place: int
-    """Runs are evenly spaced, however far apart in time."""
+    """The run's position. Runs are evenly spaced, however far apart in time they are."""
     value: float
     low: float | None = None
     high: float | None = None
@@ -93,7 +93,7 @@ class Chart:
     axis: charts.Axis
     write: Callable[[float], str]
     series: dict[tuple[str, str], list[Mark]]
-    """By arm, and its name in the key."""
+    """Keyed by the arm and its label in the legend."""
 
     def lines(self, key: tuple[str, str]) -> Iterator[tuple[Mark, Mark]]:
         return pairwise(self.series[key])
@@ -108,7 +108,7 @@ class Trend:
     charts: Sequence[Chart]
 
     def across(self, place: int, arm: str | None = None) -> str:
-        """Arms stand a little apart, so that their intervals do not hide one another."""
+        """Arms are drawn slightly apart, so that their intervals do not overlap."""
         aside = self.arms.index(arm) - (len(self.arms) - 1) / 2 if arm else 0
         gap = min(0.015, 0.5 / len(self.arms) / len(self.entries))
         return f"{(place + 0.5) / len(self.entries) + aside * gap:.2%}"
@@ -127,7 +127,7 @@ def history_page(entries: Sequence[Entry], address: Callable[[str], str], **fram
 
 
 def _trends(entries: Sequence[Entry]) -> Iterator[Trend]:
-    """One for each dataset, whoever hosts it. A run that was cut short is no point on it."""
+    """One trend for each dataset, wherever it is hosted. Incomplete runs are left out."""
     groups = defaultdict(list)
     for entry in entries:
         if entry.is_complete and any(score is not None for score in entry.scores.values()):

@@ -1,4 +1,4 @@
-"""What the page says about the whole run, in the terminal's words and figures."""
+"""The page's summary of the whole run, with the same words and figures as the terminal."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class Verdict:
     claim: str
     evidence: str
     sentences: Sequence[str]
-    """One for each comparison, where there are several."""
+    """One sentence for each comparison, if there are several."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def verdict(report: Report) -> Verdict:
 
 
 def _tally(report: Report) -> str:
-    """A few arms by name, and more by number."""
+    """Names the arms if there are few, and otherwise counts them by verdict."""
     times = Counter[str](each.verdict for each in report.comparisons)
     if times.total() <= _MAX_NAMED:
         parts = [f"{report.label(c.arm)} {_TALLIES[c.verdict][0]}" for c in report.comparisons]
@@ -99,7 +99,7 @@ def alone(report: Report) -> Entry | None:
 
 
 def tool_use(report: Report) -> list[ToolUse]:
-    """Over scored trials, as the warnings count it. Other tools' results do not record it."""
+    """Counts scored trials only, as the warnings do. Imported results have no tool use."""
     found = []
     for arm, trials in report.trials.items():
         scored = [t for t in trials if t.status != "error" or t.reason == "not_graded"]
@@ -126,7 +126,7 @@ def tool_use(report: Report) -> list[ToolUse]:
 def _calls(report: Report, trial: Trial, server: dict[str, Any]) -> list[ToolCall]:
     if "suite" not in report.run.metadata:
         return [call for call in trial.calls if call.server == server["name"]]
-    # A suite notes the tool that the model chose, and never runs it.
+    # A suite records the tool that the model chose, and never runs it.
     is_its = trial.extracted in server["tools"]
     return [ToolCall(trial.extracted or "", server["name"], 0, error=False)] if is_its else []
 

@@ -1,4 +1,4 @@
-"""Templates to pages. Every value is escaped, and a page may run no script but its own."""
+"""Renders templates. Every value is escaped, and a page may run no script but its own."""
 
 from base64 import b64encode
 from datetime import UTC, datetime
@@ -63,7 +63,7 @@ def _digest(source: str) -> str:
 
 
 def _island(data: Any) -> Markup:
-    """JSON for a script element, which only a `<` could end."""
+    """JSON that is safe inside a script element, which only a `<` could end."""
     return Markup(to_json(data).decode().replace("<", "\\u003c"))
 
 

@@ -1,4 +1,4 @@
-"""An evaluation and its project as the keys of an experiment file."""
+"""Finds and creates evaluations, and translates one into the keys of an experiment file."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -82,7 +82,7 @@ class Evaluation:
         return list(missing.values())
 
     def checked_arms(self) -> list[Arm]:
-        """All that can be found without tasks, keys or a sandbox."""
+        """Builds the arms, with every check that needs no tasks, keys or sandbox."""
         data = layers.expand(self._keys(None), self._environ)
         file = validate(ExperimentFile, data, str(self._path))
         arms = ArmBuilder(file, str(self._path), self._environ).build_all(mcpbr.arms_of(file, data))
@@ -155,7 +155,7 @@ def load_evaluation(
 
 
 def _literal(value: Any, place: YamlScalar) -> Any:
-    """Gives text a place for messages, and keeps a ${NAME} in it for the shell."""
+    """Gives text a line for messages, and escapes ${NAME} so that the shell expands it."""
     if isinstance(value, dict):
         return {
             YamlScalar.at(key, place.origin, place.line): _literal(item, place)
@@ -197,7 +197,7 @@ def create_evaluation(
     origin = document.Origin("the setups", path.parent)
     try:
         Evaluation(path, document.parse(content, origin)).checked_arms()
-    except UsageError as error:  # A line of a file that was never written would not help.
+    except UsageError as error:  # The file was never written, so its line numbers are dropped.
         raise UsageError(re.sub(r"(?m)^the setups:\d+: ", "", str(error))) from None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -209,7 +209,7 @@ def create_evaluation(
 
 
 def _block(setup: str) -> dict[str, Any]:
-    """A model's key may have a slash of its own, so the effort is known by its word."""
+    """A model's name may hold a slash, so the last part is an effort only if it is a word."""
     tool, *rest = setup.split("/")
     has_effort = len(rest) > 1 and re.fullmatch(r"[a-z]+", rest[-1])
     effort = [rest.pop()] if has_effort else []

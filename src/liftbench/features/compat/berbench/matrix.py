@@ -1,4 +1,4 @@
-"""One choice of a tool's version, model, effort and options, as an arm's or a step's keys."""
+"""Expands an evaluation's blocks into setups: blocks add up, and the lists in a block multiply."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Choice:
     name: YamlScalar
-    """The tool's, where it was asked for."""
+    """The tool's name, with the line where the evaluation asked for it."""
     tool: Tool
     model: YamlScalar | None = None
     effort: YamlScalar | None = None
@@ -71,7 +71,7 @@ class Choice:
             yield "approval has no effect, as Codex has nobody to ask"
 
     def _args(self) -> tuple[list[str], str | None]:
-        """Less Codex's sandbox mode, which comes second. With it, every command would fail."""
+        """Returns the arguments, and apart from them Codex's sandbox mode, which cannot work."""
         given = iter([arg for each in self.effects() for arg in each.args])
         args, mode = [], None
         for arg in given:
@@ -141,11 +141,11 @@ def refuse_forges(hosts: Sequence[str], place: str) -> None:
 @dataclass(frozen=True)
 class Cell:
     name: str
-    """It follows from the setup alone, so that another evaluation's trials can be reused."""
+    """Derived from the setup alone, so that another evaluation's trials can be reused."""
     place: YamlScalar
     choices: tuple[Choice, ...]
     steps: tuple[WorkflowStep, ...]
-    """One for each choice, if it is a workflow."""
+    """For a workflow, one step for each choice."""
     servers: Mapping[YamlScalar, Any]
 
 

@@ -1,4 +1,4 @@
-"""The keys of an evaluation, a tool's file and a pricing file, in both generations."""
+"""The keys of an evaluation, a tool's file and a pricing file, in BERBench 0.1 and 0.2."""
 
 # ruff: noqa: RUF012 (pydantic copies defaults)
 
@@ -43,7 +43,7 @@ class Block(Axes):
     mcp_servers: Annotated[
         list[dict[Located, Any]], Field(min_length=1), BeforeValidator(_sets_of_servers)
     ] = [{}]
-    """Each is checked as an arm's `mcp_servers` is."""
+    """Each set of servers is checked like an arm's `mcp_servers`."""
 
 
 class EvaluationFile(Headed):
@@ -52,7 +52,7 @@ class EvaluationFile(Headed):
     attempts: int | None = Field(None, ge=1, le=1000)
     concurrency: int | None = Field(None, ge=1, le=10_000)
     tools: list[Block] = Field(min_length=1)
-    # These are checked as an experiment's are.
+    # These are checked later, as keys of the experiment file.
     budget: Any = None
     margin: Any = None
     until_decided: Any = None
@@ -76,7 +76,7 @@ class Effects(Keys):
     post: Texts = []
     env: Variables = {}
     require_env: Variables = {}
-    """Each variable to the hint that is shown when it is not set."""
+    """Maps each variable to the hint that is shown when it is not set."""
     network: Network = Field(default_factory=Network)
 
 
@@ -84,7 +84,7 @@ class OptionEntry(Keys):
     default: Located | None = None
     values: Annotated[dict[Located, Effects], BeforeValidator(_without_effects)] = {}
     args: list[str] = []
-    """For every value, which stands in for {value}."""
+    """Arguments for any value, with {value} as its placeholder."""
 
 
 class WorkflowStep(Keys):

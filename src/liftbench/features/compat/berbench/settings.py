@@ -1,4 +1,4 @@
-"""`credentials:` in the user's config.yaml says where each tool's key or login is."""
+"""Reads the credentials in the user's config.yaml, and the prices in pricing.yaml."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -45,7 +45,7 @@ class Keyring:
             self._places = {str(tool): place for tool, place in named.items()}
 
     def add_to(self, setup: dict[str, Any], tool: str) -> None:
-        """A place that holds nothing is passed over, for the provider's usual variable."""
+        """If the named variable or file is empty, the provider's usual variable is used."""
         provider = (setup["model"] or "").partition("/")[0]
         login, place = _LOGINS.get(tool), self._places.get(tool, Credential())
         if login is None and (named := place.env or place.file):
@@ -76,7 +76,7 @@ class Keyring:
         )
 
     def _offer(self, tool: str, login: _Login) -> None:
-        """The agent can read a login, so one is never used just because it is there."""
+        """Only suggests a login that was found: the agent could read it, so the user decides."""
         if login.variable and self._environ.get(login.variable):
             place = f"env: {login.variable}"
         elif Path(login.file).expanduser().is_file():
@@ -112,9 +112,7 @@ def _price(model: Model, written: dict[str, float]) -> Price | None:
     rates = written if len(written) == len(Rates.model_fields) else _listed(model) | written
     if not {"input", "output", "cache_read"} <= set(rates):
         return None
-    return Price(
-        **{"cache_write": rates["input"], **rates}
-    )  # The first generation has no such rate.
+    return Price(**{"cache_write": rates["input"], **rates})  # BERBench 0.1 has no cache_write.
 
 
 def _listed(model: Model) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The tools that an evaluation can name, with BERBench's model keys and options."""
+"""The agents that an evaluation can name, which BERBench calls tools, and their overlays."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -45,10 +45,10 @@ _OF_OVERLAYS = ("extends", "version", "models", "options")
 class Option:
     default: str | None
     values: Mapping[str, Effects]
-    """Empty takes any value."""
+    """If this is empty, any value is accepted."""
     args: tuple[str, ...] = ()
     native: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By value: the agent's own options that carry it out."""
+    """For each value, the agent's own options that have its effect."""
     is_count: bool = False
 
 
@@ -56,7 +56,7 @@ class Option:
 class Tool:
     agent: str
     provider: str | None = None
-    """None goes by each model's id."""
+    """If None, the provider is taken from each model's id."""
     models: Mapping[str, ModelEntry] = field(default_factory=dict)
     options: Mapping[str, Option] = field(default_factory=dict)
     version: str | None = None
@@ -90,7 +90,7 @@ _CLAUDE_OPTIONS = {
     ),
     "skills": _removable(Effects(args=["--disable-slash-commands"])),
     "system_prompt": _removable(Effects(args=["--system-prompt", ""])),
-    "plugins": _removable(Effects()),  # A trial's home has none to take away.
+    "plugins": _removable(Effects()),  # A trial's home has no plugins to remove.
     "max_turns": Option(None, {}, ("--max-turns", "{value}"), is_count=True),
 }
 _PROVIDER = Option(

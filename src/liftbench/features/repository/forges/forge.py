@@ -1,4 +1,4 @@
-"""What harvesting needs from GitHub, GitLab and issue trackers."""
+"""Where a repository is hosted, and what harvesting needs from its forge."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _SSH_HOSTS = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
 
 
 class ForgeError(UsageError):
-    """A forge or a tracker cannot be asked. The next change would fare no better."""
+    """A forge or a tracker cannot be reached, so other changes would fail too."""
 
 
 class RateLimitError(ForgeError):
@@ -43,31 +43,31 @@ class Pull:
 class Forge(Protocol):
     @property
     def advice(self) -> str:
-        """To append to the news that something was not found."""
+        """A hint to append to a message that something was not found."""
 
     def pull(self, number: int) -> Pull | None: ...
 
     def pulls_with(self, commit: str) -> Iterator[Pull]: ...
 
     def pulls_since(self, time: float) -> Iterator[Pull]:
-        """At least those that were merged after it."""
+        """Yields at least the pull requests that were merged after `time`."""
 
     def subjects(self, number: int) -> list[str]:
-        """Of a pull request's commits."""
+        """The subject lines of a pull request's commits."""
 
     def issue(self, path: str, number: int) -> Issue | None: ...
 
     def linked_issues(self, number: int) -> list[Issue]:
-        """Those that the forge itself says a pull request closes."""
+        """The issues that the forge itself says a pull request closes."""
 
 
 @dataclass(frozen=True)
 class Site:
     provider: Literal["github", "gitlab"] | None
     url: str
-    """Of the forge, such as https://github.com."""
+    """The forge's address, such as https://github.com."""
     path: str
-    """Such as owner/repo."""
+    """The repository's path, such as owner/repo."""
 
     @property
     def host(self) -> str:
@@ -75,7 +75,7 @@ class Site:
 
     @property
     def remote(self) -> str:
-        """Built anew, because the real one may hold a token."""
+        """Rebuilt from its parts, because the real remote may hold a token."""
         return f"{self.url}/{self.path}.git"
 
     def pull_url(self, number: int) -> str:

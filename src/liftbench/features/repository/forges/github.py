@@ -24,7 +24,7 @@ class _Pull(BaseModel):
     merged_at: str | None = None
     updated_at: datetime | None = None
     merge_commit_sha: str | None = None
-    """Until it is merged, that of a trial merge."""
+    """Before the merge, this is a test merge's commit."""
 
     def plain(self) -> Pull:
         landed = self.merge_commit_sha if self.merged or self.merged_at else None

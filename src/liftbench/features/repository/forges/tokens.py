@@ -1,4 +1,4 @@
-"""Finds the token for a host. A repository's files name the host, so only the user can vouch for it."""
+"""Finds the token for a host. A repository's files name the host, so the user must confirm it."""
 
 import base64
 import os
@@ -18,7 +18,7 @@ _LOGIN_SECONDS = 10
 class Access:
     authorization: str | None = field(repr=False)
     advice: str
-    """How to give a token."""
+    """Tells the user how to provide a token."""
 
 
 def forge_access(site: Site) -> Access:
@@ -47,7 +47,7 @@ def jira_access(url: str) -> Access:
 
 
 def _github_variables(url: str, environ: Mapping[str, str]) -> list[str]:
-    """As the `gh` command reads them. GitHub Actions says whose its GITHUB_TOKEN is."""
+    """The variables that `gh` would use. GITHUB_SERVER_URL says which host GITHUB_TOKEN is for."""
     named = url != "https://github.com" and _is(url, environ.get("GH_HOST", ""))
     is_cloud = url == "https://github.com" or (named and url.endswith(".ghe.com"))
     return [

@@ -38,7 +38,7 @@ class Web:
 
     @property
     def advice(self) -> str:
-        """To follow a 404, which is also what a private repository gives a stranger."""
+        """A hint for a 404, which is also what a private repository returns without a token."""
         return "" if self.has_token else f"; if it is private, {self._access.advice}"
 
     def always_send(self, header: str, value: str) -> None:
@@ -48,7 +48,7 @@ class Web:
         self._client.close()
 
     def one(self, url: str, shape: type[Shape], *, post: Any = None) -> Shape | None:
-        """None if there is no such thing."""
+        """Fetches one object, or None if it does not exist."""
         response = self.request(url, post)
         return self._parsed(response, TypeAdapter(shape)) if response else None
 

@@ -1,4 +1,4 @@
-"""Makes a task folder from one change."""
+"""Makes a task folder from one change, split into hidden tests and a reference fix."""
 
 import os
 import re
@@ -102,7 +102,7 @@ def _pull_of(repo: Repository, change: Change) -> Pull | None:
 
 
 def _check_usable(repo: Repository, change: Change, prompt: Prompt) -> None:
-    # BERBench 0.1 has no `auto`, and its `issue` falls back.
+    # BERBench 0.1 has no `auto`, so there `issue` falls back to other sources.
     is_strict = repo.project.harvest.prompt_source == "issue" and repo.project.generation != "g1"
     if is_strict and repo.api and prompt.source != "issue":
         raise UsageError(
@@ -167,7 +167,7 @@ def split(patch: bytes, files: Sequence[ChangedFile], roles: Roles) -> Split:
 def _data_of_tests(
     parts: dict[ChangedFile, bytes], tests: set[ChangedFile], roles: Roles
 ) -> set[ChangedFile]:
-    """New data files elsewhere that only the tests name. No agent could guess their content."""
+    """New data files that only the tests name. They go with the tests: no agent can guess them."""
     data = {file for file in parts if file.status == "A" and _DATA.fullmatch(file.path)} - tests
     code = [text for f, text in parts.items() if roles[f.path] == "source" and f not in data]
     names = {file: os.fsencode(PurePosixPath(file.path).name) for file in data if code}

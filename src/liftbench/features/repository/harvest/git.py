@@ -12,7 +12,7 @@ from liftbench.core.errors import UsageError
 
 _SUBMODULE = "160000"
 _READ_ONLY = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
-# Renames would tie a test to a source file, and need the contents of both.
+# Detecting renames could link a test to a source file, and needs the contents of both.
 _DIFF = ("diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
 _SPANS_PER_PROCESS = 2000
 _MAX_PROCESSES = 4
@@ -28,7 +28,7 @@ class GitError(UsageError):
 class ChangedFile(NamedTuple):
     path: str
     status: str
-    """Added, Deleted, Modified, or changed in Type."""
+    """Git's letter: A for added, D for deleted, M for modified, T for a changed type."""
     is_submodule: bool
 
 
@@ -44,7 +44,7 @@ class Git:
         self._objects = root / objects
 
     def run(self, *args: str, may_fail: bool = False) -> bytes:
-        """In the user's repository, for what needs its refs."""
+        """Runs git in the user's repository, for commands that need its refs."""
         # A hook's GIT_DIR would lead elsewhere. GIT_CONFIG_* may say that this folder is safe.
         kept = {k: v for k, v in os.environ.items() if k[:4] != "GIT_" or k[:10] == "GIT_CONFIG"}
         return _run(args, self.root, kept, b"", may_fail)
@@ -90,7 +90,7 @@ class Git:
         return found
 
     def changed_lines(self, spans: Sequence[Span]) -> list[dict[str, int]]:
-        """Added and removed, by path. A binary file has none."""
+        """Counts added plus removed lines for each path. A binary file counts as 0."""
         found: list[dict[str, int]] = []
         for field in self._diff_each(spans, "--numstat"):
             if "\t" in field:
@@ -104,7 +104,7 @@ class Git:
         return self.on_objects(*_DIFF, "--patch", "--binary", *span)
 
     def _diff_each(self, spans: Sequence[Span], style: str) -> Iterator[str]:
-        """Each span's fields follow one that holds its hash."""
+        """Yields a field with each span's hash, followed by that span's own fields."""
 
         def diff(start: int) -> bytes:
             batch = spans[start : start + _SPANS_PER_PROCESS]

@@ -1,4 +1,4 @@
-"""A whole history's candidates made into tasks, and the yield of that."""
+"""Makes tasks from all of a history's candidates, and reports how many are valid."""
 
 import json
 from collections import Counter
@@ -30,7 +30,7 @@ _LOSSES = {**DIAGNOSES, "not_created": "no task could be made; see above"}
 def create_all(
     repo: Repository, found: Scan, writer: "PromptWriter | None", say: Callable[[str], None]
 ) -> tuple[list[TaskFolder], dict[str, str]]:
-    """The tasks, those that existed included, and why each other candidate has none."""
+    """Returns the tasks, including existing ones, and why each other candidate has none."""
     refused: dict[str, str] = {}
     forge_faults: list[str] = []
     by_fix: dict[str | None, TaskFolder] = {}
@@ -41,7 +41,7 @@ def create_all(
 
     def make(change: Change) -> TaskFolder | None:
         try:
-            if twin := by_fix.get(change.fix_commit):  # It has another id without the forge.
+            if twin := by_fix.get(change.fix_commit):  # Without the forge, it had another id.
                 return twin
             if (folder := repo.project.tasks_folder / change.id).exists():
                 return read_task(folder)
@@ -49,14 +49,14 @@ def create_all(
                 return create(repo, change, writer).task
             refused[change.id] = forge_faults[0]
         except LiftbenchError as error:
-            if isinstance(error, ForgeError):  # Such as a rate limit, which the rest would meet.
+            if isinstance(error, ForgeError):  # The rest would fail too, as at a rate limit.
                 forge_faults.append(str(error))
             refused[change.id] = str(error)
             say(f"{change.id}: not created: {error}")
         return None
 
     changes = {each.change.id: each.change for each in reversed(found.candidates)}
-    # A forge counts requests at once against its rate limit.
+    # A forge counts concurrent requests against its rate limit.
     pool = ThreadPoolExecutor(2 if repo.forge else 4)
     try:
         return [made for made in pool.map(make, reversed(changes.values())) if made], refused
@@ -94,7 +94,7 @@ class Yield:
 
     @property
     def notes(self) -> dict[str, list[str]]:
-        """What weakens valid tasks, and which."""
+        """Maps each weakness to the valid tasks that have it."""
         checks: dict[str, Callable[[TaskFolder], object]] = {
             "the prompt only describes the fix": lambda task: task.prompt_describes_fix,
             "the prompt is model-written": lambda task: task.prompt_source == "model",

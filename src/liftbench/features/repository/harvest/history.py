@@ -27,7 +27,7 @@ _LASTING_BRANCH = re.compile(
     r"|v?\d+\.[\d.x]+(?:-maint\w*)?)(?:['\s]|$))"
 )
 _REBASE_SECONDS = 2
-# More than this at one stroke is a rewritten history, not one pull request.
+# More commits than this at one moment are a rewritten history, not one pull request.
 _MAX_REBASED = 20
 
 
@@ -50,7 +50,7 @@ class Change:
     commits: tuple[Commit, ...]
     """Oldest first. The last is the one that landed."""
     base_commit: str | None
-    """None where the history begins."""
+    """None for the first commit of the history."""
     style: Style
     number: int | None = None
 
@@ -127,7 +127,7 @@ class History:
         return int(found[1] or found[3]) if found and not is_issue else None
 
     def _landings(self, numbers: Mapping[str, int]) -> Iterator[Change]:
-        """Oldest first, along the main line and the lasting branches that were merged into it."""
+        """Yields changes oldest first, from the main line and long-lived merged branches."""
         seen: set[str] = set()
         opened: set[str] = set()
         pending = list(self._line(self.head, seen))
@@ -160,7 +160,7 @@ class History:
         first, second = (self._main_line_reached.get(parent, 0) for parent in merge.parents)
         if second > first:  # It brings the main line into another branch.
             return True
-        # A person's own "(#12)" may well be an issue.
+        # In a commit that a person wrote, "(#12)" may be an issue rather than a pull request.
         by_a_forge = (c for c in side if len(c.parents) > 1 or c.committer.startswith("GitHub"))
         inside = {*map(self.number_of, by_a_forge), *(numbers.get(each.hash) for each in side)}
         return bool(inside - {None, number})

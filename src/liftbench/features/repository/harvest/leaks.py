@@ -1,4 +1,4 @@
-"""Finds what in a prompt gives the fix away, or says where to fetch it."""
+"""Finds what in a prompt gives the fix away, and the names that tests need but the prompt omits."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -46,7 +46,7 @@ class Leak:
 
 
 def find_leaks(task: TaskFolder, roles: Roles) -> list[Leak]:
-    """In the prompt's order, without overlaps."""
+    """Returns the leaks in the prompt's order, without overlaps."""
     prompt = task.prompt
     spans = [*_addresses(task), *_hashes(task), *_quotes(task, roles)]
     leaks: list[Leak] = []
@@ -97,7 +97,7 @@ def _hashes(task: TaskFolder) -> Iterator[tuple[tuple[int, int], str]]:
 
 
 def _quotes(task: TaskFolder, roles: Roles) -> Iterator[tuple[tuple[int, int], str]]:
-    """Lines that the fix adds. A stray one is chance, unless it is shown as a diff."""
+    """Finds lines that the fix adds. A few may match by chance, so those count only in a diff."""
     fix = [file for file in files_of(task.reference_patch) if roles[file.path] == "source"]
     known = [line for file in fix for line in file.old]
     known += [line for file in files_of(task.tests_patch) for line in file.added]
@@ -107,7 +107,7 @@ def _quotes(task: TaskFolder, roles: Roles) -> Iterator[tuple[tuple[int, int], s
         for line in new
         if len(line) >= _SHORTEST_LINE and _CODE.search(line) and not _NOT_THE_FIX.match(line)
     }
-    # What is part of an old line may be a quotation of the bug.
+    # Text that is part of an old line may be a quotation of the bug, so it is no leak.
     quoted = [x for x in telling if x in task.prompt and not any(x in line for line in known)]
     is_much = len(quoted) >= min(_ENOUGH_LINES, len(telling) / 2)
     for line in quoted:
@@ -117,7 +117,7 @@ def _quotes(task: TaskFolder, roles: Roles) -> Iterator[tuple[tuple[int, int], s
 
 
 def unguessable_names(repo: Repository, task: TaskFolder) -> list[str]:
-    """Those that the fix brings in and the tests use, but neither prompt nor old code gives."""
+    """Names that the fix adds and the tests use, but that neither prompt nor old code has."""
     fix = [file for file in files_of(task.reference_patch) if repo.roles[file.path] == "source"]
     tests = files_of(task.tests_patch)
     test_lines = [line for file in tests for line in file.added]

@@ -1,4 +1,4 @@
-"""Says what a changed file is to a task: a test, source, an aside or noise."""
+"""Classifies a changed file as a test, source, an aside such as a changelog, or noise."""
 
 import re
 from collections.abc import Iterable
@@ -26,15 +26,15 @@ _ASIDES = (
     "{*.lock,package-lock.json,pnpm-lock.yaml,go.sum}",
     "{.gitignore,.gitmodules,.editorconfig,.pre-commit-config.yaml,.travis.yml,.gitlab-ci.yml}",
 )
-# They hold other tasks' answers.
+# These folders hold other tasks' answers.
 _NOISE = ("/.liftbench/", "/.ber/")
-# Such as django/test/client.py, which is part of the product.
+# Matches test helpers that are part of the product, such as django/test/client.py.
 _TEST_LIBRARY = re.compile(r"(?!tests/)[^/]+/test/(?!test|conftest)\w+(?<!_test)\.py")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 def compile_globs(globs: Iterable[str]) -> re.Pattern[str]:
-    """For `fullmatch`. As in .gitignore, with {a,b} too: a folder stands for all that it holds."""
+    """Compiles .gitignore-style globs, with {a,b}, for `fullmatch`. A folder matches its files."""
     return re.compile("|".join(map(_translate, globs)) or "(?!)", re.DOTALL)
 
 
@@ -57,7 +57,7 @@ def _translate(glob: str) -> str:
 
 
 class Roles(dict[str, Role]):
-    """By path. A history names the same paths again and again, so answers are kept."""
+    """Maps a path to its role. Answers are cached, as a history repeats the same paths."""
 
     def __init__(self, project: Project) -> None:
         own = project.harvest.test_patterns

@@ -1,4 +1,4 @@
-"""Gathers what a prompt can be made of: the issue, or else what the fix's author wrote."""
+"""Builds a task's prompt from the issues that a change resolves, or else from its description."""
 
 import re
 from collections.abc import Iterable
@@ -68,7 +68,7 @@ def find_prompt(repo: Repository, change: Change, pull: Pull | None) -> Prompt:
 
 
 def _issues(repo: Repository, change: Change, pull: Pull | None) -> tuple[list[Issue], str]:
-    """With the reason, should there be none."""
+    """Returns the issues, and the reason if there are none."""
     if not repo.api:
         return [], "no issue is read with --no-api"
     text = change.messages
@@ -130,7 +130,7 @@ def _joined(parts: Iterable[str]) -> str:
 
 
 def without_comments(text: str) -> str:
-    """Templates explain themselves in comments, often with an example such as `fixes #123`."""
+    """Removes HTML comments, where templates often give an example such as `fixes #123`."""
     return _COMMENT.sub("", text)
 
 
@@ -139,7 +139,7 @@ def without_closing(text: str) -> str:
 
 
 def closed_issues(text: str, site: Site | None) -> list[tuple[str, int]]:
-    """Each as its repository's path and its number. A mere mention may be about anything."""
+    """Returns each issue's repository and number. A mere mention does not count."""
     found = (
         (each["long"] or each["short"] or (site.path if site else ""), int(each["number"]))
         for listed in _CLOSING.findall(text)

@@ -1,4 +1,4 @@
-"""A project with its git history, its forge and its tracker."""
+"""A project with its git history, forge and tracker, and the lookup of one change in it."""
 
 import re
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _SHORTEST_HASH = 7
 
 
 class Repository(ExitStack):
-    """Without `api`, nothing leaves the machine. `tell` hears of waits for a rate limit."""
+    """Without `api`, nothing leaves the machine. `tell` is told of waits for a rate limit."""
 
     def __init__(
         self, project: Project, *, api: bool = True, tell: Callable[[str], None] = lambda _: None

@@ -1,4 +1,4 @@
-"""Ranks a history's changes as candidates for tasks."""
+"""Ranks a history's changes as candidates for tasks, and lists them as text or JSON."""
 
 import json
 import math
@@ -30,7 +30,7 @@ REASONS = {
     "shallow": "its base is not in this shallow clone; run `git fetch --unshallow`",
 }
 _ASKED_WITHOUT_A_LIMIT = 500
-# A pull request's last update is its merge, give or take the clocks.
+# A pull request's last update is its merge, but the two clocks may differ.
 _SLACK_SECONDS = 86_400
 _UPKEEP = re.compile(
     r"\b(?:bump|release|revert|refactor|clean ?up|typos?|lint|ruff|flake8|black|prettier|eslint|"
@@ -171,7 +171,7 @@ def _candidate(
 
 
 def columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """The last column is a title. Rich would take seconds over a long history's rows."""
+    """Formats a table that ends in a title. Rich would take seconds for a long history."""
     table = [headers, *rows]
     widths = [max(len(row[number]) for row in table) for number in range(len(headers) - 1)]
     lines = ("  ".join([*map(str.ljust, row, widths), row[-1][:_TITLE_WIDTH]]) for row in table)

@@ -43,10 +43,10 @@ _THOUGHTS = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 @dataclass(frozen=True)
 class PromptWriter:
     experiment: Experiment
-    """Without tasks or arms: the pool of models reads its settings from one."""
+    """It has no tasks or arms. The model pool reads its settings from it."""
     model: Model
     ledger: Ledger = field(default_factory=Ledger)
-    """What all of its prompts have cost."""
+    """Adds up the cost of all the prompts."""
 
     def write(self, task: TaskFolder, names: Sequence[str]) -> str:
         """`task.prompt` is the author's description. Call it outside any event loop."""
@@ -82,7 +82,7 @@ def prompt_writer(project: Project, model_name: str, base_url: str | None = None
         raise UsageError("--base-url must begin with http:// or https://")
     model = Model(provider, name, api_root(base_url))
     environ = read_environment(project.root, [])
-    api_key(model, environ)  # A missing one is found before any work is done.
+    api_key(model, environ)  # Fails on a missing key before any work is done.
     experiment = Experiment(
         project.config_file, Design("", "", "", (), ()), Execution(environ=environ)
     )
