@@ -2,12 +2,10 @@
 
 import asyncio
 import json
-import shutil
 import sys
 
 import pytest
 from support.model import call
-from support.project import SUPPORT
 
 import liftbench
 from liftbench.runner.execute import Mode, Runner
@@ -42,11 +40,7 @@ ROWS = [
 
 @pytest.fixture
 def payments(project, model):
-    entry_point = "[liftbench.benchmarks]\npayments = ledger_world:PAYMENTS\n"
-    project.write("site/mine-1.dist-info/entry_points.txt", entry_point)
-    project.write("site/mine-1.dist-info/METADATA", "Name: mine\nVersion: 1\n")
-    shutil.copy(SUPPORT / "ledger_world.py", project.folder / "site")
-    project.env["PYTHONPATH"] = str(project.folder / "site")
+    project.add_benchmark("ledger_world", payments="PAYMENTS")
     project.write("bank.py", BANK)
     project.write("rows.json", ROWS)
     bank = {"command": sys.executable, "args": ["bank.py", "{ledger}"], "where": "host"}

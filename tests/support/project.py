@@ -129,6 +129,14 @@ class Project:
         source = {} if "dataset" in keys else {"rows": rows}
         self.write("bench.yaml", {"name": "q", "evaluation_type": "numeric", **source, **keys})
 
+    def add_benchmark(self, module, **names):
+        """Install a module of this folder as a package that adds benchmarks by entry point."""
+        points = "".join(f"{name} = {module}:{target}\n" for name, target in names.items())
+        self.write("site/mine-1.dist-info/entry_points.txt", f"[liftbench.benchmarks]\n{points}")
+        self.write("site/mine-1.dist-info/METADATA", "Name: mine\nVersion: 1\n")
+        shutil.copy(SUPPORT / f"{module}.py", self.folder / "site")
+        self.env["PYTHONPATH"] = str(self.folder / "site")
+
     def experiment(self, server=None, **keys):
         if not (self.folder / "bench.yaml").exists():
             self.benchmark()

@@ -93,11 +93,13 @@ class Agent:
         if self.start_session:
             return self.start_session(job)
         assert self.solve, "an agent needs `solve` or `start_session`"
-        return _OneMessage(self.solve, job)
+        return OneMessage(self.solve, job)
 
 
 @dataclass(frozen=True)
-class _OneMessage:
+class OneMessage:
+    """The session of an agent that answers the prompt and takes no further message."""
+
     solve: Callable[[Job], Awaitable[None]]
     job: Job
 

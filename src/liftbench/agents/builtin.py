@@ -1,24 +1,26 @@
 """The builtin agent: ask the model, run the tools that it calls, and repeat until it answers."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from pydantic_ai import messages as chat
 
-from liftbench.agents import Agent, Job
+from liftbench.agents import Agent, Job, OneMessage
 from liftbench.agents.messages import (
     arguments_of,
     ask,
     early_end,
     offer_of,
     opening,
-    question,
     returned,
+    user_message,
 )
 from liftbench.agents.next_action import choose_next_action
 from liftbench.agents.options import FOR_SUITES, BuiltinOptions, NativeToolOptions
 from liftbench.agents.toolbox import Toolbox, reworded
 from liftbench.agents.workspace_tools import TOOL_NAMES, workspace_tools
 from liftbench.core.arm import Arm
+from liftbench.core.conversation import Session
 from liftbench.core.errors import TrialError, UsageError
 from liftbench.core.task import Task
 from liftbench.core.tool import Tool
@@ -37,32 +39,55 @@ def _own_tools(job: Job) -> list[Tool]:
     return [tool for tool in tools if options.has_tool(tool.name)]
 
 
-async def _solve(job: Job) -> None:
-    wordings, listed = job.arm.options.get("tool_descriptions", {}), list(job.server_tools)
+class _ToolLoop:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._own_tools = _own_tools(job)
+        self._messages: list[chat.ModelMessage] = []
+        self._calls_left = job.limits.max_iterations
+        self._take_tools()
+
+    def _take_tools(self) -> None:
+        self._listed = list(self._job.server_tools)
+        self._toolbox = Toolbox([*_reworded_tools(self._job), *self._own_tools], self._job.journal)
+        self._offer = offer_of(self._toolbox)
+
+    async def send(self, message: str) -> str:
+        job, messages = self._job, self._messages
+        if messages:
+            messages.append(user_message(message))
+        else:
+            messages += [*opening(job, self._toolbox), user_message(message, job.task.images)]
+        while self._calls_left:
+            self._calls_left -= 1
+            if self._listed != list(job.server_tools):  # A server has changed its list of tools.
+                self._take_tools()
+            response = await ask(job, messages, self._offer)
+            messages.append(response)
+            if not response.tool_calls:
+                if ending := early_end(response):
+                    raise ending
+                return job.journal.reply
+            results = [await self._call(call) for call in response.tool_calls]
+            messages.append(chat.ModelRequest(parts=results))
+        raise TrialError("max_iterations", f"still calling tools after {job.limits.max_iterations}")
+
+    async def _call(self, call: chat.ToolCallPart) -> chat.ToolReturnPart:
+        result = await self._toolbox.call(call.tool_name, arguments_of(call), call.tool_call_id)
+        return returned(call, result)
+
+    async def finish(self) -> None:
+        pass
+
+
+def _reworded_tools(job: Job) -> list[Tool]:
+    return reworded(list(job.server_tools), job.arm.options.get("tool_descriptions", {}))
+
+
+def _start_session(job: Job) -> Session:
     if job.task.conversation:
-        return await choose_next_action(job, reworded(listed, wordings))
-    own_tools = _own_tools(job)
-    toolbox = Toolbox([*reworded(listed, wordings), *own_tools], job.journal)
-    offer = offer_of(toolbox)
-    messages = [*opening(job, toolbox), question(job)]
-    for _ in range(job.limits.max_iterations):
-        if listed != list(job.server_tools):  # A server has changed its list of tools.
-            listed = list(job.server_tools)
-            toolbox = Toolbox([*reworded(listed, wordings), *own_tools], job.journal)
-            offer = offer_of(toolbox)
-        response = await ask(job, messages, offer)
-        if not (calls := response.tool_calls):
-            if ending := early_end(response):
-                raise ending
-            return None
-        results = [
-            returned(
-                call, await toolbox.call(call.tool_name, arguments_of(call), call.tool_call_id)
-            )
-            for call in calls
-        ]
-        messages += [response, chat.ModelRequest(parts=results)]
-    raise TrialError("max_iterations", f"still calling tools after {job.limits.max_iterations}")
+        return OneMessage(partial(choose_next_action, tools=_reworded_tools(job)), job)
+    return _ToolLoop(job)
 
 
 def _check(arm: Arm, tasks: Sequence[Task]) -> None:
@@ -74,7 +99,7 @@ def _check(arm: Arm, tasks: Sequence[Task]) -> None:
 
 BUILTIN = Agent(
     "a tool loop with the arm's MCP tools, plus shell and file tools in a workspace",
-    _solve,
+    start_session=_start_session,
     uses_model=True,
     options=BuiltinOptions,
     check=_check,

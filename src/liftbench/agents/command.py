@@ -9,7 +9,7 @@ from pathlib import Path
 
 from liftbench.agents import Agent, InstallRequest, Job
 from liftbench.agents.options import SealedOptions
-from liftbench.agents.sealed import run_sealed
+from liftbench.agents.sealed import SealedProgram
 from liftbench.core.arm import Arm, CustomAgent
 from liftbench.core.errors import TrialError, UsageError
 from liftbench.core.gateway import GatewayAccess
@@ -123,14 +123,14 @@ async def _solve(job: Job) -> None:
     }
     argv, mounts = _locate(arm.custom, sandbox)
     command = Command(
-        [fill(word, values) for word in argv],
-        env={**_model_variables(arm, gateway), "LIFTBENCH_MCP_CONFIG": values["mcp_config"]},
-        mounts=mounts,
-        publish=arm.custom.publish,
+        [fill(word, values) for word in argv], mounts=mounts, publish=arm.custom.publish
     )
-    lines: list[bytes] = []
+    env = {**_model_variables(arm, gateway), "LIFTBENCH_MCP_CONFIG": values["mcp_config"]}
+    program, lines = SealedProgram(job, env), list[bytes]()
     try:
-        outcome = await run_sealed(job, command, lines.append)
+        await program.run_pre()
+        outcome = await program.run(command, lines.append)
+        await program.run_post()
     finally:
         job.journal.reply = b"\n".join(lines).decode(errors="replace").rstrip()
     stderr = outcome.stderr.decode(errors="replace")[-2000:].strip()

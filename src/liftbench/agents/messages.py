@@ -1,7 +1,7 @@
 """What the builtin agent sends to its model, and how it reads and records a reply."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -91,9 +91,8 @@ def opening(job: Job, toolbox: Toolbox, *facts: str) -> Iterator[chat.ModelMessa
         yield chat.ModelResponse(parts=[chat.TextPart(example["assistant"])])
 
 
-def question(job: Job) -> chat.ModelMessage:
-    images = [_binary(image) for image in job.task.images]
-    content: str | list[chat.UserContent] = [job.prompt, *images] if images else job.prompt
+def user_message(text: str, images: Sequence[Image] = ()) -> chat.ModelMessage:
+    content: str | list[chat.UserContent] = [text, *map(_binary, images)] if images else text
     return chat.ModelRequest(parts=[chat.UserPromptPart(content)])
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from liftbench.agents import Job
@@ -28,64 +28,72 @@ def _proxy_variables(job: Job) -> dict[str, str]:
     return proxy_variables(job.gateway.token, job.gateway.proxy_port, direct)
 
 
-async def run_sealed(
-    job: Job,
-    command: Command,
-    on_line: Callable[[bytes], None] = lambda line: None,
-    program_folder: str | None = None,
-) -> Outcome:
-    """Runs the arm's `pre` commands, the agent, then `post`, with `program_folder` on their PATH.
+class SealedProgram:
+    """An agent's program, with the arm's `pre` commands before it and its `post` commands after."""
 
-    Its stdout is kept as the trial's raw events, even past a time limit. A refusal by the
-    gateway or a sandbox's limit is raised; the exit code is the caller's to judge.
-    """
-    assert job.gateway and job.sandbox
-    gateway, sandbox = job.gateway, job.sandbox
-    env = {**_proxy_variables(job), **command.env, **job.arm.env}
-    command = replace(command, env=env, reach=(gateway.port, gateway.proxy_port))
-    await _run_steps(job, "pre", command, program_folder)
-    if job.arm.options.get("pre"):
-        with job.journal.clock.paused(since=time.monotonic()):
-            await job.end_set_up()
-    output = _Lines(on_line)
-    running = asyncio.create_task(
-        sandbox.run(replace(command, on_stdout=output.feed, max_output=MAX_EVENT_BYTES))
-    )
-    refused = asyncio.create_task(gateway.ended.wait())
-    try:
-        await asyncio.wait([running, refused], return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([running], timeout=_SECONDS_TO_WIND_UP)
-    finally:
-        refused.cancel()
-        running.cancel()
-        await asyncio.wait([running])
-        output.close()
-        job.journal.note("raw_events", artifact=job.journal.attach(bytes(output.data), ".log"))
-    if gateway.ending:
-        raise gateway.ending
-    outcome = running.result()
-    stderr = shorten(outcome.stderr.decode(errors="replace").strip(), 4000)
-    job.journal.note("exit", exit_code=outcome.exit_code, stderr=stderr)
-    if outcome.limit:
-        raise TrialError(outcome.limit, f"the agent was stopped at its {outcome.limit} limit")
-    await _run_steps(job, "post", command, program_folder)
-    return outcome
+    def __init__(self, job: Job, env: Mapping[str, str], folder: str | None = None) -> None:
+        """`folder` is put on the PATH of those commands, so that they can call the program too."""
+        assert job.gateway and job.sandbox
+        self._job, self._gateway, self._sandbox = job, job.gateway, job.sandbox
+        self._env = {**_proxy_variables(job), **env, **job.arm.env}
+        self._ports = (job.gateway.port, job.gateway.proxy_port)
+        self._path = f'PATH={shlex.quote(folder)}:"$PATH"; ' if folder else ""
 
+    async def run_pre(self) -> None:
+        await self._run_commands("pre")
+        if self._job.arm.options.get("pre"):
+            with self._job.journal.clock.paused(since=time.monotonic()):
+                await self._job.end_set_up()
 
-async def _run_steps(job: Job, key: str, agent: Command, program_folder: str | None) -> None:
-    assert job.sandbox
-    path = f'PATH={shlex.quote(program_folder)}:"$PATH"; ' if program_folder else ""
-    for step in job.arm.options.get(key, ()):
-        argv = ["sh", "-c", path + step.replace("{workdir}", job.sandbox.workdir)]
-        command = Command(argv, timeout=STEP_SECONDS, env=agent.env, reach=agent.reach)
-        with job.journal.clock.paused(since=time.monotonic()):
-            outcome = await job.sandbox.run(command)
-        text = shorten(outcome.text, 2000)
-        job.journal.note(key, command=step, exit_code=outcome.exit_code, text=text)
-        if not outcome.ok and key == "pre":  # The arm is not what the user meant it to be.
-            raise TrialError("sandbox_error", f"the pre command `{step}` failed: {text}")
-        if not outcome.ok:
-            job.journal.flags.add("post_failed")
+    async def run_post(self) -> None:
+        await self._run_commands("post")
+
+    async def run(self, command: Command, on_line: Callable[[bytes], None]) -> Outcome:
+        """Its stdout is kept as the trial's raw events, even past a time limit.
+
+        A refusal by the gateway or a sandbox's limit is raised. The caller judges the exit code.
+        """
+        journal, output = self._job.journal, _Lines(on_line)
+        command = replace(
+            command,
+            env=self._env,
+            reach=self._ports,
+            on_stdout=output.feed,
+            max_output=MAX_EVENT_BYTES,
+        )
+        running = asyncio.create_task(self._sandbox.run(command))
+        refused = asyncio.create_task(self._gateway.ended.wait())
+        try:
+            await asyncio.wait([running, refused], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([running], timeout=_SECONDS_TO_WIND_UP)
+        finally:
+            refused.cancel()
+            running.cancel()
+            await asyncio.wait([running])
+            output.close()
+            journal.note("raw_events", artifact=journal.attach(bytes(output.data), ".log"))
+        if self._gateway.ending:
+            raise self._gateway.ending
+        outcome = running.result()
+        stderr = shorten(outcome.stderr.decode(errors="replace").strip(), 4000)
+        journal.note("exit", exit_code=outcome.exit_code, stderr=stderr)
+        if outcome.limit:
+            raise TrialError(outcome.limit, f"the agent was stopped at its {outcome.limit} limit")
+        return outcome
+
+    async def _run_commands(self, key: str) -> None:
+        journal = self._job.journal
+        for line in self._job.arm.options.get(key, ()):
+            argv = ["sh", "-c", self._path + line.replace("{workdir}", self._sandbox.workdir)]
+            command = Command(argv, timeout=STEP_SECONDS, env=self._env, reach=self._ports)
+            with journal.clock.paused(since=time.monotonic()):
+                outcome = await self._sandbox.run(command)
+            text = shorten(outcome.text, 2000)
+            journal.note(key, command=line, exit_code=outcome.exit_code, text=text)
+            if not outcome.ok and key == "pre":  # The arm is not what the user meant it to be.
+                raise TrialError("sandbox_error", f"the pre command `{line}` failed: {text}")
+            if not outcome.ok:
+                journal.flags.add("post_failed")
 
 
 class _Lines:

@@ -1,16 +1,13 @@
-"""Makes an agent of a CLI: refuse what it cannot do, install it, run it, and judge its ending."""
+"""Makes an agent of a CLI: refuse what it cannot do, install it, and start its sessions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from posixpath import dirname
 from typing import Generic
 
-from liftbench.agents import Agent, InstallRequest, Job
-from liftbench.agents.clis import folders, logins
-from liftbench.agents.clis.endings import judge
+from liftbench.agents import Agent, InstallRequest
+from liftbench.agents.clis import folders
 from liftbench.agents.clis.packages import Package, install
-from liftbench.agents.clis.session import Options, Session, allows_web
-from liftbench.agents.sealed import run_sealed
+from liftbench.agents.clis.session import CliSession, Options, allows_web
 from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
 from liftbench.core.sandbox import AgentInstall, Command, Sandbox
@@ -21,24 +18,48 @@ _START_SECONDS = 120
 
 
 @dataclass(frozen=True)
+class Login:
+    """`login: subscription`: the CLI holds the user's own login, so its calls are not metered."""
+
+    hosts: tuple[str, ...]
+    providers: tuple[str, ...]
+    """The providers whose models the subscription serves."""
+    variable: str | None = None
+    """The variable in the arm's `env` that holds the token."""
+    secrets: Callable[[Arm], Sequence[str]] = lambda arm: ()
+
+    def check(self, arm: Arm) -> None:
+        assert arm.model
+        if arm.model.provider not in self.providers:
+            raise UsageError(f"a subscription to {arm.agent} does not serve {arm.model}")
+        if arm.model.base_url:
+            raise UsageError("a subscription goes to its vendor's own hosts; remove base_url")
+        if self.variable and not arm.env.get(self.variable):
+            example = f'env: {{{self.variable}: "${{{self.variable}}}"}}'
+            raise UsageError(f"login: subscription needs the token in the arm's {example}")
+
+
+@dataclass(frozen=True)
 class Cli(Generic[Options]):
     name: str
     summary: str
     package: Package
     options: type[Options]
-    session: type[Session[Options]]
+    session: type[CliSession[Options]]
     providers: tuple[str, ...]
     efforts: tuple[str, ...]
     native_tools: tuple[str, ...]
-    """Those of the pinned version, less the web tools."""
+    """The tools of the pinned version, without its web tools."""
     web_tools: tuple[str, ...]
-    login: logins.Login
+    login: Login
     check_more: Callable[[Arm, Options, Sequence[Task]], None]
 
     def agent(self) -> Agent:
         return Agent(
             self.summary,
-            self._solve,
+            start_session=lambda job: self.session(
+                job, self._options(job.arm), self.package.program
+            ),
             uses_model=True,
             sealed=True,
             fetch_install=self._fetch_install,
@@ -93,24 +114,3 @@ class Cli(Generic[Options]):
         program = f"{sandbox.shared_folder_path(agent_install.kits[0])}/{self.package.program}"
         outcome = await sandbox.run(Command([program, "--version"], timeout=_START_SECONDS))
         files.require(outcome, f"starting {self.name}")
-
-    async def _solve(self, job: Job) -> None:
-        options = self._options(job.arm)
-        session = self.session(job, options, self.package.program)
-        if job.step and job.step > 1:  # An earlier step's skills and settings are not this one's.
-            await session.step(["rm", "-rf", session.folder])
-        await session.copy_in("skills", f"{session.folder}/skills")
-        launch = await session.prepare()
-        command = Command(
-            [session.program, *launch.args, *options.args],
-            stdin=session.prompt.encode(),
-            env={session.folder_variable: session.folder, **launch.env},
-        )
-        try:
-            outcome = await run_sealed(job, command, session.read_line, dirname(session.program))
-        finally:
-            if options.subscription:
-                await self.login.settle(session)
-        stderr = outcome.stderr.decode(errors="replace").strip()
-        session.read_stderr(stderr)
-        judge(job, outcome.exit_code, stderr, session.fault)

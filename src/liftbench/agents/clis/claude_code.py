@@ -6,13 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from liftbench.agents import Job
-from liftbench.agents.clis.adapter import Cli
+from liftbench.agents.clis.adapter import Cli, Login
 from liftbench.agents.clis.claude_models import check_effort, check_thinking_budget
-from liftbench.agents.clis.endings import Fault
-from liftbench.agents.clis.logins import Login
 from liftbench.agents.clis.options import ClaudeCodeOptions
 from liftbench.agents.clis.packages import Package
-from liftbench.agents.clis.session import Event, Launch, Session, tokens_in
+from liftbench.agents.clis.session import CliError, CliSession, Event, Launch, tokens_in
 from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError
 from liftbench.core.journal import Usage
@@ -44,13 +42,14 @@ _QUIET = {
 }
 
 
-class ClaudeSession(Session[ClaudeCodeOptions]):
+class ClaudeSession(CliSession[ClaudeCodeOptions]):
     folder_name, folder_variable = ".claude", "CLAUDE_CONFIG_DIR"
 
     def __init__(self, job: Job, options: ClaudeCodeOptions, program: str) -> None:
         super().__init__(job, options, program)
         self._calls: dict[str, Event] = {}
         self._result: Event = {}
+        self._has_replied = False
 
     async def prepare(self) -> Launch:
         options, arm = self.options, self.job.arm
@@ -70,10 +69,16 @@ class ClaudeSession(Session[ClaudeCodeOptions]):
             args += ["--append-system-prompt-file", path]
         if arm.effort:
             args += ["--effort", arm.effort]
-        if options.subscription:  # The gateway cannot count these turns.
-            args += ["--max-turns", str(self.job.limits.max_iterations)]
         args += ["--model", self.model.name, "--dangerously-skip-permissions"]
         return Launch(args, env)
+
+    def message_args(self) -> list[str]:
+        args = ["--resume", self.session_id] if self.session_id else []
+        # The gateway cannot count the turns on a subscription.
+        if self.options.subscription and not self.options.has_flag("--max-turns"):
+            args += ["--max-turns", str(self.job.limits.max_iterations - len(self._calls))]
+        self._result, self._has_replied = {}, False
+        return args
 
     def _endpoint(self) -> dict[str, str]:
         if self.options.subscription:
@@ -153,7 +158,8 @@ class ClaudeSession(Session[ClaudeCodeOptions]):
 
     def read(self, event: Event) -> None:
         match event:
-            case {"type": "system", "subtype": "init"} if not self._calls:
+            case {"type": "system", "subtype": "init"} if not self._has_replied:
+                self.session_id = event.get("session_id")
                 self.check_servers(event["mcp_servers"])
                 if errors := event.get("plugin_errors"):
                     self.gateway.end(
@@ -165,6 +171,7 @@ class ClaudeSession(Session[ClaudeCodeOptions]):
             case {"type": "assistant", "message": message} if message["model"] != "<synthetic>":
                 # Each block of a reply is an event, and each repeats the reply's usage.
                 self._calls[message["id"]] = message["usage"]
+                self._has_replied = True
                 if not event.get("parent_tool_use_id"):
                     self.replied("".join(block.get("text", "") for block in message["content"]))
             case {"type": "result"}:
@@ -173,13 +180,13 @@ class ClaudeSession(Session[ClaudeCodeOptions]):
                 if not self.fault:
                     self.replied(event.get("result") or "")
 
-    def _fault(self, result: Event) -> Fault:
+    def _fault(self, result: Event) -> CliError:
         status = result.get("api_error_status")
         cause = _CAUSES.get(result.get("terminal_reason", "")) or _CAUSES.get(
             result.get("stop_reason", "")
         )
         message = result.get("result") or "; ".join(result.get("errors", [])) or result["subtype"]
-        return Fault(message, status, cause)
+        return CliError(message, status, cause)
 
     async def own_usage(self) -> tuple[Usage, bool]:
         # The closing total has subagents and side calls in it; `usage` beside it has not.

@@ -3,17 +3,16 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from liftbench.agents.clis.adapter import Cli
-from liftbench.agents.clis.codex_plugins import MARKET, market_files, name_of
-from liftbench.agents.clis.endings import Fault
-from liftbench.agents.clis.logins import Login
+from liftbench.agents.clis.adapter import Cli, Login
+from liftbench.agents.clis.folders import plugin_name
 from liftbench.agents.clis.options import CodexOptions
 from liftbench.agents.clis.packages import Package
-from liftbench.agents.clis.session import Event, Launch, Session, events_in, tokens_in
+from liftbench.agents.clis.session import CliError, CliSession, Event, Launch, events_in, tokens_in
 from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError, describe
 from liftbench.core.journal import Usage
@@ -42,12 +41,16 @@ _QUIET = {
     "features.api_key_model_discovery": False,  # It waits 5 s for a list that is not there.
     "features.unbounded_connection_retries": False,  # An outage would look like a slow agent.
 }
+# Codex takes plugins only from a marketplace, so the arm's are made into one.
+MARKET = "arm"
+_PLACES = (".codex-plugin", ".claude-plugin")
+_SERVERS = ".mcp.json"
 SANDBOX_FLAGS = ("-s", "--sandbox")
 NO_OWN_SANDBOX = "Codex's own sandbox cannot start inside the trial's"
 _USAGE_KEYS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 
 
-class CodexSession(Session[CodexOptions]):
+class CodexSession(CliSession[CodexOptions]):
     folder_name, folder_variable = ".codex", "CODEX_HOME"
     _completed = False
 
@@ -76,6 +79,10 @@ class CodexSession(Session[CodexOptions]):
         args = ["exec", "--json", "--strict-config", "--skip-git-repo-check"]
         args += ["--dangerously-bypass-hook-trust"] if options.has_plugins else []
         return Launch([*args, "--dangerously-bypass-approvals-and-sandbox"], env)
+
+    def message_args(self) -> list[str]:
+        self._completed = False
+        return ["resume", self.session_id, "-"] if self.session_id else []
 
     def _endpoint(self) -> dict[str, Any]:
         if self.options.subscription:
@@ -119,7 +126,7 @@ class CodexSession(Session[CodexOptions]):
         }
 
     async def _add_plugins(self) -> None:
-        kit = self.kit_of("plugins")
+        kit = self.shared_folder_of("plugins")
         assert kit
         await self.copy_in("plugins", f"{self.folder}/{MARKET}")
         for name, content in market_files(kit.folder).items():
@@ -135,6 +142,8 @@ class CodexSession(Session[CodexOptions]):
 
     def read(self, event: Event) -> None:
         match event:
+            case {"type": "thread.started", "thread_id": thread}:
+                self.session_id = thread
             case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
                 self.replied(text)
             case {"type": "item.completed", "item": {"type": "error", "message": message}}:
@@ -147,10 +156,10 @@ class CodexSession(Session[CodexOptions]):
                 self._completed, self.fault = True, None
             case {"type": "turn.failed", "error": {"message": message}}:
                 if message.startswith("{"):  # Of a 400 it gives the body alone.
-                    self.fault = Fault(message, 400)
+                    self.fault = CliError(message, 400)
                 else:
                     status = re.search(r"(?:unexpected|last) status:? (\d{3})", message)
-                    self.fault = Fault(message, int(status[1]) if status else None)
+                    self.fault = CliError(message, int(status[1]) if status else None)
 
     def read_stderr(self, text: str) -> None:
         if found := re.search(r"(required MCP servers? failed|MCP server unavailable).*", text):
@@ -167,6 +176,33 @@ class CodexSession(Session[CodexOptions]):
         }
         tokens = tokens_in(calls.values(), _USAGE_KEYS, input_has_cache=True)
         return Usage(tokens, None, len(calls)), self._completed and bool(calls)
+
+
+def name_of(plugin: Path) -> str:
+    return plugin_name(plugin, _PLACES)
+
+
+def market_files(plugins: Path) -> dict[str, dict[str, Any]]:
+    """What to write over a copy of this folder of plugins."""
+    folders = sorted(plugins.iterdir())
+    listed = [{"name": name_of(folder), "source": f"./{folder.name}"} for folder in folders]
+    changed = {".claude-plugin/marketplace.json": {"name": MARKET, "plugins": listed}}
+    for folder in folders:
+        for name in (_SERVERS, *(f"{place}/plugin.json" for place in _PLACES)):
+            if content := _with_servers_required(folder / name):
+                changed[f"{folder.name}/{name}"] = content
+    return changed
+
+
+def _with_servers_required(path: Path) -> dict[str, Any] | None:
+    """Or Codex goes on without one that is slow or dead, and says nothing."""
+    with suppress(FileNotFoundError, ValueError, AttributeError, TypeError):
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        servers = content.get("mcpServers", content if path.name == _SERVERS else {})
+        for server in servers.values():
+            server["required"] = True
+        return content if servers else None
+    return None
 
 
 def _toml(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

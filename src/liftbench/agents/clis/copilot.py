@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from liftbench.agents.clis.adapter import Cli
+from liftbench.agents import Job
+from liftbench.agents.clis.adapter import Cli, Login
 from liftbench.agents.clis.claude_models import check_effort
-from liftbench.agents.clis.endings import Fault
 from liftbench.agents.clis.folders import plugin_name
-from liftbench.agents.clis.logins import Login
 from liftbench.agents.clis.options import CliOptions
 from liftbench.agents.clis.packages import Package
-from liftbench.agents.clis.session import Event, Launch, Session, tokens_in
+from liftbench.agents.clis.session import CliError, CliSession, Event, Launch, tokens_in
 from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
 from liftbench.core.journal import Usage
@@ -46,9 +45,14 @@ _UNPACKED = "unpacked/package"
 _ARCHIVE = re.compile(rb"copilot\.tgz.{8}(\x1f\x8b\x08)", re.DOTALL)
 
 
-class CopilotSession(Session[CliOptions]):
+class CopilotSession(CliSession[CliOptions]):
     folder_name, folder_variable = ".copilot", "COPILOT_HOME"
-    _replies = 0
+
+    def __init__(self, job: Job, options: CliOptions, program: str) -> None:
+        super().__init__(job, options, program)
+        self._replies = 0
+        self._has_replied = False
+        self._statuses: dict[str, str] = {}
 
     async def prepare(self) -> Launch:
         options = self.options
@@ -66,6 +70,10 @@ class CopilotSession(Session[CliOptions]):
         if (self.job.agent_install.kits[0].folder / _UNPACKED).is_dir():
             env["COPILOT_CLI_DIST_DIR"] = f"{self.kit}/{_UNPACKED}"
         return Launch(args, env)
+
+    def message_args(self) -> list[str]:
+        self._has_replied = False
+        return [f"--resume={self.session_id}"] if self.session_id else []
 
     def _endpoint(self) -> dict[str, str]:
         # Its catalog, which picks the prompt and the limits, has claude-sonnet-5.5 for ...-5-5.
@@ -115,19 +123,33 @@ class CopilotSession(Session[CliOptions]):
     def read(self, event: Event) -> None:
         data = event.get("data", {})
         match event.get("type"):
-            case "session.mcp_servers_loaded" if not self._replies:
-                # Its own servers are among them, as disabled.
-                self.check_servers([s for s in data["servers"] if s["status"] != "disabled"])
+            case "session.mcp_servers_loaded" if not self._has_replied:
+                self._statuses = {server["name"]: server["status"] for server in data["servers"]}
+                if (
+                    not self.session_id
+                ):  # On resuming, it lists them early, and then waits for them.
+                    self._check_statuses()
+            case "session.mcp_server_status_changed":
+                self._statuses[data["serverName"]] = data["status"]
+            case "model.call_start" if self.session_id and not self._has_replied:
+                self._check_statuses()
             case "assistant.message":
-                self._replies += 1
+                self._replies, self._has_replied = self._replies + 1, True
                 if not (event.get("agentId") or data.get("parentToolCallId")):
                     self.fault = None
                     self.replied(data["content"])
+            case "result":
+                self.session_id = event.get("sessionId")
             case "session.error" if not event.get("agentId"):
-                self.fault = Fault(data["message"], data.get("statusCode"))
+                self.fault = CliError(data["message"], data.get("statusCode"))
+
+    def _check_statuses(self) -> None:
+        """Its own servers are among them, as disabled."""
+        used = ((name, status) for name, status in self._statuses.items() if status != "disabled")
+        self.check_servers([{"name": name, "status": status} for name, status in used])
 
     async def own_usage(self) -> tuple[Usage, bool]:
-        """It is written only at the end."""
+        """It writes the file only as it exits, with the totals of the whole session."""
         outcome = await files.read_file(self.sandbox, f"{self.folder}/usage.json")
         if not outcome.ok:
             return Usage(cost_usd=None, replies=self._replies), False

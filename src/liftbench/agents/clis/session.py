@@ -1,28 +1,30 @@
-"""One CLI in one trial: how it is started, and what is read from its events."""
+"""One CLI in one trial. It is started once for each message, and resumes its own conversation."""
 
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from posixpath import dirname
 from typing import Any, Generic, TypeVar
 
 from liftbench.agents import Job
-from liftbench.agents.clis.endings import Fault
 from liftbench.agents.clis.options import CliOptions
 from liftbench.agents.clis.packages import CA_ROOTS
+from liftbench.agents.sealed import SealedProgram
 from liftbench.core.errors import TrialError
 from liftbench.core.journal import Usage
 from liftbench.core.sandbox import Command, Outcome, SharedFolder
 from liftbench.core.task import Task
-from liftbench.core.text import encodable, slug
+from liftbench.core.text import encodable, shorten, slug
 from liftbench.core.trial import Tokens
+from liftbench.models.faults import NOT_SERVED, meaning_of_cli_error
 from liftbench.sandboxes import files
 
 Options = TypeVar("Options", bound=CliOptions)
 Event = dict[str, Any]
 
-# The tap keeps a server's own time limits, and records it when one is reached. So it goes first.
+# The gateway enforces a server's time limits and records that, so the CLI's must be longer.
 _SPARE_SECONDS = 10
 _STEP_SECONDS = 120
 
@@ -41,11 +43,22 @@ class McpServer:
     call_seconds: int
 
 
-class Session(ABC, Generic[Options]):
+@dataclass(frozen=True)
+class CliError:
+    """A fatal error as a CLI reports it."""
+
+    message: str
+    status: int | None = None
+    """The provider's HTTP status, if it is known."""
+    cause: str | None = None
+    """A key of `CAUSES`, where the CLI's message leaves no doubt."""
+
+
+class CliSession(ABC, Generic[Options]):
     folder_name: str
     """The CLI's own folder, under the sandbox's home."""
     folder_variable: str
-    """What tells the CLI so, whatever the image says."""
+    """The variable that points the CLI at that folder, whatever the image says."""
 
     def __init__(self, job: Job, options: Options, program: str) -> None:
         assert job.gateway and job.sandbox and job.arm.model
@@ -56,23 +69,96 @@ class Session(ABC, Generic[Options]):
         self.ca_roots = f"{self.kit}/{CA_ROOTS}"
         self.folder = f"{self.sandbox.home}/{self.folder_name}"
         self.web = allows_web(job.task)
-        self.fault: Fault | None = None
+        self.fault: CliError | None = None
         """The error that ended the CLI's work."""
-        """From a login's file. Those in the arm's `env` are already known to the store."""
+        self.session_id: str | None = None
+        """The CLI's own id for the conversation, from its events."""
+        self._launch: Launch
+        self._sealed: SealedProgram | None = None
+
+    async def send(self, message: str) -> str:
+        job, is_first = self.job, self._sealed is None
+        if not (is_first or self.session_id):
+            raise TrialError(
+                "sandbox_error", f"{job.arm.agent} gave no id to resume its session by"
+            )
+        sealed = self._sealed = self._sealed or await self._set_up()
+        argv = [self.program, *self._launch.args, *self.options.args, *self.message_args()]
+        # A CLI takes a leading slash for a command. An arm's prompt may mean that, but no task.
+        if message.startswith("/") and not (is_first and (job.arm.prompt or "").startswith("/")):
+            message = f"\n{message}"
+        replies_before = job.journal.usage.replies
+        try:
+            if is_first:
+                await sealed.run_pre()
+            outcome = await sealed.run(Command(argv, encodable(message).encode()), self.read_line)
+        finally:
+            if self.options.subscription:
+                await self._keep_own_usage()
+        try:
+            self._require_finished(outcome, has_answered=job.journal.usage.replies > replies_before)
+        except TrialError:
+            await sealed.run_post()  # What it has left is graded all the same.
+            raise
+        return job.journal.reply
+
+    async def finish(self) -> None:
+        if self._sealed:
+            await self._sealed.run_post()
+
+    async def _set_up(self) -> SealedProgram:
+        if self.job.step and self.job.step > 1:  # An earlier step's settings are not this one's.
+            await self.step(["rm", "-rf", self.folder])
+        await self.copy_in("skills", f"{self.folder}/skills")
+        self._launch = await self.prepare()
+        env = {self.folder_variable: self.folder, **self._launch.env}
+        return SealedProgram(self.job, env, dirname(self.program))
+
+    async def _keep_own_usage(self) -> None:
+        """Calls on a subscription pass no meter, so the CLI's own account has to do."""
+        journal, is_whole = self.job.journal, False
+        journal.flags.add("self_reported")
+        journal.usage.cost_usd = None  # It was not free, even if the account cannot be read.
+        try:
+            journal.usage, is_whole = await self.own_usage()
+        except (TrialError, AttributeError, LookupError, TypeError, ValueError):
+            journal.flags.add("unread_events")
+        finally:
+            if not is_whole:
+                journal.flags.add("partial_usage")
+
+    def _require_finished(self, outcome: Outcome, *, has_answered: bool) -> None:
+        job, fault = self.job, self.fault
+        stderr = outcome.stderr.decode(errors="replace").strip()
+        self.read_stderr(stderr)
+        if fault and (cause := _cause(job, fault)):
+            raise TrialError(cause, shorten(fault.message, 1000))
+        said = fault.message if fault else stderr
+        detail = f"exit code {outcome.exit_code}" + (f": {shorten(said, 1000)}" if said else "")
+        if not has_answered:  # It cannot run or resume here, which is no measure of the arm.
+            raise TrialError(
+                "sandbox_error", f"{job.arm.agent} ended before any model reply, {detail}"
+            )
+        if fault or outcome.exit_code:
+            raise TrialError("agent_exit", detail)
 
     @abstractmethod
     async def prepare(self) -> Launch:
         """Write its settings. The prompt comes on stdin, as it may be too long for an argument."""
 
     @abstractmethod
+    def message_args(self) -> list[str]:
+        """The last arguments of this start. Once there is a `session_id`, they resume it."""
+
+    @abstractmethod
     def read(self, event: Event) -> None: ...
 
     @abstractmethod
     async def own_usage(self) -> tuple[Usage, bool]:
-        """What the CLI says that it used, and whether that is all of it."""
+        """What the CLI says that it has used for all messages so far, and whether that is all of it."""
 
     def read_stderr(self, text: str) -> None:
-        """For what a CLI leaves out of its events."""
+        """Raise TrialError for a fault that the CLI reports only there."""
 
     def read_line(self, line: bytes) -> None:
         for event in events_in(line):
@@ -94,12 +180,6 @@ class Session(ABC, Generic[Options]):
                 self.gateway.end(TrialError("server_start", detail))
 
     @property
-    def prompt(self) -> str:
-        """A CLI takes a leading slash for a command. An arm may mean that; a task never does."""
-        prompt, meant = self.job.prompt, (self.job.arm.prompt or "").startswith("/")
-        return encodable(f"\n{prompt}" if prompt.startswith("/") and not meant else prompt)
-
-    @property
     def servers(self) -> dict[str, McpServer]:
         return {
             slug(server.name): McpServer(
@@ -114,17 +194,17 @@ class Session(ABC, Generic[Options]):
 
     @property
     def plugins(self) -> list[str]:
-        """Their folders in the sandbox."""
-        kit = self.kit_of("plugins")
+        """The plugins' folders in the sandbox."""
+        kit = self.shared_folder_of("plugins")
         root = kit and self.sandbox.shared_folder_path(kit)
         return [f"{root}/{plugin.name}" for plugin in self.options.plugins]
 
-    def kit_of(self, kind: str) -> SharedFolder | None:
+    def shared_folder_of(self, kind: str) -> SharedFolder | None:
         kits = self.job.agent_install.kits
         return next((kit for kit in kits if kit.name.startswith(f"{kind}-")), None)
 
     async def copy_in(self, kind: str, target: str) -> None:
-        if kit := self.kit_of(kind):
+        if kit := self.shared_folder_of(kind):
             script = 'mkdir -p "$2" && cp -R "$1/." "$2"'
             argv = ["sh", "-c", script, "sh", self.sandbox.shared_folder_path(kit), target]
             files.require(await self.step(argv), f"copying the {kind}")
@@ -164,3 +244,14 @@ def tokens_in(
         fresh = max(sent - read - written, 0) if input_has_cache else sent
         total += Tokens(fresh, output, read, written)
     return total
+
+
+def _cause(job: Job, fault: CliError) -> str | None:
+    if fault.cause:
+        return fault.cause
+    if rejection := job.journal.last_rejection:  # The gateway saw the provider's own words.
+        return rejection.cause
+    meaning = meaning_of_cli_error(fault.status, fault.message)
+    if meaning is NOT_SERVED and not job.journal.usage.replies:
+        return "provider_down"
+    return meaning.cause if meaning else None

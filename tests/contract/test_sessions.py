@@ -1,0 +1,131 @@
+"""Every agent with a model takes further messages, remembers the earlier ones, and keeps its limits."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from support.clis import DRIVERS, results, share_download
+from support.model import call
+from support.project import sloppy
+from support.scripted_user import Scripted
+
+import liftbench
+from liftbench.agents import fixed
+
+FIRST, SECOND, THIRD = "My number is 1200.", "You said: {reply} Now add 34.", "/Say the sum again."
+
+
+def talk(project, *messages):
+    project.add_benchmark("scripted_user", talks="TALKS")
+    project.write("rows.json", [{"messages": messages, "answer": "1234"}])
+    return {"benchmark": "talks", "dataset": "rows.json"}
+
+
+def events_of(project, kind):
+    project.cli("report", "--output-dir", "made")
+    (log,) = (project.folder / "made/logs").iterdir()
+    return [event for event in json.loads(log.read_bytes())["events"] if event["type"] == kind]
+
+
+def converse(model, adding):
+    def script(request):
+        if "Now add 34" not in request.text:
+            return "Noted."
+        if (done := len(results(request))) < len(adding):
+            return adding[done]
+        return "1234" if "Say the sum again" in request.text else "It is 1234."
+
+    model.script = script
+
+
+def check_conversation(project, model, trial, calls):
+    assert (trial["status"], trial["reply"], trial["flags"]) == ("passed", "1234", [])
+    said = [FIRST, "Noted.", "You said: Noted. Now add 34.", "It is 1234.", THIRD]
+    places = [model.requests[-1].text.find(text) for text in said]
+    assert places[0] >= 0 and places == sorted(places), "the last request holds all, in order"
+    assert trial["turns"] == len(model.requests) == calls and trial["tokens"] == model.served
+    assert trial["servers"]["s"]["called"] == 1
+    assert [event["text"] for event in events_of(project, "prompt")] == said[::2]
+
+
+def test_the_builtin_agent_takes_more_messages(project, model):
+    project.experiment(sloppy("tool=add"), **talk(project, FIRST, SECOND, THIRD))
+    converse(model, [call("add", a=1200, b=34)])
+    check_conversation(project, model, project.run().trial, calls=4)
+
+
+@pytest.mark.parametrize("agent", DRIVERS)
+def test_a_cli_takes_more_messages(project, model, bubblewrap, agent):
+    share_download(project, agent)
+    cli, options = (
+        DRIVERS[agent],
+        {
+            "pre": ["echo before"],
+            "post": ["echo after"],
+        },
+    )
+    keys = talk(project, FIRST, SECOND, THIRD)
+    cli.experiment(project, sloppy("tool=add", "newer"), options=options, **keys)
+    converse(model, adding := cli.add(1200, 34))
+    check_conversation(project, model, project.run().trial, calls=3 + len(adding))
+    (log,) = (project.folder / "made/logs").iterdir()
+    kinds = [event["type"] for event in json.loads(log.read_bytes())["events"]]
+    assert [kind for kind in kinds if kind in ("pre", "exit", "post")] == [
+        "pre",
+        *["exit"] * 3,
+        "post",
+    ]
+
+
+def test_the_messages_share_the_limit_on_model_calls(project, model):
+    project.experiment(**talk(project, "one", "two", "three"), max_iterations=2)
+    model.script = lambda request: "No."
+    trial = project.run().trial
+    assert (trial["status"], trial["reason"], len(model.requests)) == (
+        "failed",
+        "max_iterations",
+        2,
+    )
+
+
+def test_the_messages_share_the_time_limit(project, load, monkeypatch):
+    heard = []
+
+    class FortySecondsEach:
+        def __init__(self, job):
+            self.clock = job.journal.clock
+
+        async def send(self, message):
+            heard.append(message)
+            self.clock.seconds += 40
+            return ""
+
+        async def finish(self):
+            pass
+
+    monkeypatch.setattr(fixed, "NOOP", replace(fixed.NOOP, start_session=FortySecondsEach))
+    project.experiment(agent="noop", timeout_seconds=100)
+    experiment = load()
+    task = replace(experiment.tasks[0], user=Scripted(("two", "three", "four")))
+    (trial,) = liftbench.run(experiment.with_design(tasks=(task,))).trials
+    assert (trial.status, trial.reason, heard[1:]) == ("failed", "timeout", ["two", "three"])
+
+
+def test_only_agents_that_remember_are_given_a_conversation(project, model):
+    keys = talk(project, FIRST, SECOND)
+    project.experiment(arms={"known": {"agent": "reference"}, "idle": {"agent": "noop"}}, **keys)
+    assert {t["arm"]: t["status"] for t in project.run().trials()} == {
+        "known": "passed",
+        "idle": "failed",
+    }
+    agents = {
+        "mine": {"command": ["true"]},
+        "flow": {"steps": [{"name": "one", "agent": "builtin"}]},
+    }
+    for agent in agents:
+        project.experiment(agent=agent, agents=agents, **keys)
+        assert (
+            f"task talk is a conversation, but {agent} takes only one message"
+            in project.run(code=2).text
+        )
+    assert not model.requests
