@@ -12,7 +12,7 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from liftbench.agents import AGENTS
+from liftbench.agents.registry import AGENTS
 from liftbench.cli import liftbench
 from liftbench.config import schema
 from liftbench.config.validation import parse_duration

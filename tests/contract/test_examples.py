@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from support.project import REPOSITORY, SUPPORT
 
 import liftbench
-from liftbench.agents import agent_of
+from liftbench.agents.registry import agent_of
 from liftbench.cli import liftbench as commands
 from liftbench.runner.execute import Mode, execute
 from liftbench.runner.observer import Observer

@@ -7,7 +7,8 @@ import sys
 import tarfile
 from dataclasses import dataclass
 
-from liftbench.agents import AGENTS, InstallRequest
+from liftbench.agents import InstallRequest
+from liftbench.agents.registry import AGENTS
 from liftbench.core.arm import Arm
 from liftbench.core.sandbox import Platform
 from support.model import Say, call

@@ -1,4 +1,4 @@
-"""What an agent is, what it is given, and the agents that come with liftbench."""
+"""What an agent is, and what it is given."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,6 @@ from liftbench.core.conversation import Session
 from liftbench.core.experiment import Limits
 from liftbench.core.gateway import GatewayAccess
 from liftbench.core.journal import Journal
-from liftbench.core.registry import Registry
 from liftbench.core.sandbox import AgentInstall, Platform, Sandbox
 from liftbench.core.task import Task
 from liftbench.core.tool import Tool
@@ -109,26 +108,3 @@ class OneMessage:
 
     async def finish(self) -> None:
         pass
-
-
-AGENTS: Registry[Agent] = Registry(
-    "agent",
-    "liftbench.agents",
-    {
-        "builtin": "liftbench.agents.builtin:BUILTIN",
-        "claude-code": "liftbench.agents.clis.claude_code:CLAUDE_CODE",
-        "codex": "liftbench.agents.clis.codex:CODEX",
-        "copilot": "liftbench.agents.clis.copilot:COPILOT",
-        "reference": "liftbench.agents.fixed:REFERENCE",
-        "noop": "liftbench.agents.fixed:NOOP",
-    },
-)
-
-
-def agent_of(arm: Arm) -> Agent:
-    """A workflow has several agents, so call this with each of its `Arm.setups`."""
-    if arm.custom:
-        from liftbench.agents.command import COMMAND
-
-        return COMMAND
-    return AGENTS[arm.agent]

@@ -14,10 +14,9 @@ from liftbench.core.task import Task
 from liftbench.core.tool import Tool
 from liftbench.core.world import TrialContext
 from liftbench.graders.judge import Judge
-from liftbench.tasks import Benchmark, Card
+from liftbench.tasks import Benchmark, Card, machines
 from liftbench.tasks.programming import nested
 from liftbench.tasks.rows import Record, Row, read_records
-from liftbench.worlds import machines
 from liftbench.worlds.tool_calls import ToolCalls
 
 _COLUMNS = ("uuid", "query", "function_call_label")

@@ -23,8 +23,7 @@ def benchmarks(name: str | None, markdown: bool) -> None:
     With NAME: its source, size, metric, licence, needs and options, how its grading was checked,
     and where it departs from its makers' protocol.
     """
-    from liftbench.benchmarks import BENCHMARKS
-    from liftbench.tasks import catalogue
+    from liftbench.benchmarks import BENCHMARKS, catalogue
 
     if markdown and name:
         raise click.UsageError("--markdown cannot go with NAME")
@@ -49,7 +48,7 @@ def benchmarks(name: str | None, markdown: bool) -> None:
 @click.command()
 def agents() -> None:
     """List the agents."""
-    from liftbench.agents import AGENTS
+    from liftbench.agents.registry import AGENTS
 
     rows = [(name, AGENTS[name].summary) for name in AGENTS.names()]
     _print(["Agent", "What it is"], rows, "Define your own command under `agents:`.")

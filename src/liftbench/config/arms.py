@@ -7,7 +7,8 @@ from math import prod
 from pathlib import Path, PurePosixPath
 from typing import Any, get_args
 
-from liftbench.agents import AGENTS, Agent, agent_of
+from liftbench.agents import Agent
+from liftbench.agents.registry import AGENTS, agent_of
 from liftbench.config import workflows
 from liftbench.config.document import YamlScalar, key_of, typed
 from liftbench.config.layers import merge

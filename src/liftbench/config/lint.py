@@ -6,7 +6,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
-from liftbench.agents import agent_of
+from liftbench.agents.registry import agent_of
 from liftbench.config.schema import ArmSection, ExperimentFile, Setup
 from liftbench.config.workflows import steps_of
 from liftbench.core.arm import Arm, Model

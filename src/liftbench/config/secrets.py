@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import quote, unquote
 
-from liftbench.agents import agent_of
+from liftbench.agents.registry import agent_of
 from liftbench.config.document import YamlScalar
 from liftbench.config.schema import ExperimentFile
 from liftbench.core.arm import Arm, Model

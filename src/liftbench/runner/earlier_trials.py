@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from liftbench.agents import AGENTS
+from liftbench.agents.registry import AGENTS
 from liftbench.core.arm import Arm
 from liftbench.core.journal import Event
 from liftbench.core.text import count

@@ -9,10 +9,11 @@ from typing import Any, Self, cast
 
 from liftbench.analysis.task_sequence import TaskSequence
 from liftbench.core.experiment import Experiment
+from liftbench.core.registry import feature
 from liftbench.core.text import count
 from liftbench.core.trial import Run
 from liftbench.runner import earlier_trials, plan, regrade, stopping
-from liftbench.runner.extensions import extension
+from liftbench.runner.extensions import JOIN_CLUSTER
 from liftbench.runner.identity import find_copies
 from liftbench.runner.interrupts import run_until_interrupted
 from liftbench.runner.local import LocalExecutor
@@ -91,7 +92,7 @@ async def _get_ready(
     experiment: Experiment, services: Services, observer: Observer, *, dry_run: bool
 ) -> tuple[Prepared, Executor] | None:
     if experiment.execution.infrastructure:
-        joining = extension("cluster")(experiment, services, observer, dry_run=dry_run)
+        joining = feature(JOIN_CLUSTER)(experiment, services, observer, dry_run=dry_run)
         return cast(tuple[Prepared, Executor] | None, await joining)
     prepared = await preflight(experiment, services, dry_run=dry_run)
     return prepared, LocalExecutor()

@@ -1,14 +1,11 @@
-"""The features that take part in running trials. Each is imported only by a run that uses it."""
+"""What features add to running trials. A feature's module is imported only when it is needed.
 
-from pkgutil import resolve_name
-from typing import Any, Literal
+Each entry names something in `liftbench.features`, as `module:name`.
+"""
 
-_EXTENSIONS = {
-    "cluster": "liftbench.features.cluster.joining:join",
-    "profiler": "liftbench.features.profile.profiler:Profiler",
-    "suite_check": "liftbench.features.suites.preflight:check_cases",
-}
-
-
-def extension(name: Literal["cluster", "profiler", "suite_check"]) -> Any:
-    return resolve_name(_EXTENSIONS[name])
+# Runs preflight on a cluster, and returns what it prepared with a `workers.Executor`.
+JOIN_CLUSTER = "cluster.joining:join"
+# A `record.Meter` that measures a trial for --profile.
+PROFILER = "profile.profiler:Profiler"
+# Checks a tool-call suite's cases once the servers have listed their tools.
+CHECK_SUITE = "suites.preflight:check_cases"

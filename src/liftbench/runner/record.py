@@ -15,10 +15,11 @@ from liftbench.core.grading import GRADERS_FLAGS, Grade, Work
 from liftbench.core.journal import Event, Journal, add_costs
 from liftbench.core.patch import size_of
 from liftbench.core.profile import TrialProfile
+from liftbench.core.registry import feature
 from liftbench.core.sandbox import WorkArea
 from liftbench.core.text import Redactor, map_text, shorten
 from liftbench.core.trial import StepResult, Trial
-from liftbench.runner.extensions import extension
+from liftbench.runner.extensions import PROFILER
 from liftbench.runner.plan import PlannedTrial
 from liftbench.runner.services import Prepared
 from liftbench.sandboxes import SandboxDestroyedError
@@ -70,7 +71,7 @@ class TrialRecord:
         self.save = save
         self.journal, self.judge_journal = Journal(watch), Journal()
         is_profiled = prepared.experiment.execution.profile
-        self.meter: Meter = extension("profiler")(self.journal) if is_profiled else Meter()
+        self.meter: Meter = feature(PROFILER)(self.journal) if is_profiled else Meter()
         self.ending: TrialError | None = None
         """The limit that the agent reached, or the fault that made the trial an error."""
         self.work: Work | None = None

@@ -11,9 +11,8 @@ from liftbench.benchmarks.agentbench import graders as graders
 from liftbench.benchmarks.agentbench.operating_system import MAKERS, SOURCE
 from liftbench.core.task import Task
 from liftbench.graders.answer_file import FILE_HINT
-from liftbench.tasks import Benchmark, Card
+from liftbench.tasks import Benchmark, Card, machines
 from liftbench.tasks.rows import Record, Row, read_records
-from liftbench.worlds import machines
 from liftbench.worlds.database import Database, bare_digest
 from liftbench.worlds.files import AnswerFile
 

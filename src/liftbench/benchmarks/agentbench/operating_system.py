@@ -20,9 +20,8 @@ from liftbench.core.grading import Grader
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
 from liftbench.sandboxes.terminal import with_drained_output
-from liftbench.tasks import Benchmark, Card
+from liftbench.tasks import Benchmark, Card, machines
 from liftbench.tasks.rows import Record, Row, read_records
-from liftbench.worlds import machines
 from liftbench.worlds.files import ANSWER_FILE, AnswerFile
 
 SOURCE = "github:THUDM/AgentBench@578c5e9f706fc2dd96188ca6c8cf9095ca0c6528"

@@ -13,12 +13,11 @@ from liftbench.core.errors import UsageError
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
 from liftbench.graders.programs.asserts import is_assertion
-from liftbench.tasks import Benchmark, Card
+from liftbench.tasks import Benchmark, Card, machines
+from liftbench.tasks.machines import DatabaseMachine, Machine
 from liftbench.tasks.programming import fenced, one_file_task
 from liftbench.tasks.rows import Record, Row, read_records
-from liftbench.worlds import machines
 from liftbench.worlds.files import ANSWER_FILE, AnswerFile
-from liftbench.worlds.machines import DatabaseMachine, Machine
 
 _SOURCE = "github:princeton-nlp/intercode@c3e46d827cfc9d4c704ec078f7abf9f41e3191d8"
 _MAKERS = "Yang, Prabhakar, Narasimhan and Yao, Princeton"

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from liftbench.core.experiment import Experiment
-from liftbench.runner.extensions import extension
+from liftbench.core.registry import feature
+from liftbench.runner.extensions import CHECK_SUITE
 from liftbench.runner.preflight import agents, sandbox, servers, tasks, tools
 from liftbench.runner.services import Prepared, Services
 
@@ -53,7 +54,7 @@ async def preflight(experiment: Experiment, services: Services, *, dry_run: bool
     prepared = replace(prepared, services=services, arms=arms)
     await tools.check(prepared, sample)
     if experiment.design.suite:
-        await extension("suite_check")(prepared)
+        await feature(CHECK_SUITE)(prepared)
     return prepared
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from liftbench.agents import agent_of
 from liftbench.agents.command import code_digest
+from liftbench.agents.registry import agent_of
 from liftbench.core.arm import Arm
 from liftbench.core.errors import PreflightError, TrialError, UsageError
 from liftbench.core.task import Task

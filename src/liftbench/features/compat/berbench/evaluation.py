@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from liftbench.agents import agent_of
+from liftbench.agents.registry import agent_of
 from liftbench.config import document, layers, mcpbr
 from liftbench.config.arms import ArmBuilder
 from liftbench.config.document import YamlScalar, to_yaml

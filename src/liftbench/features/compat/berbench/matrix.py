@@ -7,8 +7,8 @@ from itertools import product
 from math import prod
 from typing import Any, TypeVar
 
-from liftbench.agents import AGENTS
 from liftbench.agents.clis.codex import NO_OWN_SANDBOX, SANDBOX_FLAGS
+from liftbench.agents.registry import AGENTS
 from liftbench.config.arms import check_size
 from liftbench.config.document import YamlScalar
 from liftbench.core.errors import UsageError, suggest

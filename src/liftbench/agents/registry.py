@@ -1,0 +1,27 @@
+"""The agents by name: those that come with liftbench, and those that other packages add."""
+
+from liftbench.agents import Agent
+from liftbench.core.arm import Arm
+from liftbench.core.registry import Registry
+
+AGENTS: Registry[Agent] = Registry(
+    "agent",
+    "liftbench.agents",
+    {
+        "builtin": "liftbench.agents.builtin:BUILTIN",
+        "claude-code": "liftbench.agents.clis.claude_code:CLAUDE_CODE",
+        "codex": "liftbench.agents.clis.codex:CODEX",
+        "copilot": "liftbench.agents.clis.copilot:COPILOT",
+        "reference": "liftbench.agents.fixed:REFERENCE",
+        "noop": "liftbench.agents.fixed:NOOP",
+    },
+)
+
+
+def agent_of(arm: Arm) -> Agent:
+    """A workflow has several agents, so call this with each of its `Arm.setups`."""
+    if arm.custom:
+        from liftbench.agents.command import COMMAND
+
+        return COMMAND
+    return AGENTS[arm.agent]
