@@ -14,7 +14,7 @@ from scipy import optimize, special, stats
 
 from liftbench.analysis import detectable_lift
 from liftbench.analysis.ratios import paired_ratio
-from liftbench.analysis.verdicts import judge
+from liftbench.analysis.verdicts import judge_fixed_size
 
 MARGIN = 0.05
 DESIGNS = [(tasks, attempts) for attempts in (1, 3) for tasks in (10, 25, 100, 500)]
@@ -65,7 +65,7 @@ def judge_counts(counts, comparisons):
     """`counts` tallies tasks from the greatest loss to the greatest win. Small runs repeat."""
     attempts = len(counts) // 2
     differences = np.repeat(np.arange(-attempts, attempts + 1) / attempts, counts)
-    return judge(differences.tolist(), comparisons, MARGIN)
+    return judge_fixed_size(differences.tolist(), comparisons, MARGIN)
 
 
 @lru_cache(maxsize=len(DESIGNS))

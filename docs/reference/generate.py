@@ -42,7 +42,7 @@ OTHERS = (
     ("Suite", "See [Tool-call suites](../suites.md).", suites.SuiteFile),
     ("Suite case", "Each of `test_cases`; see [Cases](../suites.md#cases).", suites.CaseSection),
     ("Expected call", "A case's `expected_tool_call`; see [Matching](../suites.md#matching).", suites.CallSection),
-    ("Assistant profile", "See [Assistants](../suites.md#assistants).", suites.Profile),
+    ("Assistant profile", "See [Assistants](../suites.md#assistants).", suites.AssistantProfile),
     ("Token scenarios", "See [Token cost](../tokens.md).", scenarios.TokensFile),
     ("Project", "[`.liftbench/config.yaml`](../repository.md#the-projects-files).", project_schema.ProjectFile),
     ("Task", "[`task.yaml`](../repository.md#the-projects-files).", task_schema.TaskFile),

@@ -58,14 +58,14 @@ def run(experiment: Experiment, /, *, resume: bool = False, reuse: bool = False)
     if experiment.outputs.output_dir:
         from liftbench.reports.directory import write_directory
         from liftbench.reports.predictions import write_predictions
-        from liftbench.reports.record import Record
+        from liftbench.reports.record import RunRecord
         from liftbench.store import Store, home
 
         with Store(home(experiment.execution.environ)) as store:
             if experiment.outputs.has_predictions:
                 write_predictions(finished, store, experiment.outputs.output_dir)
             logs = not experiment.outputs.disable_logs
-            write_directory(Record(finished, store), experiment.outputs.output_dir, logs=logs)
+            write_directory(RunRecord(finished, store), experiment.outputs.output_dir, logs=logs)
     if finished.stopped == "interrupted":
         raise KeyboardInterrupt
     if (report := Report(finished)).exit_code:

@@ -6,8 +6,8 @@ from support.project import A_DOLLAR_A_CALL, sloppy
 
 from liftbench.core.errors import UsageError
 from liftbench.core.trial import Run, Trial
-from liftbench.features.ablation.analysis import Part, worths
-from liftbench.features.ablation.arms import choose_arm, parts_of
+from liftbench.features.ablation.analysis import ToolGroup, tool_effects
+from liftbench.features.ablation.arms import choose_arm, tool_groups
 
 TOOLS = ("add", "pid", "fail", "odd[1]", "idle")
 SERVER = sloppy(*(f"tool={name}" for name in TOOLS), shared=True)
@@ -77,20 +77,20 @@ def test_mistakes_cost_nothing(project, model, load):
 
 @pytest.mark.parametrize(("hidden", "verdict"), [(1, "helps"), (4, "inconclusive")])
 def test_every_hidden_tool_counts_in_the_correction(hidden, verdict):
-    parts = [Part(f"t{n}", (("s", f"t{n}"),)) for n in range(hidden)]
+    parts = [ToolGroup(f"t{n}", (("s", f"t{n}"),)) for n in range(hidden)]
     arms = ("all", *(part.arm for part in parts))
     trials = tuple(
         Trial(f"q{n}", arm, 1, "failed" if arm == "without t0" else "passed")
         for n in range(7)  # p = 0.016 on its own.
         for arm in arms
     )
-    best = worths(Run("r", 0, arms, 1, 0.05, len(trials), trials=trials), parts, {})[0]
+    best = tool_effects(Run("r", 0, arms, 1, 0.05, len(trials), trials=trials), parts, {})[0]
     assert (best.part.name, best.comparison.verdict) == ("t0", verdict)
 
 
 def test_two_servers_with_a_tool_of_one_name():
     tools = [("a", "read"), ("b", "read"), ("b", "write")]
-    assert [part.name for part in parts_of(tools, {}, [])] == ["a/read", "b/read", "write"]
-    assert parts_of(tools, {"b": ["b/*"]}, [])[0].tools == tuple(tools[1:])
+    assert [part.name for part in tool_groups(tools, {}, [])] == ["a/read", "b/read", "write"]
+    assert tool_groups(tools, {"b": ["b/*"]}, [])[0].tools == tuple(tools[1:])
     with pytest.raises(UsageError, match="give the group another"):
-        parts_of(tools, {"write": ["read"]}, [])
+        tool_groups(tools, {"write": ["read"]}, [])

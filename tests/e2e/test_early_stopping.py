@@ -11,8 +11,8 @@ from support.model import fault
 from support.project import A_DOLLAR_A_CALL
 
 from liftbench.analysis import compare, leaderboard
-from liftbench.analysis.betting import judge_anytime, weigh
-from liftbench.analysis.task_sequence import TaskSequence
+from liftbench.analysis.betting import anytime_test, judge_anytime
+from liftbench.analysis.sequential import TaskSequence
 from liftbench.core.trial import Run, Trial
 from liftbench.reports.regressions import find_changes
 from liftbench.reports.report import Report
@@ -76,7 +76,7 @@ def test_false_verdicts_are_rare_by_exact_count():
     for tasks in range(1, 61):
         alive = {w: (alive.get(w, 0) + alive.get(w - 1, 0)) / 2 for w in range(tasks + 1)}
         for wins in [wins for wins, chance in alive.items() if chance]:
-            if weigh([1] * wins + [-1] * (tasks - wins), 1, 0).verdict != "inconclusive":
+            if anytime_test([1] * wins + [-1] * (tasks - wins), 1, 0).verdict != "inconclusive":
                 false += alive.pop(wins)
     assert 0.02 < false <= 0.05
 
@@ -94,7 +94,7 @@ def test_interval_p_value_and_verdict_agree():
         assert (found.verdict == "no_difference") == (max(-found.low, found.high) <= 0.05)
         assert (found.verdict == "helps") == (found.low > 0 and found.high > 0.05)
     assert len(seen) == 4
-    assert math.ceil(weigh([1] * 4, 1, 0.05).more_tasks()) == 4
+    assert math.ceil(anytime_test([1] * 4, 1, 0.05).more_tasks()) == 4
 
 
 def test_errors_after_the_stop_do_not_spoil_a_run():

@@ -10,12 +10,12 @@ import pytest
 from support.forges import Forge, PullRequest, Repo
 from support.model import fault
 
-from liftbench.features.repository.forges.forge import Site, find_site
+from liftbench.features.repository.forges.forge import HostedRepository, find_site
 from liftbench.features.repository.forges.tokens import forge_access
 from liftbench.features.repository.harvest.paths import Roles, compile_globs
 from liftbench.features.repository.harvest.prompts import closed_issues
 from liftbench.features.repository.project import load_project
-from liftbench.features.repository.project_schema import Source
+from liftbench.features.repository.project_schema import SourceKeys
 from liftbench.features.repository.task_files import read_task, write_validation
 
 TOKEN = "dummy-token-0123456789"
@@ -318,7 +318,7 @@ def test_a_token_goes_only_to_its_own_host(project, repo, github):
 )  # fmt: skip
 def test_whose_token_it_is(monkeypatch, tmp_path, provider, url, variables, is_sent):
     monkeypatch.setattr(os, "environ", {"PATH": str(tmp_path), **variables})
-    assert bool(forge_access(Site(provider, url, "a/b")).authorization) == is_sent
+    assert bool(forge_access(HostedRepository(provider, url, "a/b")).authorization) == is_sent
 
 
 def test_short_rate_limits_are_waited_out_and_long_ones_explained(project, repo, github, create):
@@ -436,7 +436,7 @@ def test_globs():
     ],
 )  # fmt: skip
 def test_remotes(remote, source, site):
-    assert find_site(Source(**source), remote) == (site and Site(*site))
+    assert find_site(SourceKeys(**source), remote) == (site and HostedRepository(*site))
 
 
 def test_only_closing_references_count():
@@ -444,5 +444,5 @@ def test_only_closing_references_count():
         "Fixes: #1, #2 and c/d#3. See #4. prefix #5. **Resolves** GH-6\n"
         "closes https://github.com/a/b/issues/7, fixes https://x.example/a/b/issues/8"
     )
-    found = closed_issues(text, Site("github", "https://github.com", "a/b"))
+    found = closed_issues(text, HostedRepository("github", "https://github.com", "a/b"))
     assert found == [("a/b", 1), ("a/b", 2), ("c/d", 3), ("a/b", 6), ("a/b", 7)]

@@ -18,7 +18,7 @@ from liftbench.core.journal import artifact_name
 from liftbench.core.patch import size_of
 from liftbench.core.trial import ServerUse, ToolCall
 from liftbench.reports.html import details, html_report
-from liftbench.reports.record import Record
+from liftbench.reports.record import RunRecord
 
 pytestmark = pytest.mark.xdist_group("browser")
 MARKUP = "</script><!--<img src=http://127.0.0.1:1/x onerror=alert(1)>\"'&amp;{{ 7*7 }}"
@@ -50,7 +50,9 @@ def page(chromium):
 def show(page, tmp_path):
     def open_page(record, **screen):
         path = tmp_path / f"{len(page.own)}.html"
-        path.write_bytes(html_report(record if isinstance(record, Record) else Record(record)))
+        path.write_bytes(
+            html_report(record if isinstance(record, RunRecord) else RunRecord(record))
+        )
         page.own.append(path.as_uri())
         page.open(path.as_uri(), **screen)
         return page
@@ -183,7 +185,7 @@ def test_twelve_arms_fit_a_phone_and_any_two_can_be_compared(show, tmp_path):
     calls = tuple(ToolCall("add", name, 1, error=False) for name in "ab")
     trials[-1] = replace(trials[-1], calls=calls, flags=("timeout",))
     facts = {**run.metadata, "arms": run.metadata["arms"] | arms}
-    record = Record(replace(run, trials=tuple(trials), metadata=facts), folder=tmp_path)
+    record = RunRecord(replace(run, trials=tuple(trials), metadata=facts), folder=tmp_path)
     page = show(record, width=360, scheme="dark")
 
     helping = sum(each.verdict == "helps" for each in record.comparisons)

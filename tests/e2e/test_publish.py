@@ -11,7 +11,7 @@ import pytest
 from support.made_up import made_up_run, store_run
 
 from liftbench import LiftbenchError
-from liftbench.features.publishing.site import Site, badge
+from liftbench.features.publishing.site import PublishedSite, badge
 from liftbench.reports.html.history import entry_of
 from liftbench.reports.report import Report
 
@@ -75,7 +75,7 @@ def test_eforges_history_is_imported_once_and_its_files_are_kept(project):
     assert "builder failed" in (site / "runs/2026-03-28T03-05-38.html").read_text()
     assert (site / "eforge.md").read_text() == front and not (site / "index.md").exists()
     assert kept.read_bytes() == history.encode("utf-8-sig")
-    assert Site(site).import_eforge() == 0
+    assert PublishedSite(site).import_eforge() == 0
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_eforges_history_is_imported_once_and_its_files_are_kept(project):
 def test_a_folder_that_is_not_understood_is_refused(project, name, content, message):
     project.write(f"docs/{name}", content)
     with pytest.raises(LiftbenchError, match=message) as caught:
-        Site(project.folder / "docs").import_eforge()
+        PublishedSite(project.folder / "docs").import_eforge()
     assert caught.value.exit_code == 2
 
 

@@ -8,7 +8,7 @@ from support.forges import Repo
 from support.shop import MEND, checking, harvest
 from support.swe import by_arm, shell_arms
 
-from liftbench.features.repository.evidence import weigh
+from liftbench.features.repository.evidence import judge_runs
 from liftbench.features.repository.proofs import Proof
 from liftbench.graders.runners import TestRun
 
@@ -228,5 +228,5 @@ def runs(*results):
 )
 def test_only_steady_results_count(fixed, unfixed, expected):
     blank = Proof(inputs="", place="local", environment_commit="", command="")
-    proof = weigh(blank, runs(*fixed), runs(*unfixed))
+    proof = judge_runs(blank, runs(*fixed), runs(*unfixed))
     assert (proof.diagnosis, proof.fail_to_pass, proof.pass_to_pass, proof.flaky) == expected

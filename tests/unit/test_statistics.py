@@ -15,7 +15,7 @@ from scipy import optimize, stats
 from liftbench.analysis import compare, detectable_lift, summarize_arms
 from liftbench.analysis.ratios import paired_ratio
 from liftbench.analysis.sign_flip import sign_flip_p
-from liftbench.analysis.verdicts import judge
+from liftbench.analysis.verdicts import judge_fixed_size
 from liftbench.core.comparison import Ratio
 from liftbench.core.trial import Run, Tokens, Trial
 
@@ -72,13 +72,13 @@ def test_graded_scores_agree_with_a_permutation_test():
     expected = stats.permutation_test(
         (differences,), lambda x: sum(x), permutation_type="samples", n_resamples=math.inf
     )
-    assert judge(differences, 1, 0.05).p_value == approx(expected.pvalue, rel=0.03)
+    assert judge_fixed_size(differences, 1, 0.05).p_value == approx(expected.pvalue, rel=0.03)
 
 
 def test_many_graded_scores_agree_with_the_t_test():
     rng = random.Random(1)
     differences = [rng.uniform(-0.5, 0.51) for _ in range(20_000)]
-    finding, expected = judge(differences, 1, 0.05), stats.ttest_1samp(differences, 0)
+    finding, expected = judge_fixed_size(differences, 1, 0.05), stats.ttest_1samp(differences, 0)
     assert finding.p_value == approx(expected.pvalue, rel=0.2)
     assert (finding.low, finding.high) == approx(expected.confidence_interval(), abs=1e-5)
 
@@ -105,8 +105,8 @@ def test_one_attempt_gives_tangos_corrected_interval(wins, losses, ties):
     st.integers(1, 5),
 )
 def test_any_interval_is_sound_and_mirrors(values, copies, comparisons):
-    finding = judge(values * copies, comparisons, 0.05)
-    mirror = judge([-value for value in values] * copies, comparisons, 0.05)
+    finding = judge_fixed_size(values * copies, comparisons, 0.05)
+    mirror = judge_fixed_size([-value for value in values] * copies, comparisons, 0.05)
     assert -1 <= finding.low <= finding.lift <= finding.high <= 1
     assert finding.high - finding.low > 0.01
     assert finding.p_value < 0.05 or finding.low <= 0 <= finding.high
@@ -132,9 +132,9 @@ def test_verdicts(counts, verdict):
 
 
 def test_small_steady_gains_on_few_tasks_could_hide_a_rare_loss():
-    finding = judge([0.1] * 10, 1, 0.05)
+    finding = judge_fixed_size([0.1] * 10, 1, 0.05)
     assert (finding.p_value, finding.verdict) == (2 / 1024, "inconclusive")
-    assert judge([0.1] * 60, 1, 0.05).verdict == "helps"
+    assert judge_fixed_size([0.1] * 60, 1, 0.05).verdict == "helps"
 
 
 def test_attempts_are_averaged_within_a_task():

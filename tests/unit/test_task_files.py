@@ -8,7 +8,7 @@ import pytest
 from liftbench.core.errors import UsageError
 from liftbench.features.repository.project import Defaults, find_project, load_project
 from liftbench.features.repository.task_files import (
-    TaskFolder,
+    RepositoryTask,
     load_task,
     read_task,
     task_ids,
@@ -152,7 +152,7 @@ def test_a_challenge_reads_as_a_task(folder):
 
 @pytest.mark.parametrize("generation", ["liftbench", "g1", "g2"])
 def test_a_written_task_reads_back(tmp_path, generation):
-    task = TaskFolder(
+    task = RepositoryTask(
         id="7",
         folder=tmp_path / "tasks" / "7",
         base_commit=BASE,

@@ -35,7 +35,7 @@ _GRID = 120
 _ABOVE, _BELOW = 1, -1
 
 
-class Evidence:
+class AnytimeTest:
     """One comparison's differences so far. Adding one and looking take constant time."""
 
     def __init__(self, comparisons: int, margin: float) -> None:
@@ -108,8 +108,8 @@ class Evidence:
         return lift if lift == -side else first_true(is_ruled_out, lift, -side, 32)
 
 
-def weigh(per_task: Iterable[float], comparisons: int, margin: float) -> Evidence:
-    evidence = Evidence(comparisons, margin)
+def anytime_test(per_task: Iterable[float], comparisons: int, margin: float) -> AnytimeTest:
+    evidence = AnytimeTest(comparisons, margin)
     for difference in per_task:
         evidence.add(difference)
     return evidence
@@ -117,7 +117,7 @@ def weigh(per_task: Iterable[float], comparisons: int, margin: float) -> Evidenc
 
 def judge_anytime(per_task: Iterable[float], comparisons: int, margin: float) -> Finding:
     """Like `judge`, for a number of tasks that the results themselves chose."""
-    return weigh(per_task, comparisons, margin).finding()
+    return anytime_test(per_task, comparisons, margin).finding()
 
 
 def _on_grid(difference: float) -> Iterator[tuple[int, float]]:

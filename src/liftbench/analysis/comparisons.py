@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from liftbench.analysis.betting import judge_anytime, weigh
+from liftbench.analysis.betting import anytime_test, judge_anytime
 from liftbench.analysis.planning import more_tasks, rounded_up
 from liftbench.analysis.ratios import paired_ratio
-from liftbench.analysis.sequential import among_first, replay
+from liftbench.analysis.sequential import among_first, replay, sequence_of
 from liftbench.analysis.summaries import (
     by_task,
     error_rate,
@@ -15,9 +15,8 @@ from liftbench.analysis.summaries import (
     trials_by_arm,
 )
 from liftbench.analysis.task_identity import copies_as_attempts
-from liftbench.analysis.task_sequence import sequence_of
 from liftbench.analysis.uneven_errors import extreme_cases, task_difference
-from liftbench.analysis.verdicts import Judge, confidence, in_units, judge
+from liftbench.analysis.verdicts import VerdictTest, confidence, in_units, judge_fixed_size
 from liftbench.core.causes import MAX_ERROR_RATE
 from liftbench.core.comparison import Comparison, Ratio, Verdict
 from liftbench.core.trial import Run, Trial
@@ -60,7 +59,7 @@ def _compare(
     is_sound: bool,
     anytime: bool,
 ) -> Comparison:
-    test = judge_anytime if anytime else judge
+    test = judge_anytime if anytime else judge_fixed_size
     comparisons = len(run.arms) - 1
     level = confidence(comparisons)
     ratio_level = None if anytime else level  # The jackknife holds only at a fixed size.
@@ -79,7 +78,9 @@ def _compare(
             is_overturned = _uneven_errors_overturn(run, arm, control, verdict, test)
             verdict = "inconclusive" if is_overturned else verdict
         elif anytime:
-            more = rounded_up(weigh(differences.values(), comparisons, run.margin).more_tasks())
+            more = rounded_up(
+                anytime_test(differences.values(), comparisons, run.margin).more_tasks()
+            )
         else:
             more = more_tasks(finding, len(pairs), comparisons, run.margin)
 
@@ -130,7 +131,7 @@ def _nothing_fitted(trials: Sequence[Trial]) -> bool:
 
 
 def _uneven_errors_overturn(
-    run: Run, arm: Sequence[Trial], control: Sequence[Trial], verdict: Verdict, test: Judge
+    run: Run, arm: Sequence[Trial], control: Sequence[Trial], verdict: Verdict, test: VerdictTest
 ) -> bool:
     if not any(trial.status == "error" for trial in (*arm, *control)):
         return False
@@ -142,7 +143,7 @@ def _uneven_errors_overturn(
 
 
 def _errors_matter(
-    run: Run, arm: Sequence[Trial], control: Sequence[Trial], verdict: Verdict, test: Judge
+    run: Run, arm: Sequence[Trial], control: Sequence[Trial], verdict: Verdict, test: VerdictTest
 ) -> bool:
     if not any(trial.status == "error" for trial in (*arm, *control)):
         return False

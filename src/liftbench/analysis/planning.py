@@ -5,7 +5,7 @@ from collections import defaultdict
 from statistics import NormalDist
 
 from liftbench.analysis.interval import Differences, first_true, tasks_to_resolve
-from liftbench.analysis.verdicts import ALPHA, Finding, critical_z, judge
+from liftbench.analysis.verdicts import ALPHA, Finding, critical_z, judge_fixed_size
 
 _POWER = 0.8
 _DIFFICULTY_SHAPE = 0.4
@@ -43,7 +43,7 @@ def detectable_lift(tasks: int, attempts: int, comparisons: int) -> float | None
     """
     if min(tasks, attempts, comparisons) < 1:
         return None
-    if judge([1.0] * min(tasks, 100), comparisons, margin=0).verdict != "helps":
+    if judge_fixed_size([1.0] * min(tasks, 100), comparisons, margin=0).verdict != "helps":
         return None
     attempts = min(attempts, _MOST_ATTEMPTS)
 

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from liftbench.analysis.betting import judge_anytime
 from liftbench.analysis.interval import Differences
-from liftbench.analysis.sequential import shared_part
+from liftbench.analysis.sequential import sequence_of, shared_part
 from liftbench.analysis.summaries import (
     by_task,
     error_rate,
@@ -18,9 +18,8 @@ from liftbench.analysis.summaries import (
     trials_by_arm,
 )
 from liftbench.analysis.task_identity import copies_as_attempts
-from liftbench.analysis.task_sequence import sequence_of
 from liftbench.analysis.uneven_errors import extreme_cases, task_difference
-from liftbench.analysis.verdicts import Judge, critical_z, in_units, judge
+from liftbench.analysis.verdicts import VerdictTest, critical_z, in_units, judge_fixed_size
 from liftbench.core.causes import MAX_ERROR_RATE
 from liftbench.core.leaderboard import Entry, Leaderboard
 from liftbench.core.trial import Run, Trial
@@ -41,11 +40,18 @@ def leaderboard(run: Run) -> Leaderboard:
     }
     tasks = sorted(tried.intersection(*sound.values())) if sound else []
     attempts = {arm: [own[task] for task in tasks] for arm, own in sound.items() if tasks}
-    entries = sorted((_alone(arm, own, anytime) for arm, own in attempts.items()), key=_merit)
+    entries = sorted(
+        (_unranked_entry(arm, own, anytime) for arm, own in attempts.items()), key=_sort_key
+    )
     placed = [
         replace(
-            _against(
-                entry, entries, attempts, trials, run.margin, judge_anytime if anytime else judge
+            _compared_with_leader(
+                entry,
+                entries,
+                attempts,
+                trials,
+                run.margin,
+                judge_anytime if anytime else judge_fixed_size,
             ),
             rank=1 + sum(other.rate > entry.rate for other in entries),
             on_frontier=_is_on_frontier(entry, entries),
@@ -81,7 +87,7 @@ def _mean(attempts: Attempts, measure: Callable[[Trial], float | None]) -> float
     return float(f"{fmean(means):.12g}")  # Rounded, so that equal costs compare equal.
 
 
-def _alone(arm: str, attempts: Attempts, anytime: bool) -> Entry:
+def _unranked_entry(arm: str, attempts: Attempts, anytime: bool) -> Entry:
     shares = [mean_score(trials) for trials in attempts]
     most = max(map(len, attempts))
     low, high = _anytime_rate_interval(shares) if anytime else rate_interval(shares, most)
@@ -103,18 +109,18 @@ def _alone(arm: str, attempts: Attempts, anytime: bool) -> Entry:
     )
 
 
-def _merit(entry: Entry) -> list[float]:
+def _sort_key(entry: Entry) -> list[float]:
     spent = (entry.cost_usd, entry.tokens, entry.patch_lines, entry.seconds)
     return [-entry.rate, *(math.inf if amount is None else amount for amount in spent)]
 
 
-def _against(
+def _compared_with_leader(
     entry: Entry,
     entries: Sequence[Entry],
     attempts: Mapping[str, Attempts],
     trials: Mapping[str, Sequence[Trial]],
     margin: float,
-    test: Judge,
+    test: VerdictTest,
 ) -> Entry:
     leader = entries[0]
     if entry is leader:

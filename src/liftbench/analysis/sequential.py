@@ -1,30 +1,49 @@
-"""Where each arm of a sequential run stops. The scheduler and the reports both ask here."""
+"""Decides where each arm of a sequential run stops, for the scheduler and for reports.
+
+docs/early-stopping.md gives the method.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
-from liftbench.analysis.betting import Evidence
+from liftbench.analysis.betting import AnytimeTest
 from liftbench.analysis.summaries import is_cut_short, scored
-from liftbench.analysis.task_sequence import sequence_of
 from liftbench.analysis.uneven_errors import TaskDifference, extreme_cases, task_difference
 from liftbench.core.causes import MAX_ERROR_RATE
 from liftbench.core.trial import Run, Trial
 
+KEY = "sequential"
+"""The key in a run's metadata."""
 
-class Reading:
+
+@dataclass(frozen=True)
+class TaskSequence:
+    order: Sequence[str]
+    """Every planned task, in the order in which evidence is read."""
+    left_out: Sequence[str] = ()
+    """The extended fixed-size run's tasks. Testing them twice would raise false positives."""
+    extends: str | None = None
+
+    def as_metadata(self) -> dict[str, Any]:
+        lists = {"order": list(self.order), "left_out": list(self.left_out)}
+        return {KEY: {**lists, "extends": self.extends}}
+
+
+class ArmProgress:
     """One arm against the control, read as far as the tasks have ended without a gap."""
 
     def __init__(self, comparisons: int, margin: float) -> None:
-        self.evidence = Evidence(comparisons, margin)
+        self.evidence = AnytimeTest(comparisons, margin)
         self.tasks = 0
         """How many tasks were read, including those that errors left without a pair."""
         self.is_decided = False
         self._errors = [0, 0]
         self._with_errors: list[TaskDifference] = []
         self._without_errors = self.evidence
-        """The evidence of the other tasks. It becomes a copy at the first error."""
+        """The test on the tasks without errors. It becomes a separate copy at the first error."""
 
     def read(self, arm: Sequence[Trial], control: Sequence[Trial]) -> None:
         self.tasks += 1
@@ -51,13 +70,13 @@ class Reading:
         return evidence.verdict == self.evidence.verdict
 
 
-class Referee:
+class StoppingRule:
     """Takes trials in any order and reads them in the planned one, as failures often end first."""
 
     def __init__(
         self, order: Sequence[str], arms: Sequence[str], attempts: int, margin: float
     ) -> None:
-        self.readings = {arm: Reading(len(arms) - 1, margin) for arm in arms[1:]}
+        self.readings = {arm: ArmProgress(len(arms) - 1, margin) for arm in arms[1:]}
         self._order = order
         self._control = arms[0]
         self._attempts = attempts
@@ -107,10 +126,10 @@ class Referee:
             self._forgotten += 1
 
 
-def replay(run: Run) -> dict[str, Reading]:
+def replay(run: Run) -> dict[str, ArmProgress]:
     sequence = sequence_of(run)
     assert sequence
-    referee = Referee(sequence.order, run.arms, run.attempts, run.margin)
+    referee = StoppingRule(sequence.order, run.arms, run.attempts, run.margin)
     for trial in run.trials:
         referee.take(trial)
     return referee.readings
@@ -127,3 +146,10 @@ def shared_part(run: Run) -> Run:
     """The first tasks of the order, as far as they were read for every arm."""
     tasks = min((reading.tasks for reading in replay(run).values()), default=0)
     return replace(run, trials=tuple(among_first(run, tasks, run.trials)))
+
+
+def sequence_of(run: Run) -> TaskSequence | None:
+    """None for a run of fixed size."""
+    if not (stored := run.metadata.get(KEY)):
+        return None
+    return TaskSequence(stored["order"], stored["left_out"], stored["extends"])

@@ -28,7 +28,7 @@ class Finding:
     """Set only by the fixed-size test."""
 
 
-Judge = Callable[[Iterable[float], int, float], Finding]
+VerdictTest = Callable[[Iterable[float], int, float], Finding]
 
 
 def in_units(difference: float) -> int:
@@ -44,7 +44,7 @@ def critical_z(comparisons: int) -> float:
     return NormalDist().inv_cdf((1 + confidence(comparisons)) / 2)
 
 
-def judge(per_task: Iterable[float], comparisons: int, margin: float) -> Finding:
+def judge_fixed_size(per_task: Iterable[float], comparisons: int, margin: float) -> Finding:
     """Judge one of a run's comparisons from its differences, of which there is at least one."""
     counts = Counter(map(in_units, per_task))
     tasks = counts.total()

@@ -90,7 +90,7 @@ def _project_lines() -> Iterator[str]:
     from liftbench.features.repository.forges.tokens import forge_access
     from liftbench.features.repository.harvest.repository import Repository
     from liftbench.features.repository.project import load_project
-    from liftbench.features.repository.proofs import standing
+    from liftbench.features.repository.proofs import proof_status
     from liftbench.features.repository.task_files import load_task, task_ids
     from liftbench.graders.runners import runner_named
 
@@ -114,7 +114,7 @@ def _project_lines() -> Iterator[str]:
         yield f"tests: {project.verify_command or runner_named(project.runner or '').name}"
     else:
         yield "Warning: new tasks need verify.runner or verify.command in config.yaml"
-    states = Counter(str(standing(project, task)) for task in tasks)
+    states = Counter(str(proof_status(project, task)) for task in tasks)
     yield "tasks: " + (", ".join(f"{n:,} {state}" for state, n in states.items()) or "none yet")
     for name, path in evaluation_files(project).items():
         evaluation = Evaluation(path, document.read_file(path))

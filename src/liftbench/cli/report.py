@@ -19,7 +19,7 @@ from liftbench.core.text import count, slug
 from liftbench.core.writing import write_output
 
 if TYPE_CHECKING:
-    from liftbench.reports.record import Record
+    from liftbench.reports.record import RunRecord
 
 _LISTED = 20
 
@@ -84,9 +84,9 @@ def _report(name: str, form: str | None, folder: Path | None, flags: DeliveryFla
     return exit_code if checks.outcomes else 0
 
 
-def _check(delivery: Delivery, record: "Record", source: Path) -> None:
+def _check(delivery: Delivery, record: "RunRecord", source: Path) -> None:
     outputs, tasks = delivery.outputs, {trial.task for trial in record.run.trials}
-    delivery.gates.refuse_unfit(record.run.arms, tasks, is_graded=record.is_graded)
+    delivery.gates.check_judgeable(record.run.arms, tasks, is_graded=record.is_graded)
     if (outputs.log_file or outputs.log_dir) and not (record.store or record.folder):
         raise UsageError(f"{source} holds no events; name a stored run or a run directory")
     read = (source / "results.json" if source.is_dir() else source).resolve()

@@ -99,7 +99,7 @@ class ArmBuilder:
             effort=section.effort or file.effort if model else None,
             options=options_of(arm.agent, agent, file, section, known_options, self.file_name),
             env={**file.env, **section.env},
-            other_models=tuple(_beside(model, name) for name in others) if model else (),
+            other_models=tuple(_other_model(model, name) for name in others) if model else (),
             allowed_hosts=(*file.allowed_hosts, *section.allowed_hosts) if agent.sealed else (),
         )
 
@@ -139,7 +139,7 @@ def _option_names(arms: Iterable[Arm]) -> set[str]:
     return {key for agent in agents if agent.options for key in agent.options.model_fields}
 
 
-def _beside(model: Model, name: YamlScalar) -> Model:
+def _other_model(model: Model, name: YamlScalar) -> Model:
     provider, own_name = split_name(name, model.provider, has_base_url=True)
     if provider != model.provider:
         raise name.error(f"other_models must be of the arm's provider, {model.provider}")
@@ -203,14 +203,14 @@ def _add_from_servers(options: dict[str, Any], section: ArmSection, agent: str) 
     """Adds the two agent options that mcpbr's files put under the server."""
     for server in section.mcp_servers.values():
         if denied := server.disallowed_native_tools:
-            own = _existing(options, "disallowed_native_tools", agent) or []
+            own = _required_option(options, "disallowed_native_tools", agent) or []
             options["disallowed_native_tools"] = [*own, *denied]
         if extra := server.system_prompt_append:
-            before = _existing(options, "system_prompt", agent)
+            before = _required_option(options, "system_prompt", agent)
             options["system_prompt"] = f"{before}\n\n{extra}" if before else extra
 
 
-def _existing(options: dict[str, Any], key: str, agent: str) -> Any:
+def _required_option(options: dict[str, Any], key: str, agent: str) -> Any:
     if key not in options:
         raise UsageError(f"the agent {agent} cannot be given {key}")
     return options[key]

@@ -24,7 +24,7 @@ from liftbench.tasks.rows import READERS, Row
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedBenchmark:
     tasks: TaskSet
     definition: BenchmarkFile | None = None
     needs_judge: bool = False
@@ -35,7 +35,9 @@ class Loaded:
 class BenchmarkLoader:
     """Loads a built-in benchmark or a benchmark file. Features subclass it; see extensions.py."""
 
-    def load(self, file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]) -> Loaded:
+    def load(
+        self, file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]
+    ) -> LoadedBenchmark:
         return _load_benchmark(file, environ, warnings)
 
     def arms(
@@ -87,7 +89,7 @@ def _load_built_in(
     file: ExperimentFile,
     environ: Mapping[str, str],
     warnings: list[str],
-) -> Loaded:
+) -> LoadedBenchmark:
     if benchmark.needs_judge and not file.judge_model:
         raise UsageError(
             f"{benchmark.name} is graded by a model. Name one for all arms, as in "
@@ -123,7 +125,7 @@ def _load_built_in(
     )
     if benchmark.lacks:
         warnings += dict.fromkeys(filter(None, map(benchmark.lacks, tasks.files)))
-    return Loaded(tasks, needs_judge=benchmark.needs_judge, keys_used=frozenset(used))
+    return LoadedBenchmark(tasks, needs_judge=benchmark.needs_judge, keys_used=frozenset(used))
 
 
 def _without_splits(benchmark: Benchmark, source: Source) -> str | None:
@@ -135,12 +137,12 @@ def _without_splits(benchmark: Benchmark, source: Source) -> str | None:
 
 def _load_benchmark(
     file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]
-) -> Loaded:
-    public = built_in(file)
-    options = benchmark_options(public, file)
-    if public:
-        public = options.adjust(public) if options else public
-        return _load_built_in(public, options, file, environ, warnings)
+) -> LoadedBenchmark:
+    known = built_in(file)
+    options = benchmark_options(known, file)
+    if known:
+        known = options.adjust(known) if options else known
+        return _load_built_in(known, options, file, environ, warnings)
     name = file.benchmark
     assert name
     path = name.path()
@@ -174,7 +176,7 @@ def _load_benchmark(
     tasks = load_tasks(benchmark, source, path.parent, file.stratify_field, environ)
     if definition.evaluation_type == "regex" and not definition.answer_field:
         tasks = replace(tasks, tasks=_warn_of_no_answer(tasks.tasks, warnings))
-    return Loaded(replace(tasks, files=(*tasks.files, path, *grader_files)), definition)
+    return LoadedBenchmark(replace(tasks, files=(*tasks.files, path, *grader_files)), definition)
 
 
 def _warn_of_no_answer(tasks: Iterable[Task], warnings: list[str]) -> Iterator[Task]:

@@ -17,7 +17,7 @@ from liftbench.core.text import map_text
 _STRING = r'("(?:\\.|[^"\\\n])*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
-_PLACES = (
+_SERVER_LIST_PATHS = (
     ("mcpServers",),
     ("servers",),  # VS Code's mcp.json
     ("mcp", "servers"),  # VS Code's settings.json
@@ -28,7 +28,7 @@ _PLACES = (
     ("mcp_servers",),  # Codex
     ("mcp",),  # opencode
 )
-_OTHER_NAMES = {
+_KEY_ALIASES = {
     "httpUrl": "url",  # Gemini CLI
     "serverUrl": "url",  # Windsurf
     "environment": "env",
@@ -39,11 +39,11 @@ _OTHER_NAMES = {
     "disabledTools": "hide_tools",
     "disabled_tools": "hide_tools",
 }
-_OF_A_COMMAND = {"command": str, "args": list, "env": dict, "cwd": str}
-_OF_A_URL = {"url": str, "headers": dict}
-_OF_BOTH = {"tools": list, "hide_tools": list}
+_STDIO_KEYS = {"command": str, "args": list, "env": dict, "cwd": str}
+_REMOTE_KEYS = {"url": str, "headers": dict}
+_COMMON_KEYS = {"tools": list, "hide_tools": list}
 _SHAPES: dict[type, str] = {str: "text", list: "a list of text", dict: "names with their text"}
-_SAY_HOW_TO_CONNECT = ("type", "transport", "transportType")
+_TRANSPORT_KEYS = ("type", "transport", "transportType")
 _CLIENTS_FOLDERS = (".vscode", ".cursor", ".gemini", ".zed", ".codex", ".roo", ".devcontainer")
 _EDITORS_VARIABLES = {
     "${workspaceFolder}": ".",  # The server starts there.
@@ -54,7 +54,7 @@ _EDITORS_VARIABLES = {
 }
 
 
-class _OddServerError(Exception):
+class _MalformedServerError(Exception):
     """One server's entry is malformed. The other servers can still be read."""
 
 
@@ -71,7 +71,7 @@ def read_servers(path: Path, notes: list[str]) -> dict[str, dict[str, Any]]:
             continue
         try:
             servers[name], left_out = _server(entry, project_folder(path))
-        except _OddServerError as error:
+        except _MalformedServerError as error:
             faults.append(f"server '{name}' {error}")
         else:
             notes += [f"Server {name}: '{key}' was not copied." for key in left_out]
@@ -89,7 +89,7 @@ def _entries(path: Path) -> dict[str, Any]:
     data = _parsed(path)
     # Claude Code keeps the servers of each project in the user's ~/.claude.json.
     of_this_project = _at(data, ("projects", str(Path.cwd()), "mcpServers")) or {}
-    found = next(filter(None, (_at(data, place) for place in _PLACES)), {})
+    found = next(filter(None, (_at(data, place) for place in _SERVER_LIST_PATHS)), {})
     if entries := {**found, **of_this_project}:
         return entries
     # A plugin's .mcp.json, like many a README, has the servers at its top.
@@ -122,13 +122,13 @@ def _server(entry: Any, project: Path) -> tuple[dict[str, Any], list[str]]:
     """Returns the server's keys, and the client's keys that have no equivalent here."""
     given = entry.items() if isinstance(entry, dict) else ()
     keys = _with_plain_command(
-        {_OTHER_NAMES.get(k) or str(k): value for k, value in given if value}
+        {_KEY_ALIASES.get(k) or str(k): value for k, value in given if value}
     )
     if not (keys.get("command") or keys.get("url")):
-        raise _OddServerError("has neither a command nor a url")
-    kinds = {str(keys.pop(key)).lower() for key in _SAY_HOW_TO_CONNECT if key in keys}
+        raise _MalformedServerError("has neither a command nor a url")
+    kinds = {str(keys.pop(key)).lower() for key in _TRANSPORT_KEYS if key in keys}
     is_remote = "url" in keys and not ("command" in keys and kinds <= {"stdio", "local"})
-    shapes = {**(_OF_A_URL if is_remote else _OF_A_COMMAND), **_OF_BOTH}
+    shapes = {**(_REMOTE_KEYS if is_remote else _STDIO_KEYS), **_COMMON_KEYS}
     server = {key: _checked(key, keys.pop(key), shapes[key]) for key in shapes if key in keys}
     server = map_text(server, _with_our_variables)
     if is_remote:
@@ -148,7 +148,7 @@ def _with_plain_command(keys: dict[str, Any]) -> dict[str, Any]:
         try:
             command = shlex.split(command)
         except ValueError:
-            raise _OddServerError("has a quote in its command that is never closed") from None
+            raise _MalformedServerError("has a quote in its command that is never closed") from None
     if isinstance(command, list):  # opencode gives one list.
         return {**keys, "command": command[0], **({"args": command[1:]} if command[1:] else {})}
     return keys
@@ -157,7 +157,7 @@ def _with_plain_command(keys: dict[str, Any]) -> dict[str, Any]:
 def _checked(key: str, value: Any, shape: type) -> Any:
     items = value.values() if isinstance(value, dict) else value if shape is list else ()
     if not isinstance(value, shape) or any(isinstance(item, list | dict) for item in items):
-        raise _OddServerError(f"must have {_SHAPES[shape]} in {key}")
+        raise _MalformedServerError(f"must have {_SHAPES[shape]} in {key}")
     if isinstance(value, dict):
         return {name: _as_text(item) for name, item in value.items() if item is not None}
     return list(map(_as_text, value)) if isinstance(value, list) else value
@@ -177,7 +177,7 @@ def _with_our_variables(text: str) -> str:
 
 def _connect_by_url(server: dict[str, Any], others: dict[str, Any], *, is_sse: bool) -> None:
     if not re.match(r"https?://|\$\{", server["url"].strip(), re.IGNORECASE):
-        raise _OddServerError("has a url that starts with neither http:// nor https://")
+        raise _MalformedServerError("has a url that starts with neither http:// nor https://")
     if is_sse:
         server["transport"] = "sse"
     if variable := others.pop("bearer_token_env_var", None):  # Codex
@@ -188,6 +188,6 @@ def _env_file(name: Any, project: Path) -> dict[str, str]:
     try:
         text = read_text(project / _with_our_variables(str(name)))
     except UsageError as error:
-        raise _OddServerError(f"has an envFile that cannot be used: {error}") from None
+        raise _MalformedServerError(f"has an envFile that cannot be used: {error}") from None
     values = dotenv_values(stream=io.StringIO(text))
     return {key: value for key, value in values.items() if value is not None}

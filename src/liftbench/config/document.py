@@ -21,7 +21,7 @@ MAX_BYTES = MAX_TEXT_BYTES
 
 _INTEGER = re.compile(r"[-+]?\d{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?")
-_HOLD_PROSE = frozenset(
+_PROSE_KEYS = frozenset(
     {"prompt", "agent_prompt", "prompt_template", "system_prompt", "input_prompt", "rubric"}
     | {"rows", "content", "response", "parameters", "arguments"}
 )
@@ -53,9 +53,9 @@ class YamlScalar(str):
 
     @classmethod
     def at(cls, text: str, origin: Origin, line: int = 0, *, plain: bool = False) -> "YamlScalar":
-        written = cls(encodable(text))
-        written.origin, written.line, written.plain = origin, line, plain
-        return written
+        scalar = cls(encodable(text))
+        scalar.origin, scalar.line, scalar.plain = origin, line, plain
+        return scalar
 
     @property
     def place(self) -> str:
@@ -122,14 +122,14 @@ class _Builder:
     def build(self, node: Node, keys: tuple[str, ...] = (), under: Node | None = None) -> Any:
         if isinstance(node, ScalarNode):
             if problem := lost_text(node, keys, under):
-                raise self._written(node if node.value else under or node, "").error(problem)
-            return None if str(node.tag).endswith(":null") else self._written(node, node.value)
+                raise self._scalar(node if node.value else under or node, "").error(problem)
+            return None if str(node.tag).endswith(":null") else self._scalar(node, node.value)
         if not isinstance(node, MappingNode):
             return [self.build(item, keys) for item in node.value]
         if node.flow_style and len(node.value) == 1:
             key, value = node.value[0]
             if key.value in ("workdir", "prompt_file", "problem_statement") and value.value == "":
-                return self._written(node, f"{{{key.value}}}")  # A placeholder without quotes.
+                return self._scalar(node, f"{{{key.value}}}")  # A placeholder without quotes.
         return self._mapping(node, keys)
 
     def _mapping(self, node: MappingNode, keys: tuple[str, ...]) -> dict[str, Any]:
@@ -137,8 +137,8 @@ class _Builder:
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
             if not isinstance(key_node, ScalarNode):
-                raise self._written(key_node, "").error("a key must be plain text")
-            key = self._written(key_node, key_node.value)
+                raise self._scalar(key_node, "").error("a key must be plain text")
+            key = self._scalar(key_node, key_node.value)
             value = self.build(value_node, (*keys, key), key_node)
             if node.flow_style and _follows_a_comma(key_node, value_node, own):
                 raise key.error(f"'{key}' has no value; put quotes around text that holds a comma")
@@ -156,13 +156,13 @@ class _Builder:
         merged = {key: value for base in reversed(bases) for key, value in base.items()}
         return {**{key: value for key, value in merged.items() if key not in own}, **own}
 
-    def _written(self, node: Node, text: str) -> YamlScalar:
+    def _scalar(self, node: Node, text: str) -> YamlScalar:
         is_tagged_text = node.start_mark.buffer.startswith("!!str", node.start_mark.pointer)
         plain = isinstance(node, ScalarNode) and not node.style and not is_tagged_text
-        written = YamlScalar.at(text, self._origin, node.start_mark.line + 1, plain=plain)
+        scalar = YamlScalar.at(text, self._origin, node.start_mark.line + 1, plain=plain)
         if "\0" in text:
-            raise written.error("a value holds a NUL character")
-        return written
+            raise scalar.error("a value holds a NUL character")
+        return scalar
 
 
 def to_yaml(data: Any) -> str:
@@ -176,13 +176,15 @@ def to_yaml(data: Any) -> str:
 
 def lost_text(node: ScalarNode, keys: Sequence[str], key: Node | None) -> str | None:
     """Says what YAML dropped from a value as a comment or a tag. `keys` is the value's path."""
-    is_prose = not _HOLD_PROSE.isdisjoint(keys) or ("dataset" in keys[:-1])
+    is_prose = not _PROSE_KEYS.isdisjoint(keys) or ("dataset" in keys[:-1])
     if is_prose and str(node.tag).startswith("!"):
         return f"YAML drops '{node.tag}' from this value as a tag; put quotes around the value"
     # An empty value has no place of its own, so it ends with the colon after its key.
     end = key.end_mark.pointer + 1 if key and not node.value else node.end_mark.pointer
     found = None if node.style else _COMMENT.match(node.end_mark.buffer[end : end + _LONGEST_LINE])
-    if found and _goes_on(node.value, comment := found[1].rstrip("\r\0 "), is_prose=is_prose):
+    if found and _continues_text(
+        node.value, comment := found[1].rstrip("\r\0 "), is_prose=is_prose
+    ):
         return (
             f"YAML drops '{comment[:40]}' from this value as a comment. Put quotes around the "
             "value, or two spaces before a real comment"
@@ -190,7 +192,7 @@ def lost_text(node: ScalarNode, keys: Sequence[str], key: Node | None) -> str | 
     return None
 
 
-def _goes_on(text: str, comment: str, *, is_prose: bool) -> bool:
+def _continues_text(text: str, comment: str, *, is_prose: bool) -> bool:
     """Whether the comment reads as the rest of the text, rather than as a remark on it."""
     if _NUMBER_OR_SWITCH.fullmatch(text) or _REMINDER.match(comment):
         return False

@@ -9,7 +9,7 @@ from typing import Any, Literal, cast
 
 from liftbench.config import extensions, layers, lint, mcpbr, repositories
 from liftbench.config.arms import ArmBuilder, multiply_arms
-from liftbench.config.benchmark import BenchmarkLoader, Loaded, built_in, find_loader
+from liftbench.config.benchmark import BenchmarkLoader, LoadedBenchmark, built_in, find_loader
 from liftbench.config.document import Origin, YamlScalar, key_of
 from liftbench.config.filters import keep_earlier
 from liftbench.config.schema import ExperimentFile, Setup
@@ -81,7 +81,7 @@ def load_for_grading(
         raise UsageError(
             f"{places[error.task]}: {error}\nAre --benchmark and --dataset right?"
         ) from None
-    twins = set(lint.twins(experiment.arms))
+    twins = set(lint.same_as_control(experiment.arms))
     return replace(experiment, warnings=tuple(w for w in experiment.warnings if w not in twins))
 
 
@@ -114,19 +114,19 @@ def _build(
     if file.infrastructure:
         infrastructure = feature(extensions.INFRASTRUCTURE_READER)(data, label, environ, warnings)
     benchmark = built_in(file)
-    is_public = bool(benchmark and benchmark.locate)
-    for_patches = is_public or bool(
+    is_swe_bench = bool(benchmark and benchmark.locate)
+    for_patches = is_swe_bench or bool(
         not benchmark and file.benchmark and file.benchmark.path().is_dir()
     )
     builder = ArmBuilder(file, label, environ, for_patches)
     sections = mcpbr.arms_of(file, data)
     loader = loader or find_loader(file)
     every_arm = builder.build_all(loader.arms(sections, builder))
-    arms = _select(every_arm, only)
+    arms = _select_arms(every_arm, only)
     sandbox = _sandbox(file)
     loaded = loader.load(file, environ, warnings)
-    tasks = _choose(loaded.tasks, file, data, among, warnings)
-    if benchmark and is_public:
+    tasks = _choose_tasks(loaded.tasks, file, data, among, warnings)
+    if benchmark and is_swe_bench:
         tasks = repositories.locate(benchmark, tasks, file, environ, warnings)
     else:
         unused = {key: value for key, value in data.items() if key not in loaded.keys_used}
@@ -140,14 +140,14 @@ def _build(
         raise key_of(data, "check_reference").error("check_reference would pay the judge")
     models = [each for arm in every_arm for each in (judge, *arm.models) if each]
     warnings += lint.without_effect(file, sections, every_arm, tasks, overrides)
-    warnings += [*lint.unused_prices(file, models), *lint.twins(arms)]
+    warnings += [*lint.unused_prices(file, models), *lint.same_as_control(arms)]
     warnings += lint.placeholders(arms, tasks[0])
     private = [*([path] if path else []), *loaded.tasks.files, *layers.env_files(folder)]
     private += hub.other_copies(loaded.tasks.files)
     output_dir = file.output_dir.path() if file.output_dir else None
-    if is_public:  # A server that may read this folder must not find earlier patches.
+    if is_swe_bench:  # A server that may read this folder must not find earlier patches.
         private.append(output_dir or Path("results"))
-    if is_public and file.task_repository and "://" not in file.task_repository:
+    if is_swe_bench and file.task_repository and "://" not in file.task_repository:
         private.append(file.task_repository.path())
     earlier = [each for place in sorted({folder, Path.cwd()}) for each in earlier_outputs_in(place)]
     design = Design(
@@ -180,7 +180,7 @@ def _build(
         if "check_reference" in file.model_fields_set
         else bool(benchmark and benchmark.has_broken_tasks),
         drop_images=file.drop_images,
-        rebuild=file.rebuild or bool(is_public and environ.get("EFORGE_BENCH_REBUILD")),
+        rebuild=file.rebuild or bool(is_swe_bench and environ.get("EFORGE_BENCH_REBUILD")),
         profile=file.enable_profiling,
         infrastructure=infrastructure,
         private_files=(*_with_history(private), *earlier),
@@ -190,9 +190,9 @@ def _build(
     outputs = Outputs(
         output_dir=output_dir,
         disable_logs=file.disable_logs,
-        has_predictions=is_public,
+        has_predictions=is_swe_bench,
         settings=effective_settings(file, data, find_secrets(every_arm, models, environ, data)),
-        task_keys=_task_keys(file, loaded.tasks, is_public),
+        task_keys=_task_keys(file, loaded.tasks, is_swe_bench),
     )
     return Experiment((path or folder).resolve(), design, execution, outputs, tuple(warnings))
 
@@ -202,11 +202,11 @@ def _limits(file: ExperimentFile, usual: Mapping[str, Any], own: Mapping[str, An
     return Limits(**{**usual, **own, **{name: getattr(file, name) for name in written}})
 
 
-def _task_keys(file: ExperimentFile, tasks: TaskSet, is_public: bool) -> dict[str, Any]:
+def _task_keys(file: ExperimentFile, tasks: TaskSet, is_swe_bench: bool) -> dict[str, Any]:
     """The keys that `regrade` needs to load these tasks again, with absolute paths."""
     # SWE-bench is graded again in Docker, wherever the agent worked.
-    wanted = _TASK_KEYS & file.model_fields_set - ({"sandbox"} if is_public else set())
-    if not is_public:  # A filter may pick the subset, as for ARC.
+    wanted = _TASK_KEYS & file.model_fields_set - ({"sandbox"} if is_swe_bench else set())
+    if not is_swe_bench:  # A filter may pick the subset, as for ARC.
         wanted |= {"filter_difficulty", "filter_category"} & file.model_fields_set
     keys: dict[str, Any] = map_text(
         file.model_dump(include=set(wanted), exclude_defaults=True), str
@@ -258,7 +258,7 @@ def _changes_provider(data: dict[str, Any], model: str, environ: Mapping[str, st
     return old[0] != new[0]
 
 
-def _select(arms: list[Arm], only: Only) -> list[Arm]:
+def _select_arms(arms: list[Arm], only: Only) -> list[Arm]:
     chosen = [arm for arm in arms if only is None or bool(arm.servers) == (only == "mcp")]
     if not chosen:
         raise UsageError(f"the experiment has no arm with{'' if only == 'mcp' else 'out'} a server")
@@ -275,7 +275,7 @@ def _sandbox(file: ExperimentFile) -> str:
     return file.sandbox.lower()
 
 
-def _choose(
+def _choose_tasks(
     task_set: TaskSet,
     file: ExperimentFile,
     data: dict[str, Any],
@@ -302,7 +302,7 @@ def _choose(
     return chosen
 
 
-def _judge(loaded: Loaded, builder: ArmBuilder, warnings: list[str]) -> Model | None:
+def _judge(loaded: LoadedBenchmark, builder: ArmBuilder, warnings: list[str]) -> Model | None:
     """All arms share one judge, so it is never taken from an arm's own keys."""
     file, definition = builder.file, loaded.definition
     given = {"model": file.judge_model, "base_url": file.judge_base_url}

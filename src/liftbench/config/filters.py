@@ -11,7 +11,7 @@ from liftbench.core.text import count
 from liftbench.tasks import Benchmark, Filter
 from liftbench.tasks.rows import Row, column_key
 
-Wanted = Mapping[Filter, Sequence[YamlScalar]]
+WantedLabels = Mapping[Filter, Sequence[YamlScalar]]
 _DIFFICULTIES = {
     "easy": ("<15 min fix",),
     "medium": ("15 min - 1 hour",),
@@ -19,27 +19,27 @@ _DIFFICULTIES = {
 }
 
 
-def wanted_of(file: ExperimentFile, benchmark: Benchmark) -> Wanted:
+def wanted_of(file: ExperimentFile, benchmark: Benchmark) -> WantedLabels:
     given = {kind: getattr(file, f"filter_{kind}") for kind in benchmark.filters}
     return {kind: values for kind, values in given.items() if values}
 
 
-def narrowed(benchmark: Benchmark, wanted: Wanted) -> Benchmark:
+def narrowed(benchmark: Benchmark, wanted: WantedLabels) -> Benchmark:
     """Subsets that a filter rules out are not fetched."""
     subsets = benchmark.subset
     for kind, values in wanted.items():
         if benchmark.filters[kind] == "subset" and isinstance(subsets, tuple):
             _refuse_unknown(benchmark, values, subsets)
-            asked = _plain(benchmark, values)
-            kept = tuple(name for name in subsets if _plain(benchmark, [name]) <= asked)
+            asked = _normalised(benchmark, values)
+            kept = tuple(name for name in subsets if _normalised(benchmark, [name]) <= asked)
             return replace(benchmark, subset=kept)
     return replace(benchmark, subset=benchmark.usual_subsets or subsets)
 
 
-def filtered(benchmark: Benchmark, wanted: Wanted, rows: Iterable[Row]) -> Iterator[Row]:
+def filtered(benchmark: Benchmark, wanted: WantedLabels, rows: Iterable[Row]) -> Iterator[Row]:
     """A row needs one of the difficulties, one of the categories and all of the tags."""
     seen: dict[Filter, set[str]] = {kind: set() for kind in wanted}
-    asked = {kind: _plain(benchmark, values) for kind, values in wanted.items()}
+    asked = {kind: _normalised(benchmark, values) for kind, values in wanted.items()}
     total = passed = 0
     for row in rows:
         fits = True
@@ -49,7 +49,7 @@ def filtered(benchmark: Benchmark, wanted: Wanted, rows: Iterable[Row]) -> Itera
                 raise values[0].error(f"these rows have no {kind}: there is no column '{column}'")
             labels = _labels(row.raw(column) if isinstance(column, str) else column(row))
             seen[kind].update(labels)
-            present = _plain(benchmark, labels)
+            present = _normalised(benchmark, labels)
             fits &= asked[kind] <= present if kind == "tags" else bool(asked[kind] & present)
         total, passed = total + 1, passed + fits
         if fits:
@@ -66,7 +66,7 @@ def _labels(value: object) -> list[str]:
     return [str(each) for each in values if each not in (None, "")]
 
 
-def _plain(benchmark: Benchmark, labels: Iterable[str]) -> set[str]:
+def _normalised(benchmark: Benchmark, labels: Iterable[str]) -> set[str]:
     """Normalises labels, so that `3` matches `Level 3` and `easy` matches `ARC-Easy`."""
     own = f"{column_key(benchmark.name)}_"
     return {column_key(label).removeprefix("level_").removeprefix(own) for label in labels}
@@ -76,9 +76,9 @@ def _refuse_unknown(
     benchmark: Benchmark, values: Sequence[YamlScalar], known: Collection[str]
 ) -> None:
     """Refuses a value that no row has: it is a typo, and would quietly shrink the sample."""
-    present = _plain(benchmark, known)
+    present = _normalised(benchmark, known)
     for each in values:
-        if not _plain(benchmark, [each]) <= present:
+        if not _normalised(benchmark, [each]) <= present:
             raise each.error(f"no task matches '{each}'; {suggest(each, sorted(known))}")
 
 

@@ -14,8 +14,8 @@ from liftbench.core.errors import suggest
 from liftbench.core.task import Task
 from liftbench.models.names import price_keys
 
-_FILLED = ("workdir", "instance_id", "problem_statement")
-_OF_REPOSITORIES = ("repo", "repo_name", "base_commit")
+_PLACEHOLDERS = ("workdir", "instance_id", "problem_statement")
+_REPOSITORY_PLACEHOLDERS = ("repo", "repo_name", "base_commit")
 
 
 def unused_prices(file: ExperimentFile, models: Sequence[Model]) -> Iterator[str]:
@@ -25,36 +25,38 @@ def unused_prices(file: ExperimentFile, models: Sequence[Model]) -> Iterator[str
             yield f"{name.place}: no arm uses the model '{name}' priced here; {suggest(name, names)}"
 
 
-def twins(arms: Sequence[Arm]) -> Iterator[str]:
+def same_as_control(arms: Sequence[Arm]) -> Iterator[str]:
     for arm in arms[1:]:
         if replace(arm, name=arms[0].name) == arms[0]:
             yield f"arm {arm.name} is the same as the control, {arms[0].name}"
 
 
 def placeholders(arms: Sequence[Arm], task: Task) -> Iterator[str]:
-    filled = (*_FILLED, *task.facts)
+    filled = (*_PLACEHOLDERS, *task.facts)
     texts = [arm.prompt or "" for arm in arms]
     for server in (server for arm in arms for server in arm.servers):
         texts += [*server.args, *server.env.values(), server.setup_command or ""]
     for name in dict.fromkeys(re.findall(r"(?<!\$)\{(\w+)\}", " ".join(texts))):
-        if name not in filled and (name in _OF_REPOSITORIES or get_close_matches(name, filled)):
+        if name not in filled and (
+            name in _REPOSITORY_PLACEHOLDERS or get_close_matches(name, filled)
+        ):
             yield f"{{{name}}} is not filled in; {suggest(name, filled)}"
 
 
-def _heeded(arm: Arm, *, has_workspace: bool) -> set[str]:
+def _keys_used_by(arm: Arm, *, has_workspace: bool) -> set[str]:
     if arm.steps:
-        return {key for step in arm.steps for key in _heeded(step.arm, has_workspace=True)}
+        return {key for step in arm.steps for key in _keys_used_by(step.arm, has_workspace=True)}
     agent = agent_of(arm)
-    heeded = {"agent", "agent_prompt"}
+    used = {"agent", "agent_prompt"}
     if arm.model:
-        heeded |= {"model", "effort", "base_url", "api_key_env"}
+        used |= {"model", "effort", "base_url", "api_key_env"}
     if agent.options:
-        heeded |= {"options", *agent.options.model_fields}
+        used |= {"options", *agent.options.model_fields}
     if agent.sealed:
-        heeded |= {"env", "allowed_hosts", *(["other_models"] if arm.model else [])}
+        used |= {"env", "allowed_hosts", *(["other_models"] if arm.model else [])}
     if agent.uses_model and has_workspace:
-        heeded.add("env")
-    return heeded | ({"claude_code_version"} if arm.agent == "claude-code" else set())
+        used.add("env")
+    return used | ({"claude_code_version"} if arm.agent == "claude-code" else set())
 
 
 def _set_by_every_step(file: ExperimentFile, arm: Arm, key: str) -> bool:
@@ -74,9 +76,9 @@ def without_effect(
     has_workspace = any(task.workspace for task in tasks)
     by_any: set[str] = set()
     for arm in arms:
-        by_any |= (heeded := _heeded(arm, has_workspace=has_workspace))
+        by_any |= (used := _keys_used_by(arm, has_workspace=has_workspace))
         for key in (key for key in Setup.model_fields if getattr(sections[arm.name], key)):
-            if key not in heeded or _set_by_every_step(file, arm, key):
+            if key not in used or _set_by_every_step(file, arm, key):
                 yield f"arm {arm.name}: '{key}' has no effect on the {arm.agent} agent here"
             elif key in overrides:
                 yield f"arm {arm.name} keeps its own '{key}'"

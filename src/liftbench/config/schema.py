@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
 from liftbench.config.document import YamlScalar
-from liftbench.config.validation import Duration, Folded, OneOrMany
+from liftbench.config.validation import Duration, Lowercased, OneOrMany
 from liftbench.core.experiment import DockerSettings, Execution, Limits
 from liftbench.core.rendering import Format
 from liftbench.tasks.custom import EvaluationType
@@ -51,13 +51,13 @@ def _nulls_as_empty(value: Any) -> Any:
 Lines = Annotated[list[str], OneOrMany]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Hosts = Annotated[
-    list[Annotated[str, Field(pattern=r"^(\*|(\*\.)?[\w.-]+)(:\d+)?$"), Folded]], OneOrMany
+    list[Annotated[str, Field(pattern=r"^(\*|(\*\.)?[\w.-]+)(:\d+)?$"), Lowercased]], OneOrMany
 ]
 Variables = Annotated[
     dict[Annotated[str, Field(pattern=r"^[^=\s]+$")], str], BeforeValidator(_nulls_as_empty)
 ]
 Effort = Annotated[
-    Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"], Folded
+    Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"], Lowercased
 ]
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Section(BaseModel):
 class RenderSection(Section):
     """A format's name alone stands for {format: name}."""
 
-    format: Annotated[Format, Folded] | None = Field(None, description="Default: compact.")
+    format: Annotated[Format, Lowercased] | None = Field(None, description="Default: compact.")
     fields: Lines = Field([], description="Keep only these paths of each record.")
     command: Names = Field([], description="Reads JSON on stdin, and prints the text to show.")
     tools: Lines = Field(["*"], description="The tools whose results it converts. Patterns work.")
@@ -119,20 +119,20 @@ class ServerSection(Section):
     mounts: list[Located] = Field([], description="More paths that it may read in a sandbox.")
     url: Located | None = Field(None, description="The address of a remote server.")
     headers: Variables = Field({}, description="HTTP headers for a remote server.")
-    transport: Annotated[Literal["stdio", "http", "streamable-http", "sse"], Folded] | None = Field(
-        None, description="Default: sse if the url ends in /sse, else http."
+    transport: Annotated[Literal["stdio", "http", "streamable-http", "sse"], Lowercased] | None = (
+        Field(None, description="Default: sse if the url ends in /sse, else http.")
     )
     shared: bool = Field(
         False,
         description="One process for all of the arm's trials. Quicker, but state carries over, and it "
         "sees no trial's files.",
     )
-    where: Annotated[Literal["host", "sandbox"], Folded] | None = Field(
+    where: Annotated[Literal["host", "sandbox"], Lowercased] | None = Field(
         None,
         description="host runs it without isolation. Default: a sandbox if the task has a workspace, else "
         "a private view of the host.",
     )
-    network: Annotated[Literal["host", "none"], Folded] | None = Field(
+    network: Annotated[Literal["host", "none"], Lowercased] | None = Field(
         None,
         description="none cuts it off, which needs a sandbox. Default: host, but without code forges and "
         "package indexes on repository tasks.",
@@ -254,7 +254,7 @@ class RepositoryKeys(Section):
     filter_tags: Names = Field([], description="A task must have them all.")
     filter_difficulty: Names = Field([], description="easy, medium, hard, or a row's own word.")
     use_prebuilt_images: bool = Field(True, description="false builds each task's image.")
-    images: Annotated[Literal["official", "epoch"], Folded] = Field(
+    images: Annotated[Literal["official", "epoch"], Lowercased] = Field(
         "official", description="Whose prebuilt SWE-bench images."
     )
     task_repository: Located | None = Field(None, description="A clone of the makers' task files.")
@@ -285,7 +285,7 @@ class ExperimentFile(Setup, RepositoryKeys):
     sample_size: int | None = Field(None, gt=0, description="Default: all tasks.")
     task_ids: Lines = Field([], description="Only these tasks.")
     sampling_strategy: (
-        Annotated[Literal["random", "sequential", "first", "stratified"], Folded] | None
+        Annotated[Literal["random", "sequential", "first", "stratified"], Lowercased] | None
     ) = Field(None, description="Default: random. sequential takes the first ones.")
     stratify_field: Located | None = Field(None, description="The column for a stratified sample.")
     random_seed: int = Field(

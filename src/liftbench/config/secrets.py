@@ -38,7 +38,7 @@ _SHOWN_IN_REPORTS = frozenset(
     | {"benchmark", "dataset", "split", "task_ids", "name", "image", "node_image", "output_dir"}
     | {"attempts", "sample_size", "random_seed", "margin", "budget", "timeout_seconds"}
 )
-_HOLD_ANY_NAMES = frozenset({"env", "headers", "extra_body", "variables"})
+_FREE_FORM_SECTIONS = frozenset({"env", "headers", "extra_body", "variables"})
 _PATH = re.compile(r"(?:\.{0,2}|~|\{workdir\})/[\w./:-]*")
 # Anybody would guess these, and ordinary code and replies are full of them.
 _COMMON_SETTING = re.compile(
@@ -50,7 +50,7 @@ _COMMON_SETTING = re.compile(
 )
 _MAY_HOLD_SECRETS = ("url", "args", "command", "setup_command", "install")
 _ONLY_VARIABLES = re.compile(r"(?:Bearer |Basic )?(?:\$\{\w+\})+")
-_DECISIVE = {"attempts", "random_seed", "margin", "max_concurrent"}
+_ALWAYS_SHOWN = {"attempts", "random_seed", "margin", "max_concurrent"}
 
 
 def find_secrets(
@@ -131,7 +131,7 @@ def _encodings(secret: str) -> set[str]:
 
 def is_shown_in_reports(keys: Sequence[str]) -> bool:
     """Keys such as `model` are never hidden, since a report without them is useless."""
-    return bool(keys) and keys[-1] in _SHOWN_IN_REPORTS and _HOLD_ANY_NAMES.isdisjoint(keys)
+    return bool(keys) and keys[-1] in _SHOWN_IN_REPORTS and _FREE_FORM_SECTIONS.isdisjoint(keys)
 
 
 def private_values(
@@ -200,12 +200,12 @@ def effective_settings(
     redact = Redactor(keys_among(secrets))
 
     def shown(value: Any, path: tuple[str, ...]) -> Any:
-        is_delicate = any(key in _MAY_HOLD_SECRETS for key in path)
+        may_hold_secrets = any(key in _MAY_HOLD_SECRETS for key in path)
         if isinstance(value, dict):
             return {redact(str(key)): shown(item, (*path, key)) for key, item in value.items()}
         if isinstance(value, list):
             items = [shown(item, path) for item in value]
-            if is_delicate and not any(isinstance(item, dict | list) for item in items):
+            if may_hold_secrets and not any(isinstance(item, dict | list) for item in items):
                 return without_secrets([str(item) for item in items])
             return items
         # The name of a variable says what was used, and gives nothing away.
@@ -215,8 +215,8 @@ def effective_settings(
             return str(value) if _ONLY_VARIABLES.fullmatch(str(value)) else BLANK
         if isinstance(value, str):
             text = redact(str(value))
-            return without_secrets([text])[0] if is_delicate or "://" in text else text
+            return without_secrets([text])[0] if may_hold_secrets or "://" in text else text
         return value
 
-    defaults = {key: getattr(file, key) for key in sorted(_DECISIVE) if key not in merged}
+    defaults = {key: getattr(file, key) for key in sorted(_ALWAYS_SHOWN) if key not in merged}
     return {**shown(dict(merged), ()), **defaults}

@@ -49,7 +49,7 @@ budget: 5  # USD
 arms:
   baseline: {{}}
 """
-_USUAL = "gsm8k"
+_DEFAULT_BENCHMARK = "gsm8k"
 _VARIABLE = re.compile(r"(\$\{[^{}]*\})")
 _NO_VALUE = re.compile(r"\W*(?:(?:Bearer|Basic|Token) )?", re.IGNORECASE)
 # Under one of these names, a server's key would also pay for the experiment's models.
@@ -142,8 +142,8 @@ def from_template(name: str, benchmark: str | None = None) -> str:
 
 
 def from_server(keys: dict[str, Any], env_file: EnvFile, benchmark: str | None) -> str:
-    server = _placed("mine", keys, Path.cwd(), env_file)
-    return _render(benchmark or _USUAL, {"mine": server})
+    server = _for_file("mine", keys, Path.cwd(), env_file)
+    return _render(benchmark or _DEFAULT_BENCHMARK, {"mine": server})
 
 
 def from_mcp_json(
@@ -151,13 +151,13 @@ def from_mcp_json(
 ) -> str:
     """One arm per server."""
     servers = {
-        name: _placed(name, keys, project_folder(path), env_file)
+        name: _for_file(name, keys, project_folder(path), env_file)
         for name, keys in read_servers(path, notes).items()
     }
-    return _render(benchmark or _USUAL, servers)
+    return _render(benchmark or _DEFAULT_BENCHMARK, servers)
 
 
-def _placed(name: str, keys: dict[str, Any], project: Path, env_file: EnvFile) -> dict[str, Any]:
+def _for_file(name: str, keys: dict[str, Any], project: Path, env_file: EnvFile) -> dict[str, Any]:
     """Adapts a server for a file beside `env_file`. That file may be committed."""
     server = env_file.take_values(name, {key: value for key, value in keys.items() if value})
     folder = os.path.relpath(project, env_file.path.absolute().parent)

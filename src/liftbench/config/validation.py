@@ -29,7 +29,9 @@ _EXPECTED = {
 _MAY_HOLD_SECRETS = ("model_type", "dict_type", "list_type", "string_pattern_mismatch")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = re.compile(rf"(\d{{1,20}}(?:\.\d{{0,20}})?|\.\d{{1,20}})({'|'.join(_SECONDS)})")
-Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Lowercased = BeforeValidator(
+    lambda value: value.strip().lower() if isinstance(value, str) else value
+)
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
@@ -40,7 +42,7 @@ def validate(schema: type[Schema], data: Any, file: str, located: Any = None) ->
     except ValidationError as error:
         # Describing an error searches the keys around it, so only the first few are described.
         first = error.errors()[: 10 * _MAX_SHOWN]
-        faults = [_word(fault, schema, located or data, file) for fault in first]
+        faults = [_describe_error(fault, schema, located or data, file) for fault in first]
         raise UsageError("\n".join(list(dict.fromkeys(faults))[:_MAX_SHOWN])) from None
 
 
@@ -53,14 +55,14 @@ def check_pattern(pattern: YamlScalar, name: str) -> None:
         raise pattern.error(f"{name} is not valid: {error}") from None
 
 
-def _word(fault: ErrorDetails, schema: type[BaseModel], data: Any, file: str) -> str:
+def _describe_error(fault: ErrorDetails, schema: type[BaseModel], data: Any, file: str) -> str:
     steps = fault["loc"]
-    place = _place(data, steps) or file
+    place = _place_of(data, steps) or file
     if fault["type"] == "extra_forbidden":
         key = str(steps[-1])
         if steps == ("mcp_servers",):
             return f"{place}: 'mcp_servers' belongs in an arm, under `arms:`"
-        return f"{place}: unknown key '{key}'; {suggest(key, _section(schema, steps[:-1]))}"
+        return f"{place}: unknown key '{key}'; {suggest(key, _valid_keys(schema, steps[:-1]))}"
     if (fault["type"], steps) == ("missing", ("evaluation_type",)):
         kinds = get_args(schema.model_fields["evaluation_type"].annotation)
         return f"{place}: evaluation_type is missing; {suggest('', kinds)}"
@@ -71,7 +73,7 @@ def _word(fault: ErrorDetails, schema: type[BaseModel], data: Any, file: str) ->
     return f"{place}: {'.'.join(map(str, steps))} {problem}{found}"
 
 
-def _place(data: Any, steps: Sequence[int | str]) -> str | None:
+def _place_of(data: Any, steps: Sequence[int | str]) -> str | None:
     place = None
     for step in steps:
         if isinstance(data, dict) and step in data:
@@ -82,7 +84,7 @@ def _place(data: Any, steps: Sequence[int | str]) -> str | None:
     return place
 
 
-def _section(schema: type[BaseModel], steps: Sequence[int | str]) -> list[str]:
+def _valid_keys(schema: type[BaseModel], steps: Sequence[int | str]) -> list[str]:
     """The keys that are valid at the end of `steps`."""
     skip = False
     for step in steps:

@@ -17,8 +17,8 @@ from liftbench.console.printing import console, say, show
 from liftbench.core.errors import LiftbenchError, UsageError, suggest
 
 if TYPE_CHECKING:
-    from liftbench.reports.gates import Checks, Gates
-    from liftbench.reports.record import Record
+    from liftbench.reports.gates import GateResults, Gates
+    from liftbench.reports.record import RunRecord
 
 INTERRUPTED = 130
 _FAILURES = ("hurts", "no_difference", "inconclusive", "worse")
@@ -28,7 +28,7 @@ _FAILURES = ("hurts", "no_difference", "inconclusive", "worse")
 class Delivery:
     outputs: OutputFiles
     gates: "Gates"
-    notify: "Callable[[Record, Checks, int], None]" = lambda record, checks, exit_code: None
+    notify: "Callable[[RunRecord, GateResults, int], None]" = lambda record, checks, exit_code: None
 
     @property
     def earlier_tasks(self) -> frozenset[str]:
@@ -41,7 +41,7 @@ class Delivery:
         return frozenset(digests.get(trial.task, trial.task) for trial in baseline.trials)
 
     def write(
-        self, record: "Record", checks: "Checks", more: Iterable[Callable[[], None]] = ()
+        self, record: "RunRecord", checks: "GateResults", more: Iterable[Callable[[], None]] = ()
     ) -> bool:
         """Returns whether every output could be written."""
         all_written = True
@@ -54,7 +54,7 @@ class Delivery:
         return all_written
 
 
-def show_checks(checks: "Checks", *, stderr: bool = False) -> None:
+def show_checks(checks: "GateResults", *, stderr: bool = False) -> None:
     from liftbench.reports.layout import text, warning
     from liftbench.reports.regressions import report_lines
 

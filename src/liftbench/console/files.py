@@ -15,7 +15,7 @@ from liftbench.core.errors import UsageError
 
 if TYPE_CHECKING:
     from liftbench.core.trial import Run
-    from liftbench.reports.record import Record
+    from liftbench.reports.record import RunRecord
     from liftbench.store import Store
 
 DEFAULT_FILE = Path("liftbench.yaml")
@@ -93,21 +93,21 @@ def _probe(path: Path) -> None:
         os.close(os.open(path, os.O_WRONLY))
 
 
-def open_record(name: str | Path) -> "Record":
+def open_record(name: str | Path) -> "RunRecord":
     """`name` is `latest`, a run directory, a results file, an id or its start, or an evaluation."""
     from liftbench.reports.reading import read_results
-    from liftbench.reports.record import RESULTS, Record
+    from liftbench.reports.record import RESULTS, RunRecord
 
     path = Path(name)
     if name != "latest" and path.is_dir():
         if not (path / RESULTS).is_file():
             raise UsageError(f"{path} is not a run directory, as it has no {RESULTS}")
-        return Record(read_results(path / RESULTS), folder=path)
+        return RunRecord(read_results(path / RESULTS), folder=path)
     if name != "latest" and (path.exists() or path.suffix or len(path.parts) > 1):
-        return Record(read_results(path), folder=path.parent if path.name == RESULTS else None)
+        return RunRecord(read_results(path), folder=path.parent if path.name == RESULTS else None)
     with ExitStack() as stack:
         store = stack.enter_context(open_store())
-        record = Record(_warn_if_unfinished(store.find(_full_id(store, str(name)))), store)
+        record = RunRecord(_warn_if_unfinished(store.find(_full_id(store, str(name)))), store)
         weakref.finalize(record, stack.pop_all().close)
     return record
 

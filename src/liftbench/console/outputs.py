@@ -14,8 +14,8 @@ from liftbench.core.errors import UsageError
 from liftbench.core.writing import write_output
 
 if TYPE_CHECKING:
-    from liftbench.reports.gates import Checks
-    from liftbench.reports.record import Record
+    from liftbench.reports.gates import GateResults
+    from liftbench.reports.record import RunRecord
 
 FORMATS = ("json", "markdown", "html", "junit", "csv", "yaml", "xml", "mcp_eval")
 _RUN_DIRECTORY_FILES = {"results.json": "json", "report.md": "markdown", "versions.json": ""}
@@ -58,7 +58,7 @@ class OutputFlags(Flags):
         return OutputFiles(files, disable_logs=True)
 
 
-def render(name: str, record: "Record", checks: "Checks") -> bytes:
+def render(name: str, record: "RunRecord", checks: "GateResults") -> bytes:
     import json
 
     from liftbench.reports import extensions, markdown, structured
@@ -125,7 +125,7 @@ class OutputFiles:
             if files.count(path) > 1 or any(path in place.parents for place in places):
                 raise UsageError(f"{path} is named for two outputs")
 
-    def steps(self, record: "Record", checks: "Checks") -> Iterator[Callable[[], None]]:
+    def steps(self, record: "RunRecord", checks: "GateResults") -> Iterator[Callable[[], None]]:
         """One step for each output, so that a failed write does not lose the others."""
         from liftbench.reports import directory
         from liftbench.reports.results import results_pieces

@@ -29,7 +29,7 @@ from liftbench.reports import terminal
 from liftbench.reports.gates import Gates
 from liftbench.reports.layout import text, warning
 from liftbench.reports.predictions import default_folder, write_predictions
-from liftbench.reports.record import Record
+from liftbench.reports.record import RunRecord
 from liftbench.reports.wording import duration, money
 from liftbench.runner.execute import Mode, execute
 from liftbench.runner.observer import Observer
@@ -202,7 +202,7 @@ def run_and_show(
         holding_interrupts(run.id, already=run.stopped == "interrupted") as interrupts,
         Store(home(experiment.execution.environ)) as store,
     ):
-        record = Record(run, store)
+        record = RunRecord(run, store)
         checks = delivery.gates.judge(record)
         more = [partial(_export, run, store, folder)] if exports and run.trials else []
         try:
@@ -231,7 +231,7 @@ def _check_delivery(delivery: Delivery, experiment: Experiment) -> Delivery:
         gates = replace(
             gates, baseline=with_current_ids(gates.baseline, digests, experiment.design.revision)
         )
-    gates.refuse_unfit(arms, tasks, is_graded=experiment.execution.grade)
+    gates.check_judgeable(arms, tasks, is_graded=experiment.execution.grade)
     return replace(delivery, outputs=outputs)
 
 

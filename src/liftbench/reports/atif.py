@@ -11,13 +11,13 @@ from liftbench.core.trial import Run, Tokens, Trial
 from liftbench.reports.record import key_of
 
 SCHEMA = "ATIF-v1.8"
-Step = dict[str, Any]
+AtifStep = dict[str, Any]
 
 
 def to_atif(run: Run, trial: Trial, events: Sequence[Event]) -> dict[str, Any]:
     arm = run.metadata["arms"][trial.arm]
-    steps: list[Step] = []
-    by_call: dict[str, Step] = {}
+    steps: list[AtifStep] = []
+    by_call: dict[str, AtifStep] = {}
     for event in events:
         match event["type"]:
             case "prompt" | "system":
@@ -49,12 +49,12 @@ def to_atif(run: Run, trial: Trial, events: Sequence[Event]) -> dict[str, Any]:
     }
 
 
-def _step(source: str, message: str, event: Event) -> Step:
+def _step(source: str, message: str, event: Event) -> AtifStep:
     moment = datetime.fromtimestamp(event["at"], UTC).isoformat()
     return {"source": source, "message": message, "timestamp": moment}
 
 
-def _model_step(event: Event) -> Step:
+def _model_step(event: Event) -> AtifStep:
     calls = [
         {
             "tool_call_id": str(call["id"]),
@@ -90,7 +90,7 @@ def _metrics(tokens: Tokens, cost_usd: float | None) -> dict[str, Any]:
     }
 
 
-def _add_result(event: Event, steps: list[Step], by_call: dict[str, Step]) -> None:
+def _add_result(event: Event, steps: list[AtifStep], by_call: dict[str, AtifStep]) -> None:
     """Adds a result to the step that made the call, or without an id to the last agent step."""
     call_id = event.get("call_id") if event.get("call_id") in by_call else None
     step = by_call.get(call_id or "") or next(

@@ -9,9 +9,9 @@ from liftbench.core.errors import LiftbenchError
 from liftbench.core.journal import Event
 from liftbench.core.trial import Run, Trial
 from liftbench.core.writing import write_output
-from liftbench.reports.gates import NO_CHECKS, Checks
+from liftbench.reports.gates import NO_GATES, GateResults
 from liftbench.reports.markdown import markdown_report
-from liftbench.reports.record import ARTIFACTS, LOGS, RESULTS, Record, attachments, log_name
+from liftbench.reports.record import ARTIFACTS, LOGS, RESULTS, RunRecord, attachments, log_name
 from liftbench.reports.results import results_pieces
 from liftbench.reports.structured import yaml_document
 from liftbench.sandboxes.links import is_inside
@@ -20,7 +20,7 @@ _HEADER = b"# The settings that liftbench ran with. Paths are relative to the ex
 
 
 def write_directory(
-    record: Record, folder: Path, checks: Checks = NO_CHECKS, *, logs: bool = True
+    record: RunRecord, folder: Path, checks: GateResults = NO_GATES, *, logs: bool = True
 ) -> None:
     def write(path: Path, content: bytes | Iterable[bytes]) -> None:
         if not is_inside(path, folder):
@@ -44,22 +44,24 @@ def write_directory(
                     write(folder / ARTIFACTS / artifact, content)
 
 
-def write_log_folder(record: Record, folder: Path) -> None:
+def write_log_folder(record: RunRecord, folder: Path) -> None:
     for trial in record.run.trials:
         write_output(folder / log_name(trial), _log(trial, record.trajectory(trial)))
 
 
-def write_log_file(record: Record, path: Path) -> None:
-    events = ({**_owner(t), **event} for t in record.run.trials for event in record.trajectory(t))
+def write_log_file(record: RunRecord, path: Path) -> None:
+    events = (
+        {**_trial_keys(t), **event} for t in record.run.trials for event in record.trajectory(t)
+    )
     write_output(path, (json.dumps(event).encode() + b"\n" for event in events))
 
 
-def _owner(trial: Trial) -> dict[str, Any]:
+def _trial_keys(trial: Trial) -> dict[str, Any]:
     return {"instance_id": trial.task, "run_type": trial.arm, "attempt": trial.attempt}
 
 
 def _log(trial: Trial, events: list[Event]) -> bytes:
-    return _json({**_owner(trial), "status": trial.status, "events": events})
+    return _json({**_trial_keys(trial), "status": trial.status, "events": events})
 
 
 def _json(data: Any) -> bytes:

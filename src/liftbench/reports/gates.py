@@ -9,8 +9,8 @@ from liftbench.analysis.uneven_errors import awaits_retries
 from liftbench.core.comparison import Comparison
 from liftbench.core.errors import UsageError
 from liftbench.core.trial import Run, Trial
-from liftbench.reports.record import Record
-from liftbench.reports.regressions import Changes, find_changes, pair_arms, watched_arms
+from liftbench.reports.record import RunRecord
+from liftbench.reports.regressions import RunChanges, find_changes, gated_arms, pair_arms
 from liftbench.reports.report import Report
 from liftbench.reports.wording import measure, money, percent
 
@@ -18,12 +18,12 @@ WORSE = "worse"
 """The value of --fail-on that means a drop since the baseline results exceeds noise."""
 _ROUNDING = 1e-9
 _UNTIL_RETRIED = "until --resume has retried the errors"
-_FAULTS_OF_TASKS = ("broken_task", "test_patch_not_applied")
+_BROKEN_TASK_REASONS = ("broken_task", "test_patch_not_applied")
 """Errors that no retry can fix, and that hit every arm alike."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class GateOutcome:
     gate: str
     arm: str | None
     passed: bool
@@ -34,16 +34,16 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Checks:
-    outcomes: tuple[Outcome, ...] = ()
-    changes: Changes | None = None
+class GateResults:
+    outcomes: tuple[GateOutcome, ...] = ()
+    changes: RunChanges | None = None
 
     @property
     def passed(self) -> bool:
         return all(outcome.passed for outcome in self.outcomes)
 
 
-NO_CHECKS = Checks()
+NO_GATES = GateResults()
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class Gates:
     max_cost_ratio: float | None = None
     gate_arms: tuple[str, ...] = ()
 
-    def refuse_unfit(self, arms: Sequence[str], tasks: set[str], *, is_graded: bool) -> None:
+    def check_judgeable(self, arms: Sequence[str], tasks: set[str], *, is_graded: bool) -> None:
         """Refuses, before anything is spent, a gate that could never be judged."""
-        watched = watched_arms(arms, self.gate_arms)
+        watched = gated_arms(arms, self.gate_arms)
         if not is_graded and (self.baseline or self.fail_on or self.fail_under is not None):
             raise UsageError("this run is not graded, so only --max-cost can gate it")
         if (self._verdicts or self.max_cost_ratio is not None) and (
@@ -72,8 +72,8 @@ class Gates:
             if not any(trial.task in tasks and trial.arm in earlier for trial in trials):
                 raise UsageError(f"run {self.baseline.id} has a result for none of these tasks")
 
-    def judge(self, report: Record) -> Checks:
-        arms = watched_arms(report.run.arms, self.gate_arms)
+    def judge(self, report: RunRecord) -> GateResults:
+        arms = gated_arms(report.run.arms, self.gate_arms)
         changes = find_changes(self.baseline, report.run, self.gate_arms) if self.baseline else None
         outcomes = [*self._rates(report, arms), *self._spend(report.run)]
         for each in (each for each in report.comparisons if each.arm in arms):
@@ -82,12 +82,12 @@ class Gates:
                 detail = f"the verdict on {each.arm} is {each.verdict}"
                 if awaits_retries(each, report.run.margin):
                     passed, detail = False, f"{detail} {_UNTIL_RETRIED}"
-                outcomes.append(Outcome("--fail-on", each.arm, passed, detail))
+                outcomes.append(GateOutcome("--fail-on", each.arm, passed, detail))
             is_free = report.arms[each.arm].cost_usd == 0
             outcomes += self._ratio(each.arm, each, each.control, is_free=is_free)
         return _checks(report, [*outcomes, *self._regressions(changes)], changes)
 
-    def judge_change(self, after: Record) -> Checks:
+    def judge_change(self, after: RunRecord) -> GateResults:
         """Judges two runs for `compare`, where the earlier run takes the control's place."""
         assert self.baseline
         changes = find_changes(self.baseline, after.run, self.gate_arms)
@@ -101,27 +101,29 @@ class Gates:
     def _verdicts(self) -> set[str]:
         return set(self.fail_on) - {WORSE}
 
-    def _rates(self, report: Report, arms: Sequence[str]) -> Iterator[Outcome]:
+    def _rates(self, report: Report, arms: Sequence[str]) -> Iterator[GateOutcome]:
         if self.fail_under is None:
             return
         for arm in arms:
             if (score := report.arms[arm].score) is None:
-                yield Outcome("--fail-under", arm, False, f"{arm} has no scored trial")
+                yield GateOutcome("--fail-under", arm, False, f"{arm} has no scored trial")
                 continue
             passed = score >= self.fail_under - _ROUNDING
-            shown, least = _apart(score, self.fail_under)
+            shown, least = _distinct_percents(score, self.fail_under)
             detail = f"{arm} has a {measure(report).lower()} of {shown}; the least is {least}"
             if passed and _score_if_errors_failed(report.trials[arm]) < self.fail_under - _ROUNDING:
                 passed, detail = False, f"{detail}, which is not certain {_UNTIL_RETRIED}"
-            yield Outcome("--fail-under", arm, passed, detail)
+            yield GateOutcome("--fail-under", arm, passed, detail)
 
-    def _spend(self, run: Run) -> Iterator[Outcome]:
+    def _spend(self, run: Run) -> Iterator[GateOutcome]:
         if self.max_cost is not None:
             passed = run.spent_usd is not None and run.spent_usd <= self.max_cost + _ROUNDING
             detail = f"the run's cost is {money(run.spent_usd)}; the most is {money(self.max_cost)}"
-            yield Outcome("--max-cost", None, passed, detail)
+            yield GateOutcome("--max-cost", None, passed, detail)
 
-    def _ratio(self, arm: str, each: Comparison, other: str, *, is_free: bool) -> Iterator[Outcome]:
+    def _ratio(
+        self, arm: str, each: Comparison, other: str, *, is_free: bool
+    ) -> Iterator[GateOutcome]:
         if (most := self.max_cost_ratio) is None:
             return
         value = each.cost_ratio.value if each.cost_ratio else 0.0 if is_free else None
@@ -129,43 +131,48 @@ class Gates:
         cost = "nothing" if is_free else f"{shown} what {other} does"
         detail = f"{arm} costs {cost}; the most is {most:g}x"
         passed = value is not None and value <= most + _ROUNDING
-        yield Outcome("--max-cost-ratio", arm, passed, detail)
+        yield GateOutcome("--max-cost-ratio", arm, passed, detail)
 
-    def _regressions(self, changes: Changes | None) -> Iterator[Outcome]:
+    def _regressions(self, changes: RunChanges | None) -> Iterator[GateOutcome]:
         for change in changes.arms if changes else ():
             arm, verdict = change.arm, change.comparison.verdict
             if (most := self.regression_threshold) is not None:
                 passed = change.tasks > 0 and change.regression_rate <= most + _ROUNDING
-                rate, limit = _apart(change.regression_rate, most)
+                rate, limit = _distinct_percents(change.regression_rate, most)
                 detail = f"{rate} of {arm}'s tasks regressed; the threshold is {limit}"
                 if not passed:  # Scripts look for mcpbr's wording.
                     detail = f"Regression threshold exceeded: {rate} > {limit} of {arm}'s tasks"
                 if not change.tasks:
                     detail = f"no task of {arm} was scored in both runs"
-                yield Outcome("--regression-threshold", arm, passed, detail)
+                yield GateOutcome("--regression-threshold", arm, passed, detail)
             if WORSE in self.fail_on:
                 said = {"hurts": "is worse than before", "invalid": "cannot be compared"}
                 detail = f"{arm} {said.get(verdict, 'is not shown to be worse than before')}"
                 passed = verdict not in said
                 if change.awaits_retries:
                     passed, detail = False, f"{arm} cannot be compared {_UNTIL_RETRIED}"
-                yield Outcome("--fail-on", arm, passed, detail)
+                yield GateOutcome("--fail-on", arm, passed, detail)
 
 
 def _score_if_errors_failed(trials: Sequence[Trial]) -> float:
-    tasks = by_task(trial for trial in trials if trial.reason not in _FAULTS_OF_TASKS)
+    tasks = by_task(trial for trial in trials if trial.reason not in _BROKEN_TASK_REASONS)
     return fmean(map(mean_score, tasks.values()))
 
 
-def _checks(record: Record, outcomes: list[Outcome], changes: Changes | None) -> Checks:
+def _checks(
+    record: RunRecord, outcomes: list[GateOutcome], changes: RunChanges | None
+) -> GateResults:
     """The few trials that a broken run did score must not read as a pass."""
     if outcomes and not record.is_trusted:
         detail = f"run {record.run.id} is incomplete or cannot be trusted"
-        outcomes = [Outcome("trust", None, False, detail), *(o for o in outcomes if not o.passed)]
-    return Checks(tuple(outcomes), changes)
+        outcomes = [
+            GateOutcome("trust", None, False, detail),
+            *(o for o in outcomes if not o.passed),
+        ]
+    return GateResults(tuple(outcomes), changes)
 
 
-def _apart(rate: float, limit: float) -> tuple[str, str]:
+def _distinct_percents(rate: float, limit: float) -> tuple[str, str]:
     """Adds decimals where needed: 2 of 3 is below 66.7%, but both would print the same."""
     if percent(rate) == percent(limit) and abs(rate - limit) > _ROUNDING:
         return f"{rate:.3%}", f"{limit:.3%}"

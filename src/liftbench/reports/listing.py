@@ -13,7 +13,7 @@ from liftbench.core.text import count, map_text, shorten
 from liftbench.core.trial import Run, Trial
 from liftbench.reports import wording as say
 from liftbench.reports.layout import listed, table, text
-from liftbench.reports.record import Record, attachments, key_of
+from liftbench.reports.record import RunRecord, attachments, key_of
 from liftbench.reports.report import Report
 
 _MAX_TEXT = 2000
@@ -47,13 +47,13 @@ def show_runs(rows: Sequence[dict[str, Any]], stored: int) -> Iterator[Renderabl
 
 
 def _run_cells(row: dict[str, Any]) -> list[str]:
-    said = [f"{arm} {verdict.replace('_', ' ')}" for arm, verdict in row["verdicts"].items()]
-    said = said or [f"{arm} {say.percent(score)}" for arm, score in row["scores"].items()]
+    parts = [f"{arm} {verdict.replace('_', ' ')}" for arm, verdict in row["verdicts"].items()]
+    parts = parts or [f"{arm} {say.percent(score)}" for arm, score in row["scores"].items()]
     is_whole = row["trials"] >= row["planned"]
     return [
         row["run"],
         row["evaluation"] or row["benchmark"],
-        listed(said) + (f" (stopped: {row['stopped']})" if row["stopped"] else ""),
+        listed(parts) + (f" (stopped: {row['stopped']})" if row["stopped"] else ""),
         f"{row['trials']:,}" + ("" if is_whole else f" of {row['planned']:,}"),
         say.money(row["spent_usd"]),
     ]
@@ -73,12 +73,12 @@ def find_trials(run: Run, key: str) -> list[Trial]:
     return sorted(found, key=lambda trial: (run.arms.index(trial.arm), trial.attempt))
 
 
-def trial_data(record: Record, trial: Trial) -> dict[str, Any]:
+def trial_data(record: RunRecord, trial: Trial) -> dict[str, Any]:
     events = map_text(record.trajectory(trial))
     return {"key": key_of(record.run, trial), "trial": trial, "events": events}
 
 
-def show_trial(record: Record, trial: Trial) -> Iterator[RenderableType]:
+def show_trial(record: RunRecord, trial: Trial) -> Iterator[RenderableType]:
     outcome = ", ".join(filter(None, (trial.status, trial.failure_reason or trial.reason)))
     yield text(f"{key_of(record.run, trial)}: {outcome}", "bold")
     usage = [
@@ -98,7 +98,7 @@ def show_trial(record: Record, trial: Trial) -> Iterator[RenderableType]:
     }
     yield from (_entry(name, fact) for name, fact in facts.items() if fact)
     events = record.trajectory(trial)
-    yield from (_entry(*said) for event in events for said in _told(event) if said[1])
+    yield from (_entry(*parts) for event in events for parts in _event_entries(event) if parts[1])
     if trial.reply and not any(e["type"] == "model" and e["text"] == trial.reply for e in events):
         yield _entry("Reply", trial.reply)
     files = dict(attachments(trial, events))
@@ -114,7 +114,7 @@ def _unpassed(trial: Trial) -> list[str]:
     return [name for name, result in tests.items() if result != "passed"]
 
 
-def _told(event: Event) -> Iterator[tuple[str, str]]:
+def _event_entries(event: Event) -> Iterator[tuple[str, str]]:
     match event["type"]:
         case "model":
             yield "Thinking", event.get("thinking") or ""
@@ -128,8 +128,8 @@ def _told(event: Event) -> Iterator[tuple[str, str]]:
                 event["result"],
             )
         case kind:
-            said = (event.get(key) for key in ("text", "detail", "what", "stderr", "name"))
-            yield kind.replace("_", " ").capitalize(), str(next(filter(None, said), ""))
+            parts = (event.get(key) for key in ("text", "detail", "what", "stderr", "name"))
+            yield kind.replace("_", " ").capitalize(), str(next(filter(None, parts), ""))
 
 
 def _arguments(arguments: Any) -> str:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from liftbench.core.text import count, printable
 from liftbench.core.trial import Trial
-from liftbench.reports.gates import NO_CHECKS, Checks
+from liftbench.reports.gates import NO_GATES, GateResults
 from liftbench.reports.layout import contents_of
 from liftbench.reports.regressions import report_lines
 from liftbench.reports.report import Report, is_error
@@ -29,17 +29,17 @@ _MARKUP = re.compile(
 _WARNING = "Warning: "
 
 
-def unmentioning(text: str) -> str:
+def without_mentions(text: str) -> str:
     """Breaks up @name and #12, which services would link even if they were escaped."""
     return re.sub(r"(?i)@|(?:#|\bGH-)(?=\d)", "\\g<0>\u200b", text)
 
 
 def escape(text: str) -> str:
     line = _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
-    return unmentioning(re.sub(r"^(\d+)([.)](?: |$))", r"\1\\\2", line))
+    return without_mentions(re.sub(r"^(\d+)([.)](?: |$))", r"\1\\\2", line))
 
 
-def markdown_report(report: Report, checks: Checks = NO_CHECKS) -> bytes:
+def markdown_report(report: Report, checks: GateResults = NO_GATES) -> bytes:
     """Converts the terminal's report, so that the two never disagree."""
     blocks = [_block(part) for part in show_result(report)]
     gap = blocks.index("")  # The headlines come before the first gap.
@@ -59,7 +59,7 @@ def markdown_report(report: Report, checks: Checks = NO_CHECKS) -> bytes:
     )
 
 
-def markdown_changes(checks: Checks) -> bytes:
+def markdown_changes(checks: GateResults) -> bytes:
     assert checks.changes
     title = f"## liftbench: {escape(checks.changes.after)} against {escape(checks.changes.before)}"
     return _document([title, *_checks(checks)])
@@ -77,7 +77,7 @@ def _document(blocks: Iterable[str]) -> bytes:
     return b"\n\n".join([*kept, *[note] * is_cut]) + b"\n"
 
 
-def _checks(checks: Checks) -> Iterator[str]:
+def _checks(checks: GateResults) -> Iterator[str]:
     lines = [(outcome.passed, escape(str(outcome))) for outcome in checks.outcomes]
     yield "\n".join(f"- {line}" if passed else f"- **{line}**" for passed, line in lines)
     if checks.changes:
@@ -132,10 +132,10 @@ def _tasks(report: Report) -> str:
 def _cell(trials: Sequence[Trial]) -> str:
     if len(trials) == 1:
         (only,) = trials
-        said = [only.status, only.failure_reason or only.reason]
+        parts = [only.status, only.failure_reason or only.reason]
         if only.score not in (None, 0, 1):
-            said.append(f"score {percent(only.score)}")
-        return "not graded" if only.reason == "not_graded" else ", ".join(filter(None, said))
+            parts.append(f"score {percent(only.score)}")
+        return "not graded" if only.reason == "not_graded" else ", ".join(filter(None, parts))
     errors = sum(map(is_error, trials))
     scores = [trial.status == "passed" for trial in trials if trial.status != "error"]
     tally = [f"{sum(scores)} of {len(scores)} passed"] * bool(scores)

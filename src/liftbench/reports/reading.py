@@ -19,7 +19,7 @@ MAX_BYTES = 2**30
 MAX_SITE_FILE_BYTES = 64 * 2**20
 Shape = TypeVar("Shape")
 _RUN = TypeAdapter(Run)
-_ON_THE_RUN = ("attempts", "margin", "planned", "stopped", "stopped_detail", "spent_usd")
+_RUN_FIELDS = ("attempts", "margin", "planned", "stopped", "stopped_detail", "spent_usd")
 # These are mcpbr's keys, which are computed anew whenever results are written.
 _DERIVED_METADATA = ("config", "mcp_server", "mcp_server_a", "mcp_server_b", "incremental")
 
@@ -45,7 +45,7 @@ class _Limits(BaseModel):
     max_iterations: int | None
 
 
-class _Facts(BaseModel):
+class _Metadata(BaseModel):
     benchmark: str
     tasks: int
     limits: _Limits
@@ -55,10 +55,10 @@ class _Facts(BaseModel):
     versions: dict[str, Any] = {}
 
 
-class _Outline(BaseModel):
+class _ResultsFile(BaseModel):
     """The metadata that reports rely on. A run's metadata is otherwise untyped."""
 
-    metadata: _Facts
+    metadata: _Metadata
 
 
 def read_results(path: Path) -> Run:
@@ -69,7 +69,7 @@ def read_results(path: Path) -> Run:
             raise UsageError(
                 f"{path} has format {data['format']}, and this liftbench reads up to {FORMAT}"
             )
-        run = _own(data) if is_ours else extensions.read_foreign_results(data, path)
+        run = _read_own(data) if is_ours else extensions.read_foreign_results(data, path)
         if run is None:
             raise UsageError(
                 f"{path}: not a results file of liftbench or mcpbr; `run -o` writes one"
@@ -86,21 +86,23 @@ def read_results(path: Path) -> Run:
     return run
 
 
-def _own(data: dict[str, Any]) -> Run:
-    _Outline.model_validate(data, strict=True)
-    facts = dict(data["metadata"])
+def _read_own(data: dict[str, Any]) -> Run:
+    _ResultsFile.model_validate(data, strict=True)
+    metadata = dict(data["metadata"])
     # A program that sorts keys must not change which arm is the control.
     controls = [each["control"] for each in data["comparisons"][:1]]
     arms = dict.fromkeys([*controls, *(each["arm"] for each in data["comparisons"]), *data["arms"]])
-    started = facts.pop("started", None) or datetime.fromisoformat(facts["timestamp"]).timestamp()
-    own_warnings = facts.pop("run_warnings", None)
+    started = (
+        metadata.pop("started", None) or datetime.fromisoformat(metadata["timestamp"]).timestamp()
+    )
+    own_warnings = metadata.pop("run_warnings", None)
     run = _RUN.validate_python(
         {
-            "id": facts.pop("run"),
+            "id": metadata.pop("run"),
             "started": started,
             "arms": list(arms),
-            **{name: facts.pop(name) for name in _ON_THE_RUN if name in facts},
-            "metadata": {k: v for k, v in facts.items() if k not in _DERIVED_METADATA},
+            **{name: metadata.pop(name) for name in _RUN_FIELDS if name in metadata},
+            "metadata": {k: v for k, v in metadata.items() if k not in _DERIVED_METADATA},
             "warnings": own_warnings or (),
             "trials": data["trials"],
         }

@@ -23,7 +23,7 @@ _ARTIFACT = re.compile(r"[0-9a-f]{32}[\w.+-]*")
 
 
 @dataclass(frozen=True)
-class Record(Report):
+class RunRecord(Report):
     """Without a store or a folder, it has only what a results file holds."""
 
     store: Store | None = None

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from liftbench.analysis.comparisons import compare_all
+from liftbench.analysis.sequential import sequence_of
 from liftbench.analysis.summaries import by_task, error_rate, scored, trials_by_arm
 from liftbench.analysis.task_identity import with_ids_of
-from liftbench.analysis.task_sequence import sequence_of
 from liftbench.analysis.uneven_errors import awaits_retries
 from liftbench.core.causes import MAX_ERROR_RATE
 from liftbench.core.comparison import Comparison
@@ -20,7 +20,7 @@ from liftbench.reports.wording import p_value, percent, points
 
 
 @dataclass(frozen=True)
-class Change:
+class ArmChange:
     """One arm, before and after."""
 
     arm: str
@@ -40,14 +40,14 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Changes:
+class RunChanges:
     before: str
     after: str
-    arms: tuple[Change, ...]
+    arms: tuple[ArmChange, ...]
     warnings: tuple[str, ...]
 
 
-def watched_arms(arms: Sequence[str], chosen: Sequence[str] = ()) -> list[str]:
+def gated_arms(arms: Sequence[str], chosen: Sequence[str] = ()) -> list[str]:
     """The arms that gates judge. The control may do worse, so it counts only if it is alone."""
     for name in chosen:
         if name not in arms:
@@ -57,7 +57,7 @@ def watched_arms(arms: Sequence[str], chosen: Sequence[str] = ()) -> list[str]:
 
 def pair_arms(before: Run, arms: Sequence[str], chosen: Sequence[str] = ()) -> dict[str, str]:
     """Maps each judged arm to the earlier run's: by name, or else the only candidate."""
-    now, earlier = watched_arms(arms, chosen), watched_arms(before.arms)
+    now, earlier = gated_arms(arms, chosen), gated_arms(before.arms)
     if shared := {name: name for name in now if name in before.arms}:
         return shared
     if len(now) == len(earlier) == 1 and earlier[0] not in arms:
@@ -67,7 +67,7 @@ def pair_arms(before: Run, arms: Sequence[str], chosen: Sequence[str] = ()) -> d
     )
 
 
-def find_changes(before: Run, after: Run, chosen: Sequence[str] = ()) -> Changes:
+def find_changes(before: Run, after: Run, chosen: Sequence[str] = ()) -> RunChanges:
     before = with_ids_of(before, after)
     pairs = pair_arms(before, after.arms, chosen)
     anytime = bool(sequence_of(before) or sequence_of(after))
@@ -76,13 +76,13 @@ def find_changes(before: Run, after: Run, chosen: Sequence[str] = ()) -> Changes
         _change(after, arm, new[arm], was, old[was], len(pairs), anytime)
         for arm, was in pairs.items()
     ]
-    unpaired = [arm for arm in watched_arms(after.arms, chosen) if arm not in pairs]
+    unpaired = [arm for arm in gated_arms(after.arms, chosen) if arm not in pairs]
     warnings = [f"Not compared, as the earlier run lacks them: {listed(unpaired)}."] * bool(
         unpaired
     )
     warnings += dict.fromkeys(_differences(before, after, pairs))
     for arm, was in pairs.items():
-        warnings += _doubts(arm, new[arm], old[was])
+        warnings += _comparison_warnings(arm, new[arm], old[was])
     if (control := after.arms[0]) in old and control not in pairs:
         moved = _change(after, control, new[control], control, old[control], 1, anytime)
         drift = moved.comparison
@@ -90,22 +90,24 @@ def find_changes(before: Run, after: Run, chosen: Sequence[str] = ()) -> Changes
             warnings.append(
                 f"The control, {control}, moved by {points(drift.lift)} points, which exceeds noise."
             )
-    return Changes(before.id, after.id, tuple(arms), tuple(warnings))
+    return RunChanges(before.id, after.id, tuple(arms), tuple(warnings))
 
 
 def _change(
     run: Run, arm: str, new: list[Trial], was: str, old: list[Trial], arms: int, anytime: bool
-) -> Change:
+) -> ArmChange:
     shared = {trial.task for trial in old} & {trial.task for trial in new}
     then, now = by_task(scored(old)), by_task(scored(new))
     tasks = sorted(then.keys() & now.keys())
-    regressions = {t: _why(now[t]) for t in tasks if _passed(then[t]) and not _passed(now[t])}
+    regressions = {
+        t: _failure_reason(now[t]) for t in tasks if _passed(then[t]) and not _passed(now[t])
+    }
     sides = {"before": old, "after": new}
     trials = [replace(t, arm=side) for side in sides for t in sides[side] if t.task in shared]
     # One empty arm is added for each other comparison, so the interval corrects for them.
     paired = replace(run, arms=(*sides, *["idle"] * (arms - 1)), trials=tuple(trials))
     comparison = compare_all(paired, anytime=anytime)[0]
-    return Change(
+    return ArmChange(
         arm=arm,
         earlier_arm=was,
         tasks=len(tasks),
@@ -122,12 +124,12 @@ def _passed(attempts: Sequence[Trial]) -> bool:
     return 2 * sum(trial.status == "passed" for trial in attempts) > len(attempts)
 
 
-def _why(attempts: Sequence[Trial]) -> str:
+def _failure_reason(attempts: Sequence[Trial]) -> str:
     failed = next(trial for trial in attempts if trial.status == "failed")
     return " ".join(": ".join(filter(None, (failed.reason, failed.detail))).split())[:200]
 
 
-def _doubts(arm: str, new: list[Trial], old: list[Trial]) -> Iterator[str]:
+def _comparison_warnings(arm: str, new: list[Trial], old: list[Trial]) -> Iterator[str]:
     if (rate := error_rate(old)) > MAX_ERROR_RATE:
         yield f"{arm}: {percent(rate)} of the earlier trials were errors, and show no regression."
     paid = {(trial.run, trial.task, trial.attempt) for trial in old if trial.run}
@@ -139,7 +141,7 @@ def _differences(before: Run, after: Run, pairs: dict[str, str]) -> Iterator[str
     for arm, was in pairs.items():
         if arm != was:
             yield f"{arm} is compared with the earlier run's {was}."
-        old, new = _setting(before, was), _setting(after, arm)
+        old, new = _other_settings(before, was), _other_settings(after, arm)
         for name in old:
             if old[name] != new[name] and None not in (old[name], new[name]):
                 yield f"The runs differ in {name}: {old[name]} before, {new[name]} now."
@@ -155,7 +157,7 @@ def _differences(before: Run, after: Run, pairs: dict[str, str]) -> Iterator[str
         yield "The runs differ in grader: its settings, tests or expected answers have changed."
 
 
-def _setting(run: Run, arm: str) -> dict[str, Any]:
+def _other_settings(run: Run, arm: str) -> dict[str, Any]:
     """The settings, besides the thing under test, that affect results. None means unknown."""
     facts, plan = run.metadata, run.metadata["arms"][arm]
     models = [step["model"] for step in plan.get("steps", ())] or [plan["model"]]
@@ -174,7 +176,7 @@ def _setting(run: Run, arm: str) -> dict[str, Any]:
     }
 
 
-def count_sentence(change: Change) -> str:
+def count_sentence(change: ArmChange) -> str:
     return (
         f"{change.arm}: {count(len(change.regressions), 'regression')} "
         f"({percent(change.regression_rate)}) and {count(len(change.improvements), 'improvement')} "
@@ -182,7 +184,7 @@ def count_sentence(change: Change) -> str:
     )
 
 
-def noise_sentence(change: Change) -> str:
+def noise_sentence(change: ArmChange) -> str:
     each = change.comparison
     if each.verdict == "invalid":
         why = (
@@ -206,7 +208,7 @@ def noise_sentence(change: Change) -> str:
     )
 
 
-def report_lines(changes: Changes, most: int | None = None) -> Iterator[str]:
+def report_lines(changes: RunChanges, most: int | None = None) -> Iterator[str]:
     """Uses mcpbr's labels, which scripts look for in logs."""
     for change in changes.arms:
         yield f"REGRESSION DETECTION REPORT: {change.arm}, against {changes.before}"

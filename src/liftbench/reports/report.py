@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from liftbench import analysis
-from liftbench.analysis.sequential import among_first, replay
+from liftbench.analysis.sequential import among_first, replay, sequence_of
 from liftbench.analysis.summaries import summarize_arms, trials_by_arm
-from liftbench.analysis.task_sequence import sequence_of
 from liftbench.core.causes import MAX_ERROR_RATE
 from liftbench.core.comparison import ArmSummary, Comparison
 from liftbench.core.leaderboard import Leaderboard
@@ -15,7 +14,7 @@ from liftbench.core.trial import Run, Trial
 
 
 @dataclass(frozen=True)
-class Stop:
+class ArmStop:
     decided: bool
     tasks: int
     """How many tasks of the planned order the verdict rests on."""
@@ -36,7 +35,7 @@ class Savings:
     extends: str | None
     tasks_left_out: int
     """The tasks of the fixed-size run that this one extends."""
-    arms: dict[str, Stop]
+    arms: dict[str, ArmStop]
 
 
 def savings_of(run: Run) -> Savings | None:
@@ -45,8 +44,8 @@ def savings_of(run: Run) -> Savings | None:
         return None
     trials, readings = trials_by_arm(run), replay(run)
 
-    def stop(arm: str, decided: bool, tasks: int) -> Stop:
-        return Stop(decided, tasks, len(trials[arm]) - len(among_first(run, tasks, trials[arm])))
+    def stop(arm: str, decided: bool, tasks: int) -> ArmStop:
+        return ArmStop(decided, tasks, len(trials[arm]) - len(among_first(run, tasks, trials[arm])))
 
     arms = {arm: stop(arm, each.is_decided, each.tasks) for arm, each in readings.items()}
     control = stop(

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from liftbench.reports import extensions
-from liftbench.reports.gates import NO_CHECKS, Checks
+from liftbench.reports.gates import NO_GATES, GateResults
 from liftbench.reports.report import Report
 from liftbench.reports.warnings import warnings_of
 from liftbench.reports.wording import headlines
@@ -16,16 +16,16 @@ FORMAT = 1
 _BATCH = 500
 
 
-def checks_section(checks: Checks) -> dict[str, Any]:
+def checks_section(checks: GateResults) -> dict[str, Any]:
     given = {"gates": checks.outcomes, "regressions": checks.changes}
     return {key: value for key, value in given.items() if value}
 
 
-def results_json(report: Report, checks: Checks = NO_CHECKS) -> bytes:
+def results_json(report: Report, checks: GateResults = NO_GATES) -> bytes:
     return b"".join(results_pieces(report, checks))
 
 
-def results_pieces(report: Report, checks: Checks = NO_CHECKS) -> Iterator[bytes]:
+def results_pieces(report: Report, checks: GateResults = NO_GATES) -> Iterator[bytes]:
     """Yields a few trials at a time: the whole file would need more memory than the run did."""
     results = _results(report, checks)
     long = {key: iter(results.pop(key)) for key in ("tasks", "trials") if key in results}
@@ -44,7 +44,7 @@ def indented_json(value: object) -> bytes:
     return to_json(value, indent=1, inf_nan_mode="null")
 
 
-def _results(report: Report, checks: Checks) -> dict[str, Any]:
+def _results(report: Report, checks: GateResults) -> dict[str, Any]:
     run = report.run
     return {
         "format": FORMAT,

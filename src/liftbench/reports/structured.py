@@ -17,7 +17,7 @@ from liftbench.reports.wording import money
 
 _YAML_WORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 _YAML_PLAIN = re.compile(r"[A-Za-z][\w./-]*", re.ASCII)
-_YAML_UNFIT = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_YAML_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _YAML_LONGEST_KEY = 1000
 _XML_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 _MAX_CELL = 32_000
@@ -57,7 +57,7 @@ def _scalar(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False)
     if isinstance(value, float) and "." not in text:
         return text.replace("e", ".0e")
-    return _YAML_UNFIT.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return _YAML_UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def results_xml(results: dict[str, Any]) -> bytes:

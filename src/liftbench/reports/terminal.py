@@ -20,8 +20,8 @@ from liftbench.reports.warnings import warnings_of
 _MEASURABLE_SECONDS = 0.1
 _MAX_TOOL_ROWS = 20
 _MAX_HEADLINES = 5
-_EACH = ("Tokens each", "Time each")
-_MEANS = ("Cost", "Tokens", "Lines", "Time")
+_PER_TRIAL_HEADERS = ("Tokens each", "Time each")
+_MEAN_HEADERS = ("Cost", "Tokens", "Lines", "Time")
 _MAX_NAMED = 10
 
 
@@ -110,7 +110,10 @@ def _arms(report: Report) -> Table:
         rows.append(
             [report.label(name), *counts, say.percent(arm.score), say.money(arm.cost_usd), *each]
         )
-    return table(["Arm", "Passed", "Failed", "Errors", say.measure(report), "Cost", *_EACH], rows)
+    return table(
+        ["Arm", "Passed", "Failed", "Errors", say.measure(report), "Cost", *_PER_TRIAL_HEADERS],
+        rows,
+    )
 
 
 def _lifts(report: Report) -> Table | None:
@@ -171,7 +174,7 @@ def _steps(report: Report) -> Table | None:
                     say.duration(fmean(step.seconds for step in steps)),
                 ]
             )
-    headers = ["Arm", "Step", "Ran", "Failed", "Cost each", *_EACH]
+    headers = ["Arm", "Step", "Ran", "Failed", "Cost each", *_PER_TRIAL_HEADERS]
     return table(headers, rows, left=2) if rows else None
 
 
@@ -248,7 +251,7 @@ def show_leaderboard(report: Report, board: Leaderboard) -> Iterator[RenderableT
     else:
         tasks = count(board.tasks, "task")
         yield text(f"Leaderboard on {tasks}, with means for one trial", "bold")
-        headers = ("#", "Arm", "", say.measure(report), "95% interval", *_MEANS)
+        headers = ("#", "Arm", "", say.measure(report), "95% interval", *_MEAN_HEADERS)
         yield table(headers, [_leaderboard_row(report, entry) for entry in board.entries], left=3)
         yield text("= leads, or cannot be told apart from the leader   $ on the cost frontier")
     yield from map(text, _leaderboard_notes(report, board))

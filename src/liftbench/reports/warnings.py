@@ -10,8 +10,8 @@ from liftbench.reports.report import Report, is_error
 from liftbench.reports.wording import duration, headlines, percent
 
 _NOTABLE_FAILURE_RATE = 0.10
-_DEFERRED = " The agent hid them behind its tool search; see the option defer_tools."
-_SET_ASIDE = " --check-reference sets such tasks aside; see also grading_network."
+_DEFERRED_HINT = " The agent hid them behind its tool search; see the option defer_tools."
+_BROKEN_TASK_HINT = " --check-reference sets such tasks aside; see also grading_network."
 _MAX_ARMS_NAMED = 4  # With more arms, only those that have the flag are named.
 _BEFORE_RESUMING = {"budget": "Raise the budget, then add", "tools_refused": "Mend that, then add"}
 _FLAGS = {
@@ -51,15 +51,15 @@ _FLAGS = {
 def warnings_of(report: Report) -> list[str]:
     found = [*_completeness(report), *_flags(report)]
     for name, trials in report.trials.items():
-        found += [*_errors(report, name, trials), *_treatment(report, name, trials)]
+        found += [*_errors(report, name, trials), *_server_use(report, name, trials)]
         found += _renderings(report, name, trials)
-        found += [*_refusals(report, name, trials), *_age(report, name, trials)]
+        found += [*_refusals(report, name, trials), *_older_trials(report, name, trials)]
     found += [
         f"The errors could change the verdict on {report.label(each.arm)}; --resume retries them."
         for each in report.comparisons
         if each.errors_could_change_verdict and each.verdict != "invalid"
     ]
-    return [*found, *_range(report), *_prices(report), *report.run.warnings]
+    return [*found, *_floor_or_ceiling(report), *_prices(report), *report.run.warnings]
 
 
 def why_untrusted(report: Report) -> str:
@@ -114,12 +114,12 @@ def _errors(report: Report, arm: str, trials: list[Trial]) -> Iterator[str]:
             yield (
                 f"{report.label(arm)}: {count(times, 'error')} left out of the pairs, because "
                 f"{CAUSES[reason].meaning}.{_example([t for t in errors if t.reason == reason])}"
-                + _SET_ASIDE
+                + _BROKEN_TASK_HINT
                 * (reason == "broken_task")
             )
 
 
-def _treatment(report: Report, arm: str, trials: list[Trial]) -> Iterator[str]:
+def _server_use(report: Report, arm: str, trials: list[Trial]) -> Iterator[str]:
     scored = [trial for trial in trials if trial.status != "error"]
     for server in dict.fromkeys(name for trial in scored for name in trial.servers):
         calls = [call for trial in scored for call in trial.calls if call.server == server]
@@ -131,7 +131,7 @@ def _treatment(report: Report, arm: str, trials: list[Trial]) -> Iterator[str]:
             yield (
                 f"{label}: the server's tools were never called ({server}), "
                 "so the result says nothing about what they do."
-                + _DEFERRED
+                + _DEFERRED_HINT
                 * any(trial.servers[server].deferred for trial in scored)
             )
         elif calls and failed / len(calls) >= _NOTABLE_FAILURE_RATE:
@@ -157,7 +157,7 @@ def _refusals(report: Report, arm: str, trials: list[Trial]) -> Iterator[str]:
         yield f"{report.label(arm)}: the gateway refused {listed}."
 
 
-def _age(report: Report, arm: str, trials: list[Trial]) -> Iterator[str]:
+def _older_trials(report: Report, arm: str, trials: list[Trial]) -> Iterator[str]:
     run = report.run
     old = [trial.ended for trial in trials if trial.run not in (run.id, "")]
     if old and "regrades" not in run.metadata:
@@ -168,7 +168,7 @@ def _age(report: Report, arm: str, trials: list[Trial]) -> Iterator[str]:
         )
 
 
-def _range(report: Report) -> Iterator[str]:
+def _floor_or_ceiling(report: Report) -> Iterator[str]:
     passed = sum(arm.passed for arm in report.arms.values())
     failed = [trial for trial in report.run.trials if trial.status == "failed"]
     if failed and not passed:

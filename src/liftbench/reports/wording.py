@@ -1,7 +1,7 @@
 """Puts numbers and verdicts into plain words."""
 
+from liftbench.analysis.sequential import sequence_of
 from liftbench.analysis.summaries import leak_in
-from liftbench.analysis.task_sequence import sequence_of
 from liftbench.analysis.uneven_errors import awaits_retries
 from liftbench.core.causes import MAX_ERROR_RATE
 from liftbench.core.comparison import Comparison, Ratio

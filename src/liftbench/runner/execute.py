@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
-from liftbench.analysis.task_sequence import TaskSequence
+from liftbench.analysis.sequential import TaskSequence
 from liftbench.core.experiment import Experiment
 from liftbench.core.registry import feature
 from liftbench.core.text import count

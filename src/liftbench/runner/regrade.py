@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from liftbench.analysis import task_sequence
+from liftbench.analysis import sequential
 from liftbench.analysis.task_identity import COPIES
 from liftbench.core.errors import UsageError
 from liftbench.core.experiment import Experiment
@@ -40,7 +40,7 @@ def stored(run: Run, store: Store) -> WorkToGrade:
     described = ("arms", "server_commands", "limits", "budget", "seed", "set_aside", "evaluation")
     metadata = {
         key: run.metadata[key]
-        for key in (*described, task_sequence.KEY, COPIES)
+        for key in (*described, sequential.KEY, COPIES)
         if key in run.metadata
     }
     given = WorkToGrade([], [], {**metadata, "regrades": run.id})

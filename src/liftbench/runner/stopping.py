@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from liftbench.analysis import compare
-from liftbench.analysis.sequential import Referee
-from liftbench.analysis.task_sequence import TaskSequence, sequence_of
+from liftbench.analysis.sequential import StoppingRule, TaskSequence, sequence_of
 from liftbench.core.errors import UsageError
 from liftbench.core.experiment import Experiment
 from liftbench.core.text import count
@@ -148,7 +147,7 @@ class Stopping:
         self._say = say
         self._referee = None
         if (sequence := sequence_of(run)) and "regrades" not in run.metadata:
-            self._referee = Referee(sequence.order, run.arms, run.attempts, run.margin)
+            self._referee = StoppingRule(sequence.order, run.arms, run.attempts, run.margin)
             for trial in store.load(run.id).trials:
                 self.take(trial)
 

@@ -13,7 +13,7 @@ ToolId = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Part:
+class ToolGroup:
     """A tool, or a group of them that is hidden at once."""
 
     name: str
@@ -25,8 +25,8 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Worth:
-    part: Part
+class ToolEffect:
+    part: ToolGroup
     comparison: Comparison | None
     """None if no arm hid these tools."""
     calls: int
@@ -44,7 +44,9 @@ def unused(survey: Run, arm: str) -> set[ToolId]:
     return offered - {(call.server, call.tool) for trial in trials for call in trial.calls}
 
 
-def worths(run: Run, parts: Sequence[Part], sizes: Mapping[ToolId, int]) -> list[Worth]:
+def tool_effects(
+    run: Run, parts: Sequence[ToolGroup], sizes: Mapping[ToolId, int]
+) -> list[ToolEffect]:
     """Expects the control to have every tool. Returns the most useful part first."""
     trials = trials_by_arm(run)
     whole = run.arms[0]
@@ -58,7 +60,7 @@ def worths(run: Run, parts: Sequence[Part], sizes: Mapping[ToolId, int]) -> list
             comparison = compare(replace(run, arms=(part.arm, whole, *others), trials=pair))[0]
         calls = [c for t in trials[whole] for c in t.calls if (c.server, c.tool) in part.tools]
         found.append(
-            Worth(
+            ToolEffect(
                 part,
                 comparison,
                 calls=len(calls),
@@ -70,6 +72,6 @@ def worths(run: Run, parts: Sequence[Part], sizes: Mapping[ToolId, int]) -> list
     return sorted(found, key=_rank)
 
 
-def _rank(worth: Worth) -> tuple[bool, float, int]:
-    lift = worth.comparison.lift if worth.comparison else None
-    return lift is None, -(lift or 0), -worth.definition_bytes
+def _rank(effect: ToolEffect) -> tuple[bool, float, int]:
+    lift = effect.comparison.lift if effect.comparison else None
+    return lift is None, -(lift or 0), -effect.definition_bytes

@@ -1,4 +1,4 @@
-"""An experiment's arm to a survey of the tools that it calls, then to an arm for each of them."""
+"""Builds an ablation's two experiments: a survey of the tools in use, then an arm without each."""
 
 import glob
 from collections import Counter
@@ -10,7 +10,7 @@ from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.experiment import Experiment
 from liftbench.core.plan import Plan
-from liftbench.features.ablation.analysis import Part, ToolId
+from liftbench.features.ablation.analysis import ToolGroup, ToolId
 from liftbench.runner.execute import Mode, execute
 from liftbench.runner.observer import Observer
 
@@ -33,11 +33,11 @@ def choose_arm(experiment: Experiment, name: str | None) -> Arm:
 
 
 def survey(experiment: Experiment, arm: Arm) -> Experiment:
-    """Its trials choose the tools, so they cannot also be the evidence for them."""
+    """The survey's trials choose the tools, so they cannot also be the evidence about them."""
     return _stage(experiment, "survey", [arm]).with_design(attempts=1)
 
 
-class _Listing(Observer):
+class _ToolLister(Observer):
     def __init__(self, say: Callable[[str], None]) -> None:
         self.sizes: dict[ToolId, int] = {}
         self._say = say
@@ -53,8 +53,8 @@ class _Listing(Observer):
 
 
 def definition_sizes(experiment: Experiment, say: Callable[[str], None]) -> dict[ToolId, int]:
-    """Each tool of the first arm, with its bytes. A dry run, so that a typo costs nothing."""
-    listing = _Listing(say)
+    """The size of each tool's definition. It takes a dry run, so that a typo costs nothing."""
+    listing = _ToolLister(say)
     execute(experiment, Mode(dry_run=True), listing)
     if not listing.sizes:
         raise UsageError(f"arm {experiment.arms[0].name} is offered no tool, so none can be hidden")
@@ -62,13 +62,13 @@ def definition_sizes(experiment: Experiment, say: Callable[[str], None]) -> dict
 
 
 def ablation(
-    experiment: Experiment, arm: Arm, parts: Sequence[Part], tools: Collection[ToolId]
+    experiment: Experiment, arm: Arm, parts: Sequence[ToolGroup], tools: Collection[ToolId]
 ) -> Experiment:
     return _stage(experiment, "ablation", [arm, *(_without(arm, part, tools) for part in parts)])
 
 
 def _stage(experiment: Experiment, name: str, arms: Sequence[Arm]) -> Experiment:
-    # --resume goes by the source, and must not take one stage, or a plain run, for another.
+    # --resume finds a run by its source, so each stage gets a source of its own.
     source = experiment.source.with_name(f"{experiment.source.name} ({name} of {arms[0].name})")
     unused = (
         ["An ablation writes nothing to output_dir; use -o."]
@@ -85,27 +85,27 @@ def _stage(experiment: Experiment, name: str, arms: Sequence[Arm]) -> Experiment
     )
 
 
-def _without(arm: Arm, part: Part, tools: Collection[ToolId]) -> Arm:
+def _without(arm: Arm, part: ToolGroup, tools: Collection[ToolId]) -> Arm:
     servers = []
     for server in arm.servers:
         hidden = (glob.escape(tool) for owner, tool in part.tools if owner == server.name)
         servers.append(replace(server, hide_tools=(*server.hide_tools, *hidden)))
     left = {tool[1] for tool in tools if tool not in part.tools}
-    return replace(_describing(arm, left), name=part.arm, servers=tuple(servers))
+    return replace(_with_descriptions_for(arm, left), name=part.arm, servers=tuple(servers))
 
 
-def _describing(arm: Arm, tools: Collection[str]) -> Arm:
+def _with_descriptions_for(arm: Arm, tools: Collection[str]) -> Arm:
     """Preflight refuses a new description for a tool that is not there."""
     options = dict(arm.options)
     if wordings := options.get("tool_descriptions"):
         options["tool_descriptions"] = {name: w for name, w in wordings.items() if name in tools}
-    steps = tuple(replace(step, arm=_describing(step.arm, tools)) for step in arm.steps)
+    steps = tuple(replace(step, arm=_with_descriptions_for(step.arm, tools)) for step in arm.steps)
     return replace(arm, options=options, steps=steps)
 
 
-def parts_of(
+def tool_groups(
     tools: Sequence[ToolId], groups: Mapping[str, Sequence[str]], only: Sequence[str]
-) -> list[Part]:
+) -> list[ToolGroup]:
     """The groups, then the tools that `only` names, or else every tool that is in no group."""
     owners = Counter(name for _, name in tools)
     names = {tool: tool[1] if owners[tool[1]] == 1 else "/".join(tool) for tool in tools}
@@ -123,11 +123,11 @@ def parts_of(
             found += hits
         return tuple(dict.fromkeys(found))
 
-    parts = [Part(name, matching(patterns)) for name, patterns in groups.items()]
+    parts = [ToolGroup(name, matching(patterns)) for name, patterns in groups.items()]
     grouped = {tool for part in parts for tool in part.tools}
     alone = matching(only) if only else [tool for tool in tools if tool not in grouped]
     if twice := groups.keys() & {names[tool] for tool in alone}:
         raise UsageError(f"'{min(twice)}' is a tool's name; give the group another")
     if (total := len(parts) + len(alone)) > MAX_PARTS:
         raise UsageError(f"{total:,} tools is over the limit of {MAX_PARTS}; use --group or --tool")
-    return [*parts, *(Part(names[tool], (tool,)) for tool in alone)]
+    return [*parts, *(ToolGroup(names[tool], (tool,)) for tool in alone)]

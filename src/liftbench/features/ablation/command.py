@@ -60,13 +60,13 @@ def ablate(
     from liftbench.console.session import run_in_terminal
     from liftbench.core.journal import add_costs
     from liftbench.features.ablation import arms
-    from liftbench.features.ablation.analysis import unused, worths
+    from liftbench.features.ablation.analysis import tool_effects, unused
     from liftbench.features.ablation.report import ablation_json, show_ablation
     from liftbench.reports.report import Report
     from liftbench.runner.execute import Mode
 
     mode = Mode(resume=flags.pop("resume"), dry_run=flags.pop("dry_run"))
-    manner = {"verbose": flags.pop("verbose"), "ask": not flags.pop("yes")}
+    display = {"verbose": flags.pop("verbose"), "ask": not flags.pop("yes")}
     if not (path := find_experiment(file)):
         raise UsageError("there is no experiment here; `liftbench init` writes one")
     experiment = load_experiment(path, given(flags))
@@ -79,11 +79,11 @@ def ablate(
     patterns = {
         name: [each.strip() for each in listed.split(",")] for name, listed in groups.items()
     }
-    parts = arms.parts_of(list(sizes), patterns, only)
+    parts = arms.tool_groups(list(sizes), patterns, only)
     if not earlier:
         most = count(len(experiment.tasks) * experiment.design.attempts * (len(parts) + 1), "trial")
         say(f"First a survey of the calls in arm {arm.name}, then at most {most}.")
-    if not (survey := earlier or run_in_terminal(first, mode, **manner)):
+    if not (survey := earlier or run_in_terminal(first, mode, **display)):
         return
     _require_complete(survey, output)
     idle, spent = unused(survey, arm.name), 0.0 if earlier else survey.spent_usd
@@ -91,11 +91,11 @@ def ablate(
     if tried := [part for part in parts if not idle.issuperset(part.tools)]:
         left = experiment.execution.budget and max(0.0, experiment.execution.budget - (spent or 0))
         second = arms.ablation(experiment.with_execution(budget=left), arm, tried, sizes)
-        run = run_in_terminal(second, mode, **manner)
+        run = run_in_terminal(second, mode, **display)
         spent = add_costs(spent, run.spent_usd if run else 0.0)
     if run is None:
         return
-    report, found = Report(run), worths(run, parts, sizes)
+    report, found = Report(run), tool_effects(run, parts, sizes)
     try:
         if output:
             write_output(output, ablation_json(report, found, survey.id))

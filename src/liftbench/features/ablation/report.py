@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from liftbench.core.text import count
-from liftbench.features.ablation.analysis import Worth
+from liftbench.features.ablation.analysis import ToolEffect
 from liftbench.features.tokens.counting import CHARACTERS_PER_TOKEN
 from liftbench.reports import wording as say
 from liftbench.reports.layout import listed, table, text, warning
@@ -25,29 +25,29 @@ _FINDINGS = {
     "invalid": "No verdict",
     _SKIPPED: "Never called in the survey, so not tried",
 }
-_OF_COMPARISON = ("tasks", "lift", "low", "high", "p_value", "confidence", "more_tasks")
+_COMPARISON_KEYS = ("tasks", "lift", "low", "high", "p_value", "confidence", "more_tasks")
 
 
-def _entry(worth: Worth) -> dict[str, Any]:
-    compared = asdict(worth.comparison) if worth.comparison else {}
-    calls = worth.calls
+def _entry(effect: ToolEffect) -> dict[str, Any]:
+    compared = asdict(effect.comparison) if effect.comparison else {}
+    calls = effect.calls
     return {
-        "name": worth.part.name,
-        "tools": [{"server": server, "tool": tool} for server, tool in worth.part.tools],
-        "arm": worth.part.arm if compared else None,
+        "name": effect.part.name,
+        "tools": [{"server": server, "tool": tool} for server, tool in effect.part.tools],
+        "arm": effect.part.arm if compared else None,
         "verdict": compared.get("verdict", _SKIPPED),
-        **{key: compared.get(key) for key in (*_OF_COMPARISON, "token_ratio", "cost_ratio")},
+        **{key: compared.get(key) for key in (*_COMPARISON_KEYS, "token_ratio", "cost_ratio")},
         "calls": calls,
-        "error_rate": worth.failed_calls / calls if calls else None,
-        "definition_tokens": round(worth.definition_bytes / CHARACTERS_PER_TOKEN),
-        "result_tokens": round(worth.result_bytes / CHARACTERS_PER_TOKEN / calls)
+        "error_rate": effect.failed_calls / calls if calls else None,
+        "definition_tokens": round(effect.definition_bytes / CHARACTERS_PER_TOKEN),
+        "result_tokens": round(effect.result_bytes / CHARACTERS_PER_TOKEN / calls)
         if calls
         else None,
     }
 
 
-def _findings(worths: Sequence[Worth]) -> Iterator[str]:
-    entries = list(map(_entry, worths))
+def _findings(effects: Sequence[ToolEffect]) -> Iterator[str]:
+    entries = list(map(_entry, effects))
     for verdict, words in _FINDINGS.items():
         if names := [each["name"] for each in entries if each["verdict"] == verdict]:
             yield f"{words}: {listed(names)}."
@@ -59,34 +59,34 @@ def _warnings(report: Report) -> list[str]:
     return [line for line in warnings_of(report) if not line.startswith(idle)]
 
 
-def ablation_json(report: Report, worths: Sequence[Worth], survey: str) -> bytes:
+def ablation_json(report: Report, effects: Sequence[ToolEffect], survey: str) -> bytes:
     results = json.loads(results_json(report))
-    results["headline"], results["warnings"] = " ".join(_findings(worths)), _warnings(report)
-    results["ablation"] = {"survey": survey, "tools": list(map(_entry, worths))}
+    results["headline"], results["warnings"] = " ".join(_findings(effects)), _warnings(report)
+    results["ablation"] = {"survey": survey, "tools": list(map(_entry, effects))}
     return json.dumps(results, indent=1, ensure_ascii=False).encode() + b"\n"
 
 
 def show_ablation(
-    report: Report, worths: Sequence[Worth], spent: float | None
+    report: Report, effects: Sequence[ToolEffect], spent: float | None
 ) -> Iterator[RenderableType]:
-    yield from (text(line, "bold") for line in _findings(worths))
+    yield from (text(line, "bold") for line in _findings(effects))
     lifts = [
         [
-            worth.part.name,
+            effect.part.name,
             each.verdict.replace("_", " "),
             say.points(each.lift),
             f"{say.points(each.low)} to {say.points(each.high)}",
             say.p_value(each.p_value),
             f"{each.more_tasks:,}" if each.more_tasks else "",
         ]
-        for worth in worths
-        if (each := worth.comparison)
+        for effect in effects
+        if (each := effect.comparison)
     ]
     if lifts:
         headers = ["Tool", "Verdict", "Lift", "95% interval", "p", "More tasks needed"]
         yield from (text(""), table(headers, lifts, left=2))
     headers = ["Tool", "Calls", "Failed", "Definition", "Each result", "Tokens", "Cost"]
-    yield from (text(""), table(headers, map(_costs, worths)), text(""))
+    yield from (text(""), table(headers, map(_costs, effects)), text(""))
     yield text(
         "Definition and result are estimated tokens. The ratios are with the tool to without."
     )
@@ -96,14 +96,14 @@ def show_ablation(
     yield from map(warning, _warnings(report))
 
 
-def _costs(worth: Worth) -> list[str]:
-    entry, each = _entry(worth), worth.comparison
+def _costs(effect: ToolEffect) -> list[str]:
+    entry, each = _entry(effect), effect.comparison
     return [
-        worth.part.name,
-        f"{worth.calls:,}",
+        effect.part.name,
+        f"{effect.calls:,}",
         say.percent(entry["error_rate"]),
         f"{entry['definition_tokens']:,}",
-        f"{entry['result_tokens']:,}" if worth.calls else "-",
+        f"{entry['result_tokens']:,}" if effect.calls else "-",
         say.ratio(each.token_ratio if each else None),
         say.ratio(each.cost_ratio if each else None),
     ]

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.schema import Lines, Located, Names, Section
-from liftbench.config.validation import Folded, validate
+from liftbench.config.validation import Lowercased, validate
 from liftbench.core.experiment import Infrastructure
 
 _FILES = ("tls_ca_file", "tls_cert", "tls_key", "ssh_key_path")
@@ -110,7 +110,9 @@ class _Kubernetes(_Rented):
 
 
 class _Block(Section):
-    mode: Annotated[Literal["local", "dask", "azure", "aws", "gcp", "kubernetes"], Folded] = "local"
+    mode: Annotated[Literal["local", "dask", "azure", "aws", "gcp", "kubernetes"], Lowercased] = (
+        "local"
+    )
     dask: _Dask | None = None
     azure: _Azure | None = None
     aws: _Aws | None = None

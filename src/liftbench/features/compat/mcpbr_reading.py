@@ -97,7 +97,7 @@ def read_run(data: Any, path: Path) -> Run | None:
         attempts=1,
         margin=0.05,
         planned=len(trials),
-        metadata=_facts(file, arms),
+        metadata=_metadata(file, arms),
         warnings=(_CAVEAT,),
         spent_usd=sum(costs) if len(costs) == len(trials) else None,
         trials=trials,
@@ -124,7 +124,7 @@ def _trial(task: str, arm: str, result: _Result, ended: float) -> Trial:
     )
 
 
-def _facts(file: _File, arms: tuple[str, ...]) -> dict[str, Any]:
+def _metadata(file: _File, arms: tuple[str, ...]) -> dict[str, Any]:
     """Builds metadata like that of our own runs. mcpbr does not record a server's tools."""
     config = file.metadata.config
     model = config.model and f"{config.provider}/{config.model}"

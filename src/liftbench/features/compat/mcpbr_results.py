@@ -10,13 +10,13 @@ from liftbench.core.trial import Run, Tests, Trial
 from liftbench.features.profile.report import mcpbr_profiling
 from liftbench.reports.report import Report
 
-_PLAIN = {"baseline", "mcp"}
-_DUEL = {"baseline", "mcp_server_a", "mcp_server_b"}
+_STANDARD_ARMS = {"baseline", "mcp"}
+_COMPARISON_ARMS = {"baseline", "mcp_server_a", "mcp_server_b"}
 _NO_COSTS = {"cost_per_task": None, "cost_per_resolved": None}
 
 
 def _applies(report: Report) -> bool:
-    return set(report.run.arms) <= _PLAIN or set(report.run.arms) <= _DUEL
+    return set(report.run.arms) <= _STANDARD_ARMS or set(report.run.arms) <= _COMPARISON_ARMS
 
 
 def metadata(report: Report) -> dict[str, Any]:
@@ -39,13 +39,13 @@ def metadata(report: Report) -> dict[str, Any]:
         "budget_exceeded": report.run.stopped == "budget",
         "comparison_mode": report.head_to_head is not None,
     }
-    rivals = {
+    compared = {
         name: {"name": server["name"], **report.server_command(name)}
-        for name in sorted(_DUEL - _PLAIN)
+        for name in sorted(_COMPARISON_ARMS - _STANDARD_ARMS)
         for server in facts["arms"].get(name, {}).get("servers", ())[:1]
     }
     server = next(filter(None, (report.server_command(arm) for arm in report.run.arms)), None)
-    return {"config": config, "mcp_server": server, **rivals, "incremental": _incremental(report)}
+    return {"config": config, "mcp_server": server, **compared, "incremental": _incremental(report)}
 
 
 def _level(facts: dict[str, Any]) -> int | None:
@@ -73,18 +73,18 @@ def sections(report: Report) -> dict[str, Any]:
     if not _applies(report):
         return {}
     summary: dict[str, Any] = {name: _arm(arm) for name, arm in report.arms.items()}
-    if duel := report.head_to_head:
-        for name in (duel.arm, duel.control):
+    if pair := report.head_to_head:
+        for name in (pair.arm, pair.control):
             summary[name].update(_server(report, name))
-        summary["comparison"] = _duel(report, duel)
+        summary["comparison"] = _head_to_head(report, pair)
     else:
-        for name in sorted(_PLAIN - set(summary)):
+        for name in sorted(_STANDARD_ARMS - set(summary)):
             summary[name] = {"resolved": 0, "total": 0, "rate": 0, "total_cost": 0.0, **_NO_COSTS}
-        ran_both = set(report.arms) == _PLAIN
+        ran_both = set(report.arms) == _STANDARD_ARMS
         rates = (summary["mcp"]["rate"], summary["baseline"]["rate"])
         gain = _relative(*rates) if ran_both else None
         summary["improvement"] = "N/A" if gain is None else f"{gain:+.1f}%"
-        summary |= later_keys(report)
+        summary |= _statistics(report)
     return {"summary": summary, "tasks": _tasks(report.run)}
 
 
@@ -126,23 +126,23 @@ def _server(report: Report, name: str) -> dict[str, Any]:
     }
 
 
-def _duel(report: Report, duel: Comparison) -> dict[str, Any]:
-    a, b = report.arms[duel.arm], report.arms[duel.control]
+def _head_to_head(report: Report, pair: Comparison) -> dict[str, Any]:
+    a, b = report.arms[pair.arm], report.arms[pair.control]
 
     def tasks(status: str) -> set[str]:
         a_side, b_side = (
             {t.task for t in report.trials[arm.name] if t.status == status} for arm in (a, b)
         )
-        return (a_side & b_side).difference(duel.wins, duel.losses)
+        return (a_side & b_side).difference(pair.wins, pair.losses)
 
     return {
         "a_vs_b_delta": a.passed - b.passed,
         "a_vs_b_improvement_pct": _relative(a.rate or 0, b.rate or 0),
-        "a_unique_wins": duel.wins,
-        "b_unique_wins": duel.losses,
+        "a_unique_wins": pair.wins,
+        "b_unique_wins": pair.losses,
         "both_wins": sorted(tasks("passed")),
         "both_fail": sorted(tasks("failed") - tasks("passed")),
-        "significance": significance(duel),
+        "significance": significance(pair),
     }
 
 
@@ -175,7 +175,7 @@ def _trial(trial: Trial) -> dict[str, Any]:
     }
 
 
-def later_keys(report: Report) -> dict[str, Any]:
+def _statistics(report: Report) -> dict[str, Any]:
     keys: dict[str, Any] = {}
     if "mcp" in report.arms:
         keys = {"tool_coverage": _coverage(report), "mcp_tool_stats": _tools(report.trials["mcp"])}

@@ -19,13 +19,13 @@ LOG_LINES = 8
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class LocalModel:
     base_url: str
     api_key: str = field(repr=False)
 
 
 @contextmanager
-def serve(model: Path) -> Iterator[Endpoint]:
+def serve(model: Path) -> Iterator[LocalModel]:
     """Run the server in a child process, which ends with this block or with this process."""
     require_extra()
     key = secrets.token_urlsafe(24)
@@ -34,7 +34,7 @@ def serve(model: Path) -> Iterator[Endpoint]:
             address = _handshake(child, key)
             if not address:
                 raise PreflightError(f"The local model {model} did not start:\n{_tail(log)}")
-            yield Endpoint(f"{address}/v1", key)
+            yield LocalModel(f"{address}/v1", key)
         finally:
             child.kill()
             child.wait()

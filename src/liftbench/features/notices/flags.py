@@ -14,8 +14,8 @@ from liftbench.core.errors import LiftbenchError, missing_extra
 
 if TYPE_CHECKING:
     from liftbench.features.notices.message import Notice
-    from liftbench.reports.gates import Checks
-    from liftbench.reports.record import Record
+    from liftbench.reports.gates import GateResults
+    from liftbench.reports.record import RunRecord
 
 Senders = list[tuple[str, Callable[["Notice"], None]]]
 _PASSWORD = "LIFTBENCH_SMTP_PASSWORD"
@@ -96,7 +96,7 @@ def _mail(flags: dict[str, Any], as_json: str | None) -> Senders:
     return [("email", Mail(to, sender, host, port, user, password, flags.get("use_tls")).send)]
 
 
-def send_all(senders: Senders, record: "Record", checks: "Checks", exit_code: int) -> None:
+def send_all(senders: Senders, record: "RunRecord", checks: "GateResults", exit_code: int) -> None:
     if not senders:
         return
     from liftbench.features.notices.message import notice_of

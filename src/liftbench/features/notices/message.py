@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from liftbench.core.text import count, printable
-from liftbench.reports.gates import Checks
+from liftbench.reports.gates import GateResults
 from liftbench.reports.layout import listed
 from liftbench.reports.regressions import count_sentence, noise_sentence
 from liftbench.reports.report import Report
@@ -49,7 +49,7 @@ def _size(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
 
 
-def notice_of(report: Report, checks: Checks, exit_code: int) -> Notice:
+def notice_of(report: Report, checks: GateResults, exit_code: int) -> Notice:
     changes = checks.changes.arms if checks.changes else ()
     regressed = sum(len(change.regressions) for change in changes)
     hurts = any(each.verdict == "hurts" for each in report.comparisons)
@@ -68,7 +68,7 @@ def notice_of(report: Report, checks: Checks, exit_code: int) -> Notice:
     return Notice(title, tuple(_lines(report, checks)), not (exit_code or regressed or hurts))
 
 
-def _lines(report: Report, checks: Checks) -> Iterator[str]:
+def _lines(report: Report, checks: GateResults) -> Iterator[str]:
     yield from (str(outcome) for outcome in checks.outcomes if not outcome.passed)
     said = headlines(report)
     yield from said[:3]

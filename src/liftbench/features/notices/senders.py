@@ -14,7 +14,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from liftbench.core.errors import LiftbenchError, UsageError, describe
 from liftbench.features.notices.message import Notice, fit
-from liftbench.reports.markdown import escape, unmentioning
+from liftbench.reports.markdown import escape, without_mentions
 
 _SMTP_SECONDS = 30
 _IMPLICIT_TLS_PORT = 465
@@ -104,7 +104,7 @@ class Mail:
 
 def send_slack(url: str, notice: Notice) -> None:
     def plain(text: str) -> str:
-        return unmentioning(html.escape(text, quote=False))
+        return without_mentions(html.escape(text, quote=False))
 
     title = fit(notice.title, 150, plain)
     body = notice.body(_SLACK_TEXT - 151, plain)
@@ -148,7 +148,7 @@ def send_apprise(url: str, notice: Notice) -> None:
 
     def inert(text: str) -> str:
         """Swaps the brackets that every service's markup needs for a link or a tag."""
-        return unmentioning(text).translate(str.maketrans("<>[]", "\u2039\u203a()"))
+        return without_mentions(text).translate(str.maketrans("<>[]", "\u2039\u203a()"))
 
     if (service := apprise_service(url)) is None:
         raise LiftbenchError("Apprise does not know its address")

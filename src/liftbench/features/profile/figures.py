@@ -31,7 +31,7 @@ class ToolFigures(Latency):
 
 
 @dataclass(frozen=True)
-class Part:
+class ResourceUse:
     """The start-up time and memory of the sandbox or of one server."""
 
     startup_seconds: float | None
@@ -48,9 +48,9 @@ class ArmProfile:
     tools: list[ToolFigures]
     """The tools that took the most time come first."""
     unused_tools: dict[str, list[str]]
-    sandbox: Part | None
+    sandbox: ResourceUse | None
     sandbox_teardown_seconds: float | None
-    servers: dict[str, Part]
+    servers: dict[str, ResourceUse]
     first_call_seconds: float | None
     between_calls_seconds: float | None
     tokens_per_trial: dict[str, float] | None
@@ -86,7 +86,9 @@ def _arm(report: Report, arm: str, trials: Sequence[Trial]) -> ArmProfile:
         server["name"]: [tool for tool in server["tools"] if (server["name"], tool) not in used]
         for server in servers
     }
-    sandbox = _part([(each.sandbox_startup_seconds, each.sandbox_memory) for each in profiles])
+    sandbox = _resource_use(
+        [(each.sandbox_startup_seconds, each.sandbox_memory) for each in profiles]
+    )
     return ArmProfile(
         trials=len(trials),
         profiled_trials=len(profiles),
@@ -114,19 +116,19 @@ def _tools(trials: Sequence[Trial]) -> list[ToolFigures]:
     return sorted(tools, key=lambda each: -each.total_seconds)
 
 
-def _servers(profiles: Sequence[TrialProfile]) -> dict[str, Part]:
+def _servers(profiles: Sequence[TrialProfile]) -> dict[str, ResourceUse]:
     measured = defaultdict(list)
     for name, server in (item for each in profiles for item in each.servers.items()):
         measured[name].append((server.startup_seconds, server.memory))
-    return {name: _part(each) for name, each in measured.items()}
+    return {name: _resource_use(each) for name, each in measured.items()}
 
 
-def _part(measured: Sequence[tuple[float | None, Memory | None]]) -> Part:
+def _resource_use(measured: Sequence[tuple[float | None, Memory | None]]) -> ResourceUse:
     startup = _median(seconds for seconds, _ in measured)
     if not (memories := [memory for _, memory in measured if memory]):
-        return Part(startup, None, None)
+        return ResourceUse(startup, None, None)
     mean = fmean([m.avg_rss_mb for m in memories], [m.sample_count for m in memories])
-    return Part(startup, max(m.peak_rss_mb for m in memories), round(mean, 1))
+    return ResourceUse(startup, max(m.peak_rss_mb for m in memories), round(mean, 1))
 
 
 def _tokens(profiles: Sequence[TrialProfile]) -> dict[str, float] | None:

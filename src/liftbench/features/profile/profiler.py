@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from liftbench.servers.connection import Connection
 
 SAMPLE_SECONDS = 0.25
-_PATIENCE_SECONDS = 2
+_SAMPLE_TIMEOUT_SECONDS = 2
 _MB = 2**20
 
 
@@ -30,7 +30,7 @@ class Profiler(Meter):
         self._server_startups: dict[str, float | None] = {}
         self._processes: dict[str, Process] = {}
         self._samples: defaultdict[str | None, list[Footprint]] = defaultdict(list)
-        """By server. None is the sandbox."""
+        """Keyed by the server's name, or by None for the sandbox."""
         self._totals: list[Footprint] = []
         journal.tally = TokenTally()
 
@@ -70,7 +70,7 @@ class Profiler(Meter):
             yield
         finally:
             sampler.cancel()
-        await self._sample()  # What a server kept from its last call.
+        await self._sample()  # Includes what a server kept from its last call.
 
     async def _keep_sampling(self) -> None:
         while True:
@@ -83,7 +83,7 @@ class Profiler(Meter):
             watched[None] = self._sandbox
         with suppress(Exception):  # A lost sample must not cost a paid trial.
             # Not wait_for, which in Python 3.11 drops a cancellation that comes with the result.
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_SAMPLE_TIMEOUT_SECONDS):
                 read = await asyncio.gather(*(each.footprint() for each in watched.values()))
             found = dict(zip(watched, read, strict=True))
             for name, footprint in found.items():

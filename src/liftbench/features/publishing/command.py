@@ -34,13 +34,13 @@ def publish(name: str, notes: str | None, folder: Path, trajectories: bool) -> N
     RUN is `latest` (the default), a run's id, a run directory or a results file.
     """
     from liftbench.console.files import open_record
-    from liftbench.features.publishing.site import Site
+    from liftbench.features.publishing.site import PublishedSite
 
     if len(notes or "") > MAX_NOTES:
         raise UsageError(f"--notes may have at most {MAX_NOTES:,} characters")
     record = open_record(name)
     check_writable(folder / "index.html")
-    site = Site(folder)
+    site = PublishedSite(folder)
     imported = site.import_eforge()
     is_new = site.add(record, notes and encodable(notes), trajectories=trajectories)
     verb = "Added" if is_new else "Replaced"

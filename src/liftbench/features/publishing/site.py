@@ -12,33 +12,33 @@ from liftbench.features.compat import eforge
 from liftbench.features.suites.report import cases_of
 from liftbench.reports import wording as say
 from liftbench.reports.html import html_report
-from liftbench.reports.html.history import Entry, entry_of, history_page
+from liftbench.reports.html.history import RunEntry, entry_of, history_page
 from liftbench.reports.html.pages import GENERATOR, render
 from liftbench.reports.reading import read_site_file
-from liftbench.reports.record import Record
+from liftbench.reports.record import RunRecord
 from liftbench.sandboxes.links import require_inside
 
-_ENTRY = TypeAdapter(Entry)
+_ENTRY = TypeAdapter(RunEntry)
 _RUNS = "runs"
 # What GitHub Pages would show for the folder, were it not for our index.html.
 _FRONT_PAGES = ("index.md", "README.md")
 _COLOURS = {"helps": "#1558c0", "hurts": "#a8400a", "invalid": "#735400"}
-_PLAIN = "#5f636b"
+_GREY = "#5f636b"
 _LONGEST_NAME = 32
 
 
-class Site:
+class PublishedSite:
     """Collects the site's files in memory, so that a failure leaves the folder unchanged."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._refuse_anothers()
+        self._refuse_foreign_site()
         # With a file for each run, two people who publish conflict only in generated pages.
         stored = (read_site_file(path, _ENTRY) for path in sorted((folder / _RUNS).glob("*.json")))
         self.entries = {entry.id: entry for entry in stored}
         self._files: dict[str, bytes] = {}
 
-    def _refuse_anothers(self) -> None:
+    def _refuse_foreign_site(self) -> None:
         front = self._folder / "index.html"
         if front.is_file() and GENERATOR.encode() in front.read_bytes():
             return
@@ -49,13 +49,13 @@ class Site:
                     f"Choose a folder of its own, such as: --site {self._folder / 'benchmarks'}"
                 )
 
-    def add(self, record: Record, notes: str | None, *, trajectories: bool = False) -> bool:
+    def add(self, record: RunRecord, notes: str | None, *, trajectories: bool = False) -> bool:
         """Returns whether the run is new. A known run keeps its notes unless others are given."""
         run = _without_paths(record.run)
         if run.metadata.get("imported_from") == "mcpbr":  # Its id is only the name of its file.
             run = replace(run, id=f"{run.id}-{run.started:.0f}")
         is_new = run.id not in self.entries
-        record = replace(record, run=run) if trajectories else Record(_without_content(run))
+        record = replace(record, run=run) if trajectories else RunRecord(_without_content(run))
         if notes is None:
             notes = "" if is_new else self.entries[run.id].notes
         entry = self.entries[run.id] = entry_of(record, notes)
@@ -66,7 +66,7 @@ class Site:
     def import_eforge(self) -> int:
         new = [each for each in eforge.read_runs(self._folder) if each[0].id not in self.entries]
         for run, notes in new:
-            self.add(Record(run), notes)
+            self.add(RunRecord(run), notes)
         return len(new)
 
     def changes(self) -> dict[Path, bytes]:
@@ -114,13 +114,13 @@ def _outcome_of(trial: Trial, is_suite: bool) -> Trial:
     return replace(trial, reply="", detail=None, extracted=extracted, tests=tests)
 
 
-def badge(entry: Entry) -> bytes:
+def badge(entry: RunEntry) -> bytes:
     message, verdict = _message(entry)
     label = _short(entry.benchmark)
-    return render("badge.svg", label=label, message=message, colour=_COLOURS.get(verdict, _PLAIN))
+    return render("badge.svg", label=label, message=message, colour=_COLOURS.get(verdict, _GREY))
 
 
-def _message(entry: Entry) -> tuple[str, str]:
+def _message(entry: RunEntry) -> tuple[str, str]:
     """A badge has no room for an interval, so it shows a lift only with a clear verdict."""
     if not entry.is_complete:
         return "incomplete", "invalid"

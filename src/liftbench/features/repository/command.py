@@ -121,7 +121,7 @@ def list_tasks() -> None:
     """List the tasks, with their proofs and where their prompts come from."""
     from liftbench.features.repository.harvest.create import SOURCE_NAMES
     from liftbench.features.repository.harvest.scan import columns
-    from liftbench.features.repository.proofs import standing
+    from liftbench.features.repository.proofs import proof_status
     from liftbench.features.repository.task_files import load_task, task_ids
 
     project = open_project()
@@ -129,7 +129,7 @@ def list_tasks() -> None:
     for task_id in task_ids(project):
         try:
             each = load_task(project, task_id)
-            found = standing(project, each)
+            found = proof_status(project, each)
         except UsageError as error:
             warn(str(error))
             rows.append((task_id, "unreadable", "", "", ""))

@@ -47,7 +47,7 @@ def fault_of(run: TestRun) -> tuple[str, str] | None:
     return "gold_still_fails", ", ".join(sorted(run.having("failed"))[:3]) or run.log
 
 
-def weigh(
+def judge_runs(
     proof: Proof,
     fixed: Sequence[TestRun],
     unfixed: Sequence[TestRun],
@@ -67,7 +67,7 @@ def weigh(
         )
     after, ever_after = _passes(fixed)
     before, ever_before = _passes(unfixed)
-    flips = _flips(after - ever_before, unfixed, tests_patch)
+    flips = _fail_to_pass(after - ever_before, unfixed, tests_patch)
     failing = fixed[0].having("failed") - ever_after
     cut_short = [run for run in unfixed if not run.finished]
     not_reached = {name for run in cut_short for name in after - flips if name not in run.tests}
@@ -118,7 +118,9 @@ def _fault_in_changed_tests(
     return "gold_still_fails", ", ".join(sorted(relevant)[:3])
 
 
-def _flips(gained: frozenset[str], unfixed: Sequence[TestRun], tests_patch: str) -> frozenset[str]:
+def _fail_to_pass(
+    gained: frozenset[str], unfixed: Sequence[TestRun], tests_patch: str
+) -> frozenset[str]:
     """Which of the tests that pass only with the fix are known to fail without it."""
     seen = frozenset(name for name in gained if any(name in run.tests for run in unfixed))
     if any(not run.finished for run in unfixed):

@@ -24,7 +24,7 @@ class SetupStep:
 
 
 @dataclass(frozen=True)
-class Language:
+class LanguageSetup:
     name: str
     image: str
     preamble: str
@@ -63,11 +63,11 @@ day=$(git log -1 --format=%cI 2>/dev/null || date -Iseconds);
 """
 
 
-def python(*packages: str) -> Language:
+def python(*packages: str) -> LanguageSetup:
     script = _PYTHON_PROJECT.replace(" RUNNER", "".join(f" {name}" for name in packages))
     purpose = "The project, editable, and its test needs: as pinned, else as of git's HEAD, if any."
     steps = (_UV, SetupStep(purpose, script.strip()))
-    return Language(
+    return LanguageSetup(
         "Python",
         "python:3.11-bookworm",
         'ENV PREFIX=/opt/venv PATH=/opt/venv/bin:$PATH\nRUN python3 -m venv "$PREFIX"',
@@ -92,7 +92,7 @@ else
   npm ci --no-audit 2>/dev/null || npm install "$@" --before="$day" || npm install "$@";
 fi""",
 )
-NODE = Language(
+NODE = LanguageSetup(
     "Node",
     "node:22-bookworm",
     "ENV npm_config_update_notifier=false",
@@ -118,7 +118,7 @@ _GO_STEP = SetupStep(
     "find . -name go.mod -not -path '*/testdata/*' -not -path '*/vendor/*' |\n"
     '  while read -r file; do (cd "${file%/*}" && go mod download) || exit; done',
 )
-GO = Language(
+GO = LanguageSetup(
     "Go",
     "golang:1-bookworm",
     "ENV GOMODCACHE=/opt/go-modules GOCACHE=/tmp/go-build GOFLAGS=-buildvcs=false",
@@ -128,7 +128,7 @@ GO = Language(
 )
 
 _RUST_STEP = SetupStep("The dependencies, as locked where there is a Cargo.lock.", "cargo fetch")
-RUST = Language(
+RUST = LanguageSetup(
     "Rust",
     "rust:1-bookworm",
     "ENV CARGO_HOME=/opt/cargo",

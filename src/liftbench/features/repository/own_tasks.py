@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from liftbench.config.benchmark import BenchmarkLoader, Loaded, benchmark_options
+from liftbench.config.benchmark import BenchmarkLoader, LoadedBenchmark, benchmark_options
 from liftbench.config.schema import ExperimentFile
 from liftbench.core.errors import UsageError
 from liftbench.core.patch import paths_of
@@ -14,23 +14,23 @@ from liftbench.core.task import Task, TaskSet
 from liftbench.core.text import count
 from liftbench.core.workspace import Checkout, Recipe, Workspace
 from liftbench.features.repository.project import Project, load_project
-from liftbench.features.repository.proofs import Place, Proof, standing
-from liftbench.features.repository.task_files import TaskFolder, load_task, task_ids
+from liftbench.features.repository.proofs import BuildPlace, Proof, proof_status
+from liftbench.features.repository.task_files import RepositoryTask, load_task, task_ids
 from liftbench.graders.patches.hidden_tests import HiddenTests
 from liftbench.graders.runners import RUNNERS, recognise
 from liftbench.tasks import ISSUE_PROMPT
 from liftbench.worlds.repository import Repository
 
 # When only the exit code is graded, editing these files could make any command succeed.
-_DECIDE_THE_COMMAND = ("package.json", "makefile", "justfile", "rakefile")
+_COMMAND_FILES = ("package.json", "makefile", "justfile", "rakefile")
 
 
-def place_of(sandbox: str | None) -> Place | None:
+def build_place(sandbox: str | None) -> BuildPlace | None:
     name = (sandbox or "auto").lower()
     return None if name == "auto" else "docker" if name == "docker" else "local"
 
 
-def to_task(project: Project, folder: TaskFolder, proof: Proof) -> Task:
+def to_task(project: Project, folder: RepositoryTask, proof: Proof) -> Task:
     fix, tests = (
         patch.decode(errors="surrogateescape")
         for patch in (folder.reference_patch, folder.tests_patch)
@@ -43,7 +43,7 @@ def to_task(project: Project, folder: TaskFolder, proof: Proof) -> Task:
         network=folder.network and not folder.allow_hosts,
         allowed_hosts=folder.allow_hosts,
         protected_paths=folder.protected_paths,
-        protected_names=(*configuration, *(() if proof.fail_to_pass else _DECIDE_THE_COMMAND)),
+        protected_names=(*configuration, *(() if proof.fail_to_pass else _COMMAND_FILES)),
         command=proof.command,
         runner=proof.runner,
         setup=folder.verify_setup,
@@ -96,17 +96,17 @@ def load_own_tasks(
         raise UsageError(f"{path} holds no tasks; this repository's are in {project.tasks_folder}")
     names = task_ids(project)
     folders = [load_task(project, name) for name in dict.fromkeys(asked) or names]
-    place = place_of(sandbox) or _usual_place(project, folders)
+    place = build_place(sandbox) or _usual_place(project, folders)
     skipped: defaultdict[str, list[str]] = defaultdict(list)
-    sound = []
+    valid = []
     first_with: dict[tuple[str, bytes, bytes], str] = {}
     for each in folders:
-        found = standing(project, each, place)
+        found = proof_status(project, each, place)
         if found.state == "validated" and found.proof:
             # Counting one change twice would make the intervals too narrow.
             change = (each.base_commit, each.reference_patch, each.tests_patch)
             if (first := first_with.setdefault(change, each.id)) == each.id:
-                sound.append((each, found.proof))
+                valid.append((each, found.proof))
             else:
                 skipped[f"the same change as {first}"].append(each.id)
         elif found.proof and found.proof.place != place:
@@ -118,15 +118,15 @@ def load_own_tasks(
         raise UsageError(
             f"{project.tasks_folder} has no tasks; `liftbench task harvest` makes them"
         )
-    if not sound:
+    if not valid:
         raise UsageError(f"no task can be run ({reasons}); see `liftbench task validate`")
     if skipped:
-        warnings.append(f"Skipped {count(len(folders) - len(sound), 'task')}. {reasons}.")
-    warnings += [each for each in (*project.warnings, *_caveats(sound)) if each not in warnings]
-    revision = sha256("".join(proof.inputs for _, proof in sound).encode()).hexdigest()
-    tasks = [to_task(project, each, proof) for each, proof in sound]
+        warnings.append(f"Skipped {count(len(folders) - len(valid), 'task')}. {reasons}.")
+    warnings += [each for each in (*project.warnings, *_caveats(valid)) if each not in warnings]
+    revision = sha256("".join(proof.inputs for _, proof in valid).encode()).hexdigest()
+    tasks = [to_task(project, each, proof) for each, proof in valid]
     # The user's own checkout holds each fix and its tests, and a server may be shown that folder.
-    patches = (patch for each, _ in sound for patch in (each.reference_patch, each.tests_patch))
+    patches = (patch for each, _ in valid for patch in (each.reference_patch, each.tests_patch))
     solved = {project.root / path for p in patches for path in paths_of(p.decode(errors="replace"))}
     hidden = (project.tasks_folder, *sorted(filter(os.path.isfile, solved)))
     return TaskSet(
@@ -139,42 +139,46 @@ def load_own_tasks(
     )
 
 
-def _usual_place(project: Project, folders: Sequence[TaskFolder]) -> Place | None:
-    proofs = (standing(project, each).proof for each in folders)
+def _usual_place(project: Project, folders: Sequence[RepositoryTask]) -> BuildPlace | None:
+    proofs = (proof_status(project, each).proof for each in folders)
     usual = Counter(proof.place for proof in proofs if proof).most_common(1)
     return usual[0][0] if usual else None
 
 
-def _caveats(sound: Sequence[tuple[TaskFolder, Proof]]) -> list[str]:
-    fixes = Counter(task.fix_commit for task, _ in sound if task.fix_commit)
+def _caveats(valid: Sequence[tuple[RepositoryTask, Proof]]) -> list[str]:
+    fixes = Counter(task.fix_commit for task, _ in valid if task.fix_commit)
     kinds = {
         "that share their fix with another, which makes the intervals too narrow": [
-            t for t, _ in sound if t.fix_commit and fixes[t.fix_commit] > 1
+            t for t, _ in valid if t.fix_commit and fixes[t.fix_commit] > 1
         ],
         "graded by an exit code alone, which is weaker": [
-            t for t, p in sound if not p.fail_to_pass
+            t for t, p in valid if not p.fail_to_pass
         ],
-        "whose prompt only describes the fix": [t for t, _ in sound if t.prompt_describes_fix],
-        "with a model-written prompt": [t for t, _ in sound if t.prompt_source == "model"],
+        "whose prompt only describes the fix": [t for t, _ in valid if t.prompt_describes_fix],
+        "with a model-written prompt": [t for t, _ in valid if t.prompt_source == "model"],
         "with no test that notices if a patch breaks something else": [
-            t for t, p in sound if p.suite_seconds is not None and not p.guards
+            t for t, p in valid if p.suite_seconds is not None and not p.guards
         ],
     }
-    said = [
-        f"Tasks {kind}: {len(tasks):,} of {len(sound):,}." for kind, tasks in kinds.items() if tasks
+    lines = [
+        f"Tasks {kind}: {len(tasks):,} of {len(valid):,}." for kind, tasks in kinds.items() if tasks
     ]
-    return [*said, *(warning for task, _ in sound for warning in task.warnings)]
+    return [*lines, *(warning for task, _ in valid for warning in task.warnings)]
 
 
 class _OwnTasks(BenchmarkLoader):
-    def load(self, file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]) -> Loaded:
+    def load(
+        self, file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]
+    ) -> LoadedBenchmark:
         assert file.benchmark
         benchmark_options(None, file)  # Refuses any, as these tasks have none.
         if file.dataset or file.stratify_field:
             raise file.benchmark.error(
                 "a folder of tasks takes neither `dataset` nor `stratify_field`"
             )
-        return Loaded(load_own_tasks(file.benchmark.path(), file.sandbox, file.task_ids, warnings))
+        return LoadedBenchmark(
+            load_own_tasks(file.benchmark.path(), file.sandbox, file.task_ids, warnings)
+        )
 
 
 def find_own_tasks(_: ExperimentFile) -> BenchmarkLoader:

@@ -12,7 +12,7 @@ from liftbench.core.errors import UsageError
 from liftbench.features.repository.project_schema import (
     HarvestSettings,
     ProjectFile,
-    Source,
+    SourceKeys,
     UserFile,
 )
 
@@ -54,7 +54,7 @@ class Project:
     dockerfile: Path
     """The file need not exist, since only Docker uses it."""
     defaults: Defaults
-    source: Source
+    source: SourceKeys
     harvest: HarvestSettings
     allow_hosts: tuple[str, ...]
     setup: tuple[str, ...]

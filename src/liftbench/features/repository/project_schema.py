@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
-from liftbench.config.validation import Duration, Folded, OneOrMany
+from liftbench.config.validation import Duration, Lowercased, OneOrMany
 from liftbench.core.grading import SUITE_SECONDS
 
 API_VERSION = "bench.ber.run/v1alpha1"
@@ -47,17 +47,17 @@ def _commit(value: Any) -> str:
     return text
 
 
-Commit = Annotated[str, BeforeValidator(_commit)]
+CommitHash = Annotated[str, BeforeValidator(_commit)]
 Texts = Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMany]
 Hosts = Annotated[
-    list[Annotated[str, Field(pattern=r"^(\*\.)?[\w.-]+(:\d+)?$"), Folded]], OneOrMany
+    list[Annotated[str, Field(pattern=r"^(\*\.)?[\w.-]+(:\d+)?$"), Lowercased]], OneOrMany
 ]
-Site = Annotated[str, Field(pattern=r"^(https?://)?[\w.-]+(:\d{1,5})?(/[\w./-]*)?$")]
+HostAddress = Annotated[str, Field(pattern=r"^(https?://)?[\w.-]+(:\d{1,5})?(/[\w./-]*)?$")]
 NewSourceName = BeforeValidator(
     lambda value: "pull_request" if value == "pr_description" else value
 )
 """Reads BERBench 0.1's name for a prompt that comes from the pull request."""
-ImageMode = Annotated[Literal["shared", "per-commit"], Folded]
+ImageMode = Annotated[Literal["shared", "per-commit"], Lowercased]
 
 
 class Keys(BaseModel):
@@ -73,11 +73,11 @@ class Keys(BaseModel):
         return {} if data is None else data
 
 
-class Headed(Keys):
+class VersionedKeys(Keys):
     apiVersion: Literal["bench.ber.run/v1alpha1"] | None = None
 
 
-class Resources(Keys):
+class ResourceKeys(Keys):
     cpus: float | None = Field(None, gt=0)
     memory: Annotated[int, BeforeValidator(_megabytes)] | None = None
     pids: int | None = Field(None, ge=8)
@@ -87,29 +87,29 @@ class DefaultsKeys(Keys):
     attempts: int | None = Field(None, ge=1, le=1000)
     concurrency: int | None = Field(None, ge=1, le=10_000)
     cell_timeout: Duration | None = None
-    resources: Resources = Field(default_factory=Resources)
+    resources: ResourceKeys = Field(default_factory=ResourceKeys)
 
 
-class Source(Keys):
+class SourceKeys(Keys):
     """Where the repository is hosted. What is not set follows from its remote."""
 
-    provider: Annotated[Literal["github", "gitlab"], Folded] | None = None
-    host: Site | None = None
+    provider: Annotated[Literal["github", "gitlab"], Lowercased] | None = None
+    host: HostAddress | None = None
     owner: str | None = None
     repo: str | None = None
     remote: str | None = Field(None, repr=False)
 
 
 class IssueTracker(Keys):
-    kind: Annotated[Literal["trac", "jira", "bugzilla", "redmine", "url"], Folded]
+    kind: Annotated[Literal["trac", "jira", "bugzilla", "redmine", "url"], Lowercased]
     url: Annotated[str, AfterValidator(_web_address)]
     ref_patterns: Annotated[list[Annotated[str, AfterValidator(_with_one_group)]], OneOrMany] = []
 
 
 class HarvestSettings(Keys):
-    prompt_source: Annotated[Literal["auto", "issue", "pull_request"], NewSourceName, Folded] = (
-        "auto"
-    )
+    prompt_source: Annotated[
+        Literal["auto", "issue", "pull_request"], NewSourceName, Lowercased
+    ] = "auto"
     test_patterns: Texts = []
     """If any are given, they replace the built-in patterns."""
     noise_patterns: Texts = []
@@ -131,12 +131,12 @@ class EnvironmentKeys(Keys):
 
 
 class VerifyKeys(Keys):
-    runner: Annotated[str, Folded] | None = None
+    runner: Annotated[str, Lowercased] | None = None
     command: str | None = None
     suite_seconds: float = Field(SUITE_SECONDS, ge=0)
 
 
-class SharedFile(Headed):
+class SharedFile(VersionedKeys):
     defaults: DefaultsKeys = Field(default_factory=DefaultsKeys)
     agent: AgentKeys = Field(default_factory=AgentKeys)
     results: str | None = None
@@ -149,7 +149,7 @@ class UserFile(SharedFile):
 
 class ProjectFile(SharedFile):
     kind: Literal["Project"] | None = None
-    source: Source = Field(default_factory=Source)
+    source: SourceKeys = Field(default_factory=SourceKeys)
     dockerfile: str | None = None
     harvest: HarvestSettings = Field(default_factory=HarvestSettings)
     docker: DockerKeys = Field(default_factory=DockerKeys)

@@ -11,15 +11,15 @@ from liftbench.core.errors import UsageError
 from liftbench.core.grading import SuitePart
 from liftbench.core.reading import decode, read_bytes
 from liftbench.features.repository.project import Project
-from liftbench.features.repository.task_files import TaskFolder, replace_file, write_validation
+from liftbench.features.repository.task_files import RepositoryTask, replace_file, write_validation
 
-Place = Literal["docker", "local"]
+BuildPlace = Literal["docker", "local"]
 """Where an environment is built. The host counts as local, since it runs the same steps."""
 
 FORMAT = 1
 MAX_BYTES = 64 * 2**20
 _FILE = "proof.json"
-_OURS = "liftbench:"
+_FINGERPRINT_PREFIX = "liftbench:"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,7 @@ class Proof:
     format: int = FORMAT
     at: str = ""
     inputs: str
-    place: Place
+    place: BuildPlace
     environment_commit: str
     command: str
     runner: str | None = None
@@ -66,7 +66,7 @@ _PROOF = TypeAdapter(Proof)
 
 
 @dataclass(frozen=True)
-class Standing:
+class ProofStatus:
     state: Literal["validated", "invalid", "stale", "not validated"]
     proof: Proof | None = None
 
@@ -77,7 +77,7 @@ class Standing:
         return "validated (exit code only)" if is_weak else self.state
 
 
-def inputs_of(project: Project, task: TaskFolder, place: Place) -> str:
+def inputs_of(project: Project, task: RepositoryTask, place: BuildPlace) -> str:
     """A digest of all that could change what the tests show."""
     environment: object = project.setup
     if place == "docker" and project.dockerfile.is_file():
@@ -94,22 +94,26 @@ def inputs_of(project: Project, task: TaskFolder, place: Place) -> str:
     ]
     if task.allow_hosts:
         parts.append(sorted(task.allow_hosts))
-    return _OURS + sha256(json.dumps(parts).encode()).hexdigest()[:32]
+    return _FINGERPRINT_PREFIX + sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
-def standing(project: Project, task: TaskFolder, place: Place | None = None) -> Standing:
+def proof_status(
+    project: Project, task: RepositoryTask, place: BuildPlace | None = None
+) -> ProofStatus:
     """The task's state for `place`, or by default for the place where it was validated."""
     if proof := _read(task):
         has_other_suite = proof.suite_seconds not in (None, project.suite_seconds)
         if has_other_suite or proof.inputs != inputs_of(project, task, place or proof.place):
-            return Standing("stale", proof)
-        return Standing("invalid" if proof.diagnosis else "validated", proof)
-    if not task.validation or str(task.validation.get("fingerprint")).startswith(_OURS):
-        return Standing("not validated")
+            return ProofStatus("stale", proof)
+        return ProofStatus("invalid" if proof.diagnosis else "validated", proof)
+    if not task.validation or str(task.validation.get("fingerprint")).startswith(
+        _FINGERPRINT_PREFIX
+    ):
+        return ProofStatus("not validated")
     if not (task.validation.get("base_failed") and task.validation.get("reference_passed")):
-        return Standing("invalid")
+        return ProofStatus("invalid")
     if place == "local" or not task.verify_command:
-        return Standing("stale")
+        return ProofStatus("stale")
     # This is BERBench's own validation. It does not publish how it detects a stale one, so it is
     # trusted.
     theirs = Proof(
@@ -119,10 +123,10 @@ def standing(project: Project, task: TaskFolder, place: Place | None = None) -> 
         command=task.verify_command,
         runner=task.runner or project.runner,
     )
-    return Standing("validated", theirs)
+    return ProofStatus("validated", theirs)
 
 
-def _read(task: TaskFolder) -> Proof | None:
+def _read(task: RepositoryTask) -> Proof | None:
     if not (path := task.folder / _FILE).is_file():
         return None
     try:
@@ -134,7 +138,7 @@ def _read(task: TaskFolder) -> Proof | None:
     return proof
 
 
-def write_proof(project: Project, task: TaskFolder, proof: Proof) -> None:
+def write_proof(project: Project, task: RepositoryTask, proof: Proof) -> None:
     """The test lists get their own file, since BERBench refuses keys that it does not know."""
     replace_file(task.folder / _FILE, _PROOF.dump_json(proof, indent=1) + b"\n")
     is_valid = proof.diagnosis is None

@@ -12,7 +12,7 @@ from pathlib import Path
 from liftbench.core.errors import UsageError, suggest
 from liftbench.features.repository.forges.forge import split_remote
 from liftbench.features.repository.harvest.git import usual_remote
-from liftbench.features.repository.languages import GO, NODE, RUST, Language, python
+from liftbench.features.repository.languages import GO, NODE, RUST, LanguageSetup, python
 from liftbench.features.repository.project import BERBENCH_FOLDER, OUR_FOLDER
 from liftbench.graders.runners import runner_of_package
 from liftbench.graders.runners.results import json_object
@@ -43,7 +43,7 @@ _OTHER_FORGES = re.compile(r"bitbucket|codeberg|gitea|forgejo|sr\.ht$|azure\.com
 
 @dataclass(frozen=True)
 class TestSetup:
-    language: Language
+    language: LanguageSetup
     runner: str | None
     command: str | None = None
     notes: tuple[str, ...] = ()

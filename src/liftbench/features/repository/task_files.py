@@ -41,7 +41,7 @@ _TRAILING_COMMENTS = re.compile(r"(?<=\n)(?:(?:#.*|[ \t\r]*)\n)*(?:#.*)?\Z")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskFolder:
+class RepositoryTask:
     id: str
     folder: Path
     base_commit: str
@@ -95,7 +95,7 @@ def task_ids(project: Project) -> list[str]:
     return sorted(names, key=lambda name: (0, name.zfill(20)) if name.isdigit() else (1, name))
 
 
-def load_task(project: Project, task_id: str) -> TaskFolder:
+def load_task(project: Project, task_id: str) -> RepositoryTask:
     known = task_ids(project)
     if task_id not in known:
         hint = suggest(task_id, known) if known else "`liftbench task create` makes one"
@@ -103,7 +103,7 @@ def load_task(project: Project, task_id: str) -> TaskFolder:
     return read_task(project.tasks_folder / task_id)
 
 
-def read_task(folder: Path) -> TaskFolder:
+def read_task(folder: Path) -> RepositoryTask:
     require_all_inside(folder)  # Validating it writes to its files.
     path = _manifest(folder)
     data = document.read_file(path)
@@ -119,7 +119,7 @@ def read_task(folder: Path) -> TaskFolder:
     if "\0" in prompt:
         raise UsageError(f"{folder / file.prompt}: holds a NUL character; save it as UTF-8 text")
     comment = _SOURCE_COMMENT.search(read_bytes(path).removeprefix(codecs.BOM_UTF8))
-    return TaskFolder(
+    return RepositoryTask(
         id=folder.name,
         folder=folder,
         base_commit=file.source.base_commit,
@@ -147,7 +147,7 @@ def read_task(folder: Path) -> TaskFolder:
     )
 
 
-def write_task(task: TaskFolder, generation: Generation) -> TaskFolder:
+def write_task(task: RepositoryTask, generation: Generation) -> RepositoryTask:
     """Make `task.folder`, whole or not at all, and return it as read back."""
     if task.folder.exists():
         raise UsageError(f"{task.folder} exists already; remove it to create the task again")
@@ -173,7 +173,7 @@ def write_task(task: TaskFolder, generation: Generation) -> TaskFolder:
     return read_task(task.folder)
 
 
-def write_validation(task: TaskFolder, validation: Mapping[str, Any]) -> None:
+def write_validation(task: RepositoryTask, validation: Mapping[str, Any]) -> None:
     """Replace the proof, and nothing else in the file. An empty one is removed."""
     if task.file.name == _CHALLENGE:
         replace_block(task.file, "validated", _renamed(validation, _G1_PROOF_KEYS))
@@ -207,7 +207,7 @@ def _renamed(keys: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any
     return {names.get(key, key): value for key, value in keys.items()}
 
 
-def _manifest_text(task: TaskFolder, generation: Generation) -> str:
+def _manifest_text(task: RepositoryTask, generation: Generation) -> str:
     source = {
         "remote": task.remote,
         "pull_request": task.pull_request,
@@ -239,7 +239,7 @@ def _manifest_text(task: TaskFolder, generation: Generation) -> str:
     return comment + to_yaml(_pruned({"apiVersion": API_VERSION, "kind": "Task", **keys}))
 
 
-def _challenge_keys(task: TaskFolder) -> dict[str, Any]:
+def _challenge_keys(task: RepositoryTask) -> dict[str, Any]:
     source = "pr_description" if task.prompt_source == "pull_request" else task.prompt_source
     return {
         "prompt": {"file": "issue.md"},

@@ -47,7 +47,7 @@ class TaskRuns:
         except InvalidTaskError as error:
             if fixed or error.diagnosis != "setup_failed":
                 raise
-            # This may be a build that only the fix mends.
+            # The setup may be a build that works only with the fix.
             return TestRun({}, (), False, 1, None, error.log, structured=False), 0
 
     async def untouched_tests(self, command: str, seconds: float) -> TestRun | None:
@@ -64,7 +64,7 @@ class TaskRuns:
     async def other_tests(
         self, suite: Suite, seconds: float, repeats: int
     ) -> tuple[list[SuitePart], int]:
-        """Those that pass before the change and after it, and how many targets are left out."""
+        """Returns the tests that pass before and after the change, and how many are left out."""
 
         @asynccontextmanager
         async def open_runner(fixed: bool) -> AsyncIterator[RunPart]:

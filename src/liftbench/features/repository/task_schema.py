@@ -4,19 +4,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from liftbench.config.validation import Duration, Folded
+from liftbench.config.validation import Duration, Lowercased
 from liftbench.features.repository.project_schema import (
-    Commit,
-    Headed,
+    CommitHash,
     Hosts,
     ImageMode,
     Keys,
     NewSourceName,
     Texts,
+    VersionedKeys,
 )
 
 PromptSource = Literal["issue", "pull_request", "commit_message", "model"]
-_WrittenSource = Annotated[PromptSource, NewSourceName, Folded]
+_WrittenSource = Annotated[PromptSource, NewSourceName, Lowercased]
 
 
 class TaskSource(Keys):
@@ -24,8 +24,8 @@ class TaskSource(Keys):
     pull_request: str | None = None
     issues: Texts = Field([])
     issue: Texts = Field([])
-    base_commit: Commit
-    fix_commit: Commit | None = None
+    base_commit: CommitHash
+    fix_commit: CommitHash | None = None
     prompt_source: _WrittenSource | None = None
 
 
@@ -38,7 +38,7 @@ class TaskEnvironment(Keys):
 
 
 class TaskVerify(Keys):
-    runner: Annotated[str, Folded] | None = None
+    runner: Annotated[str, Lowercased] | None = None
     command: str | None = None
     setup: Texts = Field([])
     network: bool = False
@@ -47,7 +47,7 @@ class TaskVerify(Keys):
     tests_patch: str = "tests.patch"
 
 
-class TaskFile(Headed):
+class TaskFile(VersionedKeys):
     kind: Literal["Task"] | None = None
     source: TaskSource
     prompt: str = "prompt.md"
@@ -68,7 +68,7 @@ class ChallengeGuard(Keys):
 
 
 class ChallengeVerify(Keys):
-    reward: Annotated[Literal["exit_code"], Folded] = "exit_code"
+    reward: Annotated[Literal["exit_code"], Lowercased] = "exit_code"
     network: bool = False
     guard: ChallengeGuard = Field(default_factory=ChallengeGuard)
     script: Texts = Field([])
@@ -83,7 +83,7 @@ class ChallengeHarvest(Keys):
 
     at: str | None = None
     prompt_source: _WrittenSource | None = None
-    fix_commit: Commit | None = None
+    fix_commit: CommitHash | None = None
     raw: Any = None
     refs: Any = None
 

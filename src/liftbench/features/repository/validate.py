@@ -13,13 +13,19 @@ from liftbench.core.experiment import Design, Execution, Experiment, Limits
 from liftbench.core.journal import Journal, artifact_name
 from liftbench.core.patch import files_of
 from liftbench.core.task import Task
-from liftbench.features.repository.evidence import fault_of, invalid, named_in, weigh
+from liftbench.features.repository.evidence import fault_of, invalid, judge_runs, named_in
 from liftbench.features.repository.harvest.leaks import find_leaks
 from liftbench.features.repository.harvest.paths import compile_globs
 from liftbench.features.repository.harvest.repository import Repository
-from liftbench.features.repository.own_tasks import place_of, to_task
-from liftbench.features.repository.proofs import Place, Proof, inputs_of, standing, write_proof
-from liftbench.features.repository.task_files import TaskFolder
+from liftbench.features.repository.own_tasks import build_place, to_task
+from liftbench.features.repository.proofs import (
+    BuildPlace,
+    Proof,
+    inputs_of,
+    proof_status,
+    write_proof,
+)
+from liftbench.features.repository.task_files import RepositoryTask
 from liftbench.features.repository.task_runs import InvalidTaskError, TaskRuns
 from liftbench.graders.patches.hidden_tests import HiddenTests
 from liftbench.graders.runners import TestRun, command_for, runner_of_package
@@ -36,7 +42,7 @@ _HANG_FACTOR, _HANG_SECONDS = 3, 30
 
 
 @dataclass(frozen=True)
-class Validation:
+class ValidationSettings:
     sandbox: str = "auto"
     repeats: int = 3
     timeout_seconds: float = 900
@@ -51,21 +57,21 @@ class Validation:
         return self.repeats > proof.repeats or proof.suite_seconds is None
 
 
-Tell = Callable[[TaskFolder, Proof], None]
+OnProof = Callable[[RepositoryTask, Proof], None]
 
 
 def validate(
     repo: Repository,
-    tasks: Sequence[TaskFolder],
-    how: Validation,
-    tell: Tell,
+    tasks: Sequence[RepositoryTask],
+    how: ValidationSettings,
+    on_proof: OnProof,
     say: Callable[[str], None],
-    known: Callable[[TaskFolder, Place], Proof | None] = lambda task, place: None,
+    known: Callable[[RepositoryTask, BuildPlace], Proof | None] = lambda task, place: None,
 ) -> None:
     """`known` gives the proofs that need not be made again."""
 
     async def run() -> None:
-        first = to_task(repo.project, tasks[0], _blank(repo, tasks[0], "local"))
+        first = to_task(repo.project, tasks[0], _empty_proof(repo, tasks[0], "local"))
         experiment = _experiment(repo, first, how)
         async with open_services(experiment, say) as opened:
             services, place = await _choose_place(repo, opened, how, say)
@@ -76,7 +82,7 @@ def validate(
                     proof = known(task, place)
                     if proof is None or how.asks_more_than(proof):
                         proof = await validator.validate(task)
-                    tell(task, proof)
+                    on_proof(task, proof)
 
             at_once = await sandboxes_that_fit(experiment, services, min(how.at_once, len(tasks)))
             await asyncio.gather(*(work() for _ in range(at_once)))
@@ -85,7 +91,7 @@ def validate(
         asyncio.run(run())
 
 
-def _experiment(repo: Repository, task: Task, how: Validation) -> Experiment:
+def _experiment(repo: Repository, task: Task, how: ValidationSettings) -> Experiment:
     project, usual = repo.project, repo.project.defaults
     limits = Limits(
         memory_mb=usual.memory_mb or Limits.memory_mb,
@@ -98,10 +104,10 @@ def _experiment(repo: Repository, task: Task, how: Validation) -> Experiment:
 
 
 async def _choose_place(
-    repo: Repository, services: Services, how: Validation, say: Callable[[str], None]
-) -> tuple[Services, Place]:
+    repo: Repository, services: Services, how: ValidationSettings, say: Callable[[str], None]
+) -> tuple[Services, BuildPlace]:
     project = repo.project
-    if place := place_of(how.sandbox):
+    if place := build_place(how.sandbox):
         return await sandboxing.use(services, how.sandbox), place
     if project.dockerfile.is_file():
         try:
@@ -115,7 +121,7 @@ async def _choose_place(
     return await sandboxing.use(services, "local"), "local"
 
 
-def _blank(repo: Repository, task: TaskFolder, place: Place) -> Proof:
+def _empty_proof(repo: Repository, task: RepositoryTask, place: BuildPlace) -> Proof:
     return Proof(
         at=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         inputs=inputs_of(repo.project, task, place),
@@ -126,7 +132,7 @@ def _blank(repo: Repository, task: TaskFolder, place: Place) -> Proof:
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _TaskLayout:
     """What a task's patches touch, and how its tests are started."""
 
     base_tree: frozenset[str]
@@ -139,14 +145,16 @@ class _Layout:
 
 
 class _Validator:
-    def __init__(self, repo: Repository, services: Services, how: Validation, place: Place) -> None:
+    def __init__(
+        self, repo: Repository, services: Services, how: ValidationSettings, place: BuildPlace
+    ) -> None:
         self._repo, self._services, self._how, self._place = repo, services, how, place
-        self._turns: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._build_locks: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._build_faults: dict[object, TrialError | None] = {}
 
-    async def validate(self, folder: TaskFolder) -> Proof:
+    async def validate(self, folder: RepositoryTask) -> Proof:
         project = self._repo.project
-        proof = _blank(self._repo, folder, self._place)
+        proof = _empty_proof(self._repo, folder, self._place)
         proof = replace(proof, repeats=self._how.repeats, timeout_seconds=self._how.timeout_seconds)
         try:
             proof, layout = await asyncio.to_thread(self._planned, folder, proof)
@@ -157,8 +165,8 @@ class _Validator:
             detail = without_passwords(str(error), self._services.settings.environ)
             log = error.log if isinstance(error, BuildError) else detail
             proof = self._with_log(invalid(proof, "environment_failed", detail), log)
-            if standing(project, folder).state == "validated":
-                return proof  # The fault may be a passing one, so the earlier proof stays.
+            if proof_status(project, folder).state == "validated":
+                return proof  # The fault may be temporary, so the earlier proof stays.
         write_proof(project, folder, proof)
         return proof
 
@@ -172,7 +180,7 @@ class _Validator:
         path.write_bytes(content)
         return replace(proof, log=str(path))
 
-    def _planned(self, task: TaskFolder, proof: Proof) -> tuple[Proof, _Layout]:
+    def _planned(self, task: RepositoryTask, proof: Proof) -> tuple[Proof, _TaskLayout]:
         project, git = self._repo.project, self._repo.git
         if leaks := find_leaks(task, self._repo.roles):
             raise InvalidTaskError("prompt_leaks", f"line {leaks[0].line}: {leaks[0].what}")
@@ -180,7 +188,8 @@ class _Validator:
             raise TrialError("sandbox_error", f"this clone lacks {task.base_commit}; fetch it")
         listing = git.on_objects("ls-tree", "-rz", "--name-only", task.base_commit)
         base_tree = tree = frozenset(os.fsdecode(listing).split("\0")[:-1])
-        # The commit that last changed them is never later than the base, so its build holds no fix.
+        # The environment is built at the commit that last changed the dependency files. That is
+        # never later than the base, so the build holds no fix.
         needs = sorted(filter(compile_globs(project.dependency_files).fullmatch, tree))
         if needs:
             asked = ("--literal-pathspecs", "rev-list", "-1", "--first-parent", task.base_commit)
@@ -196,10 +205,10 @@ class _Validator:
         runner, template = self._runner(task)
         if not (command := command_for(runner, touched, tree, template)):
             raise InvalidTaskError("tests_not_collected", "its patch leads to no test file")
-        layout = _Layout(base_tree, tree, touched, fixed, runner, template)
+        layout = _TaskLayout(base_tree, tree, touched, fixed, runner, template)
         return replace(proof, command=command, runner=runner), layout
 
-    def _runner(self, task: TaskFolder) -> tuple[str | None, str | None]:
+    def _runner(self, task: RepositoryTask) -> tuple[str | None, str | None]:
         """Node projects change their runner over the years, so the commit's own is used."""
         project = self._repo.project
         if project.runner in _NODE_RUNNERS and not (task.runner or task.verify_command):
@@ -211,7 +220,7 @@ class _Validator:
                 return own
         return task.runner or project.runner, task.verify_command or project.verify_command
 
-    async def _prove(self, task: Task, proof: Proof, layout: _Layout) -> Proof:
+    async def _prove(self, task: Task, proof: Proof, layout: _TaskLayout) -> Proof:
         await self._build(task)
         grading, say = grading_for(task, self._services, Journal()), self._services.settings.say
         runs = TaskRuns(task, grading, self._how.timeout_seconds, say)
@@ -231,7 +240,7 @@ class _Validator:
         return replace(proof, suite=tuple(parts), suite_seconds=seconds, suite_left_out=left_out)
 
     async def _compare_sides(
-        self, task: Task, proof: Proof, layout: _Layout, runs: TaskRuns
+        self, task: Task, proof: Proof, layout: _TaskLayout, runs: TaskRuns
     ) -> tuple[Proof, TestRun]:
         """Also returns the first run with the fix."""
         assert isinstance(task.grader, HiddenTests)
@@ -244,28 +253,30 @@ class _Validator:
             if not unfixed and (fault := fault_of(run)):
                 raise InvalidTaskError(*fault, run.log)
             # If the bug is a hang, there is no need to wait for the whole time limit.
-            patience = min(limit, _HANG_FACTOR * seconds + _HANG_SECONDS)
-            run, _ = await runs.own_tests(fixed=False, seconds=patience)
+            hang_limit = min(limit, _HANG_FACTOR * seconds + _HANG_SECONDS)
+            run, _ = await runs.own_tests(fixed=False, seconds=hang_limit)
             unfixed.append(run)
-            is_surely_hung = patience >= 2 * seconds or named_in(tests_patch, run.having("failed"))
+            is_surely_hung = hang_limit >= 2 * seconds or named_in(
+                tests_patch, run.having("failed")
+            )
             if run.limit == "timeout" and not is_surely_hung:
                 detail = f"they take {seconds:.0f} s with the fix, so {limit:g} s shows no hang"
                 raise InvalidTaskError("timeout", detail, run.log)
-            if (weighed := weigh(proof, fixed, unfixed, tests_patch)).diagnosis:
+            if (judged := judge_runs(proof, fixed, unfixed, tests_patch)).diagnosis:
                 break
-        if weighed.diagnosis and weighed.still_failing:
+        if judged.diagnosis and judged.still_failing:
             earlier = command_for(
                 layout.runner, layout.test_paths, layout.base_tree, layout.template
             )
-            untouched = await runs.untouched_tests(earlier, patience) if earlier else None
-            weighed = weigh(proof, fixed, unfixed, tests_patch, untouched)
-        return weighed, fixed[0]
+            untouched = await runs.untouched_tests(earlier, hang_limit) if earlier else None
+            judged = judge_runs(proof, fixed, unfixed, tests_patch, untouched)
+        return judged, fixed[0]
 
     async def _build(self, task: Task) -> None:
         """A build that fails is not tried again for each task that shares it."""
         assert task.workspace
         key = task.workspace.environment
-        async with self._turns[key]:
+        async with self._build_locks[key]:
             if key not in self._build_faults:
                 bare = replace(task.workspace, checkout=None, setup_commands=())
                 try:

@@ -23,7 +23,7 @@ from liftbench.features.repository.command import (
 if TYPE_CHECKING:
     from liftbench.features.repository.harvest.repository import Repository
     from liftbench.features.repository.proofs import Proof
-    from liftbench.features.repository.task_files import TaskFolder
+    from liftbench.features.repository.task_files import RepositoryTask
 
 _POSITIVE = click.IntRange(min=1)
 _PLACES = click.Choice(["auto", "docker", "local", "host"], case_sensitive=False)
@@ -85,7 +85,7 @@ def harvest(
 
     Run it again to continue: what is done is kept.
     """
-    from liftbench.features.repository.harvest.harvesting import Yield, create_all
+    from liftbench.features.repository.harvest.harvesting import HarvestSummary, create_all
 
     with open_repository(api=not no_api) as repo:
         writer = writing.to_writer(repo)
@@ -95,36 +95,36 @@ def harvest(
         if writer and writer.ledger.spent:
             say(f"Writing the prompts cost ${writer.ledger.spent:.4f}")
         proofs = _prove(repo, tasks, how, reuse=not how.rebuild, err=True)
-        outcome = Yield(repo, found, tasks, refused, proofs)
+        outcome = HarvestSummary(repo, found, tasks, refused, proofs)
         click.echo(outcome.as_json() if how.as_json else printable(outcome.as_text()))
 
 
 def _prove(
     repo: "Repository",
-    tasks: Sequence["TaskFolder"],
+    tasks: Sequence["RepositoryTask"],
     how: ValidationFlags,
     *,
     reuse: bool,
     err: bool,
 ) -> dict[str, "Proof"]:
     from liftbench.features.repository import validate as validating
-    from liftbench.features.repository.proofs import Place, standing
+    from liftbench.features.repository.proofs import BuildPlace, proof_status
 
     proofs: dict[str, Proof] = {}
     first_tasks: dict[str | None, str] = {}
 
-    def tell(each: "TaskFolder", proof: "Proof") -> None:
+    def tell(each: "RepositoryTask", proof: "Proof") -> None:
         proofs[each.id] = proof
         verdict = _verdict(proof, first_tasks.get(fault := _fault_key(proof)))
         if fault:
             first_tasks.setdefault(fault, each.id)
         click.echo(printable(f"[{len(proofs)}/{len(tasks)}] {each.id}: {verdict}"), err=err)
 
-    def known(each: "TaskFolder", place: Place) -> "Proof | None":
-        found = standing(repo.project, each, place) if reuse else None
+    def known(each: "RepositoryTask", place: BuildPlace) -> "Proof | None":
+        found = proof_status(repo.project, each, place) if reuse else None
         return found.proof if found and found.state != "stale" else None
 
-    settings = validating.Validation(**how.given(without=["as_json"]))
+    settings = validating.ValidationSettings(**how.given(without=["as_json"]))
     validating.validate(repo, tasks, settings, tell, say, known)
     return {each.id: proofs[each.id] for each in tasks}
 

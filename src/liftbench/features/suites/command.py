@@ -56,8 +56,12 @@ def draft(server: ServerFlags, output: Path | None, per_tool: int, **flags: Any)
     import asyncio
     from itertools import islice
 
-    from liftbench.features.suites.drafting import propose
-    from liftbench.features.suites.drafts import drafted_cases, drafting_experiment, suite_text
+    from liftbench.features.suites.drafting import (
+        drafted_cases,
+        drafting_experiment,
+        propose,
+        suite_text,
+    )
     from liftbench.reports.wording import money
 
     if output:

@@ -1,24 +1,19 @@
 """Checks a suite's cases against the tools that the servers list."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from liftbench.core.errors import UsageError
 from liftbench.core.task import Task
 from liftbench.core.text import count
 from liftbench.graders.tool_calls.grader import NextMove
+from liftbench.graders.tool_calls.schemas import ToolSchema
 from liftbench.runner.preflight.tools import listed_tools, no_such
 from liftbench.runner.services import Prepared
-
-if TYPE_CHECKING:
-    from liftbench.graders.tool_calls.schemas import ToolSchema
 
 _MAX_SHOWN = 8
 
 
 async def check_cases(prepared: Prepared) -> None:
-    from liftbench.graders.tool_calls.schemas import ToolSchema
-
     suite, sample, offers = prepared.experiment.design.suite, prepared.experiment.tasks[0], {}
     for name, ready in prepared.arms.items():
         if ready.arm.model:
@@ -33,13 +28,17 @@ async def check_cases(prepared: Prepared) -> None:
     for task in prepared.experiment.tasks if offers else ():
         case = f"{suite['cases'][task.id]['place']}: {task.id}"
         faults = {arm: list(_faults(task, *offer)) for arm, offer in offers.items()}
-        # Where some arm can pass a case, the others' trouble with it is what is being measured.
+        # If some arm can pass a case, the other arms' trouble with it is what is being measured.
         if all(faults.values()):
             errors += (f"{case}: {fault}" for fault in next(iter(faults.values())))
         else:
             remarks += (f"{case}: in arm {arm}, {f[0]}" for arm, f in faults.items() if f)
-        doubts = (doubt for schemas, _ in offers.values() for doubt in _doubts(task, schemas))
-        remarks += (f"{case}: {doubt}" for doubt in dict.fromkeys(doubts))
+        undeclared = (
+            remark
+            for schemas, _ in offers.values()
+            for remark in _undeclared_arguments(task, schemas)
+        )
+        remarks += (f"{case}: {remark}" for remark in dict.fromkeys(undeclared))
     if errors and suite["strict"]:
         advice = "To run these cases anyway, add --no-strict, or `strict: false` to the suite."
         raise UsageError(prepared.services.redact("\n".join([*_first_few(errors), advice])))
@@ -47,7 +46,7 @@ async def check_cases(prepared: Prepared) -> None:
 
 
 def _faults(
-    task: Task, schemas: "Mapping[str, ToolSchema]", distractors: Mapping[str, str]
+    task: Task, schemas: Mapping[str, ToolSchema], distractors: Mapping[str, str]
 ) -> Iterator[str]:
     assert isinstance(task.grader, NextMove)
     expectation = task.grader.expectation
@@ -62,11 +61,11 @@ def _faults(
             yield from (f"{call.tool}: {fault}" for fault in schema.violations(call))
 
 
-def _doubts(task: Task, schemas: "Mapping[str, ToolSchema]") -> Iterator[str]:
+def _undeclared_arguments(task: Task, schemas: Mapping[str, ToolSchema]) -> Iterator[str]:
     assert isinstance(task.grader, NextMove)
     for call in task.grader.expectation.calls or ():
         if schema := schemas.get(call.tool):
-            yield from (f"{call.tool}: {doubt}" for doubt in schema.undeclared(call))
+            yield from (f"{call.tool}: {remark}" for remark in schema.undeclared(call))
 
 
 def _first_few(lines: list[str]) -> list[str]:

@@ -99,14 +99,14 @@ def mcp_eval_json(run: Run) -> bytes:
             **({"arm": trial.arm} if len(run.arms) > 1 else {}),
             **({"attempt": trial.attempt} if run.attempts > 1 else {}),
             "status": trial.status,
-            **_particulars(trial, cases[trial.task]),
+            **_failure_details(trial, cases[trial.task]),
         }
         for trial in sorted(run.trials, key=lambda t: (ranks[t.task], t.arm, t.attempt))
     ]
     return to_json(entries, inf_nan_mode="null")
 
 
-def _particulars(trial: Trial, case: Mapping[str, Any]) -> dict[str, Any]:
+def _failure_details(trial: Trial, case: Mapping[str, Any]) -> dict[str, Any]:
     if trial.status != "failed":
         return {"errorMessage": trial.detail or trial.reason} if trial.status == "error" else {}
     move, kind = NextAction.from_reply(trial.reply), failure_type(trial)

@@ -9,7 +9,7 @@ from pydantic import Field
 from liftbench.agents.options import Day, Distractors
 from liftbench.config.document import YamlScalar
 from liftbench.config.schema import Effort, Lines, Located, Section
-from liftbench.config.validation import Folded, validate
+from liftbench.config.validation import Lowercased, validate
 from liftbench.core.errors import UsageError, suggest
 
 Keys = TypeVar("Keys", bound=Section)
@@ -35,7 +35,7 @@ class CaseSection(Section):
     input_conversation: Any = None
     expected_tool_call: Any = None
     forbidden_tools: Lines = Field([])
-    position: Annotated[Literal["first", "any"], Folded] = "first"
+    position: Annotated[Literal["first", "any"], Lowercased] = "first"
     labelled_by: str | None = None
 
 
@@ -46,7 +46,7 @@ class CallSection(Section):
 
 
 class MessageSection(Section):
-    role: Annotated[Literal["user", "assistant", "tool"], Folded]
+    role: Annotated[Literal["user", "assistant", "tool"], Lowercased]
     content: str
 
 
@@ -57,7 +57,7 @@ class ToolMessageSection(Section):
     response: str
 
 
-class Profile(Section):
+class AssistantProfile(Section):
     model: Located | None = None
     base_url: Located | None = None
     api_key_env: str | None = None

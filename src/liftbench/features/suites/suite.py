@@ -11,7 +11,7 @@ from typing import Any
 
 from liftbench.config import document, layers
 from liftbench.config.arms import ArmBuilder
-from liftbench.config.benchmark import BenchmarkLoader, Loaded
+from liftbench.config.benchmark import BenchmarkLoader, LoadedBenchmark
 from liftbench.config.document import MAX_BYTES, Origin, YamlScalar, key_of
 from liftbench.config.experiment import SUITE_ONLY_FLAGS, Build
 from liftbench.config.schema import ArmSection, ExperimentFile
@@ -22,7 +22,7 @@ from liftbench.core.errors import UsageError, suggest
 from liftbench.core.experiment import Experiment
 from liftbench.core.task import TaskSet
 from liftbench.features.suites.cases import Case, by_id, read_case
-from liftbench.features.suites.schema import Profile, SuiteFile, read_section
+from liftbench.features.suites.schema import AssistantProfile, SuiteFile, read_section
 
 DEFAULT_PROFILE = "anthropic/claude"
 _PROMPT = (
@@ -55,28 +55,32 @@ PROFILES: dict[str, dict[str, Any]] = {
 }
 KEY = "test_cases"
 _MAX_CONCURRENT = 10
-_MAKES_A_MOVE = ("builtin", "reference", "noop")
+_SUITE_AGENTS = ("builtin", "reference", "noop")
 
 
-def find_profile(name: YamlScalar, environ: Mapping[str, str]) -> Profile:
+def find_profile(name: YamlScalar, environ: Mapping[str, str]) -> AssistantProfile:
     if (keys := PROFILES.get(name.strip().lower())) is not None:
         origin = Origin(f"the profile {name}", Path.cwd())
         model = {"model": YamlScalar.at(str(keys["model"]), origin)} if "model" in keys else {}
-        return Profile.model_validate({**keys, **model})
+        return AssistantProfile.model_validate({**keys, **model})
     if not name.path().is_file():
         hint = suggest(name, PROFILES)
         raise name.error(f"'{name}' is neither an assistant nor a profile's file; {hint}")
-    return validate(Profile, layers.expand(document.read_file(name.path()), environ), str(name))
+    return validate(
+        AssistantProfile, layers.expand(document.read_file(name.path()), environ), str(name)
+    )
 
 
 @dataclass(frozen=True)
-class Suite(BenchmarkLoader):
+class ToolCallSuite(BenchmarkLoader):
     path: Path
     file: SuiteFile
     cases: dict[str, Case]
     warnings: list[str]
 
-    def load(self, file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]) -> Loaded:
+    def load(
+        self, file: ExperimentFile, environ: Mapping[str, str], warnings: list[str]
+    ) -> LoadedBenchmark:
         for unfit in (file.stratify_field, *file.benchmark_options):
             if unfit:
                 raise unfit.error("a suite takes neither stratify_field nor benchmark_options")
@@ -84,7 +88,7 @@ class Suite(BenchmarkLoader):
         tasks = [case.task(task_id) for task_id, case in self.cases.items()]
         revision = f"sha256:{sha256(self.path.read_bytes()).hexdigest()}"
         source = str(self.path.absolute())
-        return Loaded(TaskSet(self.path.stem, tasks, source, revision, (self.path,)))
+        return LoadedBenchmark(TaskSet(self.path.stem, tasks, source, revision, (self.path,)))
 
     def record(self) -> dict[str, Any]:
         cases = {task_id: case.record() for task_id, case in self.cases.items()}
@@ -98,7 +102,7 @@ class Suite(BenchmarkLoader):
     def _arm(self, section: ArmSection, builder: ArmBuilder) -> ArmSection:
         file = builder.file
         agent = section.agent or file.agent or file.agent_harness
-        if agent and (agent.lower() not in _MAKES_A_MOVE or agent in file.agents):
+        if agent and (agent.lower() not in _SUITE_AGENTS or agent in file.agents):
             raise agent.error(f"a suite runs no tool, so its agent is builtin, not {agent}")
         for name, server in section.mcp_servers.items():
             if server.render:  # The arm would be compared with itself.
@@ -151,17 +155,17 @@ class Suite(BenchmarkLoader):
         return builder.model(self._with_profile(section, builder))
 
 
-def read_suite(path: Path, data: dict[str, Any]) -> Suite:
+def read_suite(path: Path, data: dict[str, Any]) -> ToolCallSuite:
     warnings: dict[str, str] = {}
     file = read_section(SuiteFile, data, "a suite", str(path), warnings)
     near = key_of(data, KEY)
     cases = [read_case(each, near.place, warnings) for each in file.test_cases if each is not None]
     if not cases:
         raise near.error("test_cases is empty")
-    return Suite(path, file, by_id(cases), list(warnings.values()))
+    return ToolCallSuite(path, file, by_id(cases), list(warnings.values()))
 
 
-def find_suite(file: ExperimentFile) -> Suite | None:
+def find_suite(file: ExperimentFile) -> ToolCallSuite | None:
     """Reads the suite that `benchmark` names. For `regrade`, `dataset` may be its new path."""
     assert file.benchmark
     moved = file.dataset and file.dataset.path().suffix.lower() in (".yaml", ".yml")

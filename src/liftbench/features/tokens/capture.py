@@ -24,13 +24,13 @@ if TYPE_CHECKING:  # The SDK is slow to import, and fixtures do without it.
 
 def capture(study: Study) -> Captures:
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    nothing = Captures(now, study.variables, (), warnings=study.warnings)
+    empty = Captures(now, study.variables, (), warnings=study.warnings)
     if study.server is None:
-        return replace(nothing, scenarios=tuple(map(_of_fixture, study.scenarios)))
-    return asyncio.run(_capture(study, study.server, nothing))
+        return replace(empty, scenarios=tuple(map(_of_fixture, study.scenarios)))
+    return asyncio.run(_capture(study, study.server, empty))
 
 
-async def _capture(study: Study, server: Server, nothing: Captures) -> Captures:
+async def _capture(study: Study, server: Server, empty: Captures) -> Captures:
     redact, area = Redactor(study.secrets), WorkArea(study.workdir, {})
     async with AsyncExitStack() as stack:
         try:
@@ -41,21 +41,21 @@ async def _capture(study: Study, server: Server, nothing: Captures) -> Captures:
             first = await stack.enter_async_context(source.connect(area))
         except (PreflightError, TrialError) as error:
             raise PreflightError(redact(f"Server {server.name} did not start: {error}")) from None
-        captured = [await _one(each, study, source, area) for each in study.scenarios]
+        captured = [await _capture_scenario(each, study, source, area) for each in study.scenarios]
     warnings = [
         proof.stray_line and f"The server prints text that is not MCP: {proof.stray_line!r}",
         not first.tools and "The server offers no tools.",
     ]
     sent_to_models = {"name", "description", "input_schema"}
     return replace(
-        nothing,
+        empty,
         scenarios=tuple(replace(c, error=c.error and redact(c.error)) for c in captured),
         tools=tuple(
             tool.model_dump(by_alias=True, exclude_none=True, include=sent_to_models)
             for tool in first.tools
         ),
         instructions=first.instructions,
-        warnings=(*nothing.warnings, *(redact(line) for line in warnings if line)),
+        warnings=(*empty.warnings, *(redact(line) for line in warnings if line)),
     )
 
 
@@ -66,14 +66,14 @@ async def _source(
     from liftbench.servers.source import ServerSource
 
     @asynccontextmanager
-    async def same_site(*, sandboxed: bool) -> AsyncIterator[WorkArea]:
+    async def same_area(*, sandboxed: bool) -> AsyncIterator[WorkArea]:
         yield area
 
     # A shared server is started again after a call that crashes or hangs it.
     shared = replace(server, shared=True)
     launch = await asyncio.to_thread(prepare, shared, study.environ)
     settings = Settings(stack.enter_context(Scratch()), home(study.environ), environ=study.environ)
-    return await stack.enter_async_context(ServerSource(launch, settings, same_site))
+    return await stack.enter_async_context(ServerSource(launch, settings, same_area))
 
 
 def _of_fixture(scenario: Scenario) -> Capture:
@@ -81,7 +81,9 @@ def _of_fixture(scenario: Scenario) -> Capture:
     return Capture(scenario.name, scenario.tool, scenario.swept, result)
 
 
-async def _one(scenario: Scenario, study: Study, source: "ServerSource", area: WorkArea) -> Capture:
+async def _capture_scenario(
+    scenario: Scenario, study: Study, source: "ServerSource", area: WorkArea
+) -> Capture:
     if scenario.fixture is not None:
         return _of_fixture(scenario)
     try:

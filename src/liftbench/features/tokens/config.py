@@ -38,7 +38,7 @@ _ONLY_IN_TRIALS = (
     "disallowed_native_tools",
     "system_prompt_append",
 )
-_OF_CAPTURING = ("mcp_server", "scenarios", "variables", "sweep", "workdir")
+_CAPTURE_KEYS = ("mcp_server", "scenarios", "variables", "sweep", "workdir")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _FLAGS = Origin("the command line", Path())
 
@@ -85,7 +85,7 @@ def load_study(
         keys = server_keys(server_flags, "this command")
         data = {**data, YamlScalar.at("mcp_server", _FLAGS): keys}
     if replays:  # Dropped, so that the server's variables need not be set.
-        data = {key: value for key, value in data.items() if key not in _OF_CAPTURING}
+        data = {key: value for key, value in data.items() if key not in _CAPTURE_KEYS}
     expanded = layers.expand(data, environ)
     file = validate(TokensFile, expanded, str(path))
     workdir = file.workdir.path() if file.workdir else folder
@@ -143,18 +143,18 @@ def _variables(
     file: TokensFile, pinned: Mapping[str, str], swept: Mapping[str, str]
 ) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     variables, sweep = typed(file.variables), typed(file.sweep)
-    usual = {**{name: values[0] for name, values in sweep.items()}, **variables}
+    defaults = {**{name: values[0] for name, values in sweep.items()}, **variables}
 
-    def like_the_usual(name: str, text: str) -> Any:
-        if name not in usual:
-            hint = suggest(name, usual) if usual else "declare it under `variables`"
+    def typed_like_default(name: str, text: str) -> Any:
+        if name not in defaults:
+            hint = suggest(name, defaults) if defaults else "declare it under `variables`"
             raise UsageError(f"the file has no variable '{name}'; {hint}")
-        return typed(YamlScalar.at(text, _FLAGS, plain=not isinstance(usual[name], str)))
+        return typed(YamlScalar.at(text, _FLAGS, plain=not isinstance(defaults[name], str)))
 
     for name, listed in swept.items():
-        sweep[name] = [like_the_usual(name, text.strip()) for text in listed.split(",")]
+        sweep[name] = [typed_like_default(name, text.strip()) for text in listed.split(",")]
     for name, text in pinned.items():
-        variables[name] = like_the_usual(name, text)
+        variables[name] = typed_like_default(name, text)
         sweep.pop(name, None)
     for key in file.variables:
         if variables[key] is None and key not in sweep:
@@ -227,7 +227,7 @@ def _as_texts(values: Mapping[str, Any]) -> dict[str, str]:
     return {name: _as_text(value) for name, value in values.items()}
 
 
-def _alone(value: Any) -> YamlScalar | None:
+def _sole_placeholder(value: Any) -> YamlScalar | None:
     """The name, if the value is a single placeholder. Unquoted, YAML reads one as a mapping."""
     if isinstance(value, dict) and list(value.values()) == [None]:
         name: YamlScalar = next(iter(value))
@@ -237,7 +237,7 @@ def _alone(value: Any) -> YamlScalar | None:
 
 
 def _placeholders(value: Any) -> Iterator[str]:
-    if name := _alone(value):
+    if name := _sole_placeholder(value):
         yield name
     elif isinstance(value, str):
         yield from _PLACEHOLDER.findall(value)
@@ -248,7 +248,7 @@ def _placeholders(value: Any) -> Iterator[str]:
 
 def _filled(value: Any, values: Mapping[str, Any], *, strict: bool = True) -> Any:
     """Fills in placeholders. A value that is only a placeholder keeps its variable's type."""
-    if (name := _alone(value)) and name in values:
+    if (name := _sole_placeholder(value)) and name in values:
         return values[name]
     if name and strict and (isinstance(value, str) or get_close_matches(name, values)):
         raise name.error(f"there is no variable '{name}'; {suggest(name, values)}")

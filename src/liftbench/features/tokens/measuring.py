@@ -52,7 +52,7 @@ def size_of(text: str, tokenizer: Tokenizer) -> Size:
     return Size(len(text.encode()), tokenizer.count(text))
 
 
-def on_the_wire(value: Any) -> str:
+def wire_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
 
 
@@ -74,7 +74,7 @@ def without_binary(result: Result) -> tuple[Result, int]:
     ]
     stripped = {**result, "content": blocks}
     if "structuredContent" in result:  # It may hold the same data again.
-        wire = on_the_wire(result["structuredContent"])
+        wire = wire_json(result["structuredContent"])
         for data in filter(None, encoded):
             wire = wire.replace(json.dumps(data), '""')
         stripped["structuredContent"] = json.loads(wire)
@@ -86,7 +86,7 @@ def text_of(result: Result) -> str:
 
 
 def as_sent(result: Result, tokenizer: Tokenizer) -> Sizes:
-    return Sizes(size_of(on_the_wire(result), tokenizer), size_of(text_of(result), tokenizer))
+    return Sizes(size_of(wire_json(result), tokenizer), size_of(text_of(result), tokenizer))
 
 
 def in_rendering(
@@ -201,7 +201,7 @@ def _measure(
         "rows": count_rows(text_of(result)),
         "binary_bytes": binary_bytes,
         "structured_content_tokens": (
-            0 if structured is None else tokenizer.count(on_the_wire(structured))
+            0 if structured is None else tokenizer.count(wire_json(structured))
         ),
     }
     rendered = {
@@ -277,7 +277,7 @@ def _definitions(captures: Captures, tokenizer: Tokenizer, errors: list[Figures]
 
 
 def _definition(tool: dict[str, Any], tokenizer: Tokenizer) -> Figures:
-    size, description = size_of(on_the_wire(tool), tokenizer), tool.get("description")
+    size, description = size_of(wire_json(tool), tokenizer), tool.get("description")
     return {
         "tool": tool["name"],
         "tokens": size.tokens,

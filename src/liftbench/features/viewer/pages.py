@@ -19,14 +19,14 @@ from liftbench.core.trial import Trial
 from liftbench.reports.html import run_page
 from liftbench.reports.html.details import show_running, show_trial
 from liftbench.reports.html.grid import Grid
-from liftbench.reports.html.history import Entry, entry_of, history_page
-from liftbench.reports.record import Record
+from liftbench.reports.html.history import RunEntry, entry_of, history_page
+from liftbench.reports.record import RunRecord
 from liftbench.store.live import TrialKey
 from liftbench.store.reader import Reader
 
 RUNS_ON_A_PAGE = 50
 # Any port is allowed, so that tunnels work. Other host names are refused, against DNS rebinding.
-_OWN_NAMES = ("127.0.0.1", "localhost", "[::1]")
+_LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",
@@ -37,10 +37,10 @@ _Stamp = tuple[object, ...]
 
 
 @dataclass(frozen=True)
-class _Sight:
+class _Snapshot:
     """A run at one moment."""
 
-    record: Record
+    record: RunRecord
     is_going: bool
     under_way: Mapping[TrialKey, list[Event]] = field(default_factory=dict)
 
@@ -57,7 +57,7 @@ class Viewer(ExitStack):
         self._home = home
         self._reader: Reader | None = None
         # The run's stamp is an argument, so these caches miss once the run has changed.
-        self._sight = lru_cache(4)(self._look)
+        self._snapshot = lru_cache(4)(self._take_snapshot)
         self._entry = lru_cache(10 * RUNS_ON_A_PAGE)(self._summarize)
 
     def application(self) -> web.Application:
@@ -99,35 +99,35 @@ class Viewer(ExitStack):
                 etag=etag,
             )
 
-        return _unless_seen(request, (len(known), stamps), draw)
+        return _page_unless_unchanged(request, (len(known), stamps), draw)
 
     async def _run(self, request: web.Request) -> web.Response:
         store, run_id, stamp = self._find(request)
 
         def draw(etag: str) -> bytes:
-            sight = self._sight(store, run_id, stamp)
-            run = sight.record.run
-            running = dict.fromkeys(key[:2] for key in sight.under_way)
-            grid = Grid(sight.record, running if sight.is_going else None)
-            has_ended = not sight.is_going and (run.stopped or len(run.trials) >= run.planned)
+            snapshot = self._snapshot(store, run_id, stamp)
+            run = snapshot.record.run
+            running = dict.fromkeys(key[:2] for key in snapshot.under_way)
+            grid = Grid(snapshot.record, running if snapshot.is_going else None)
+            has_ended = not snapshot.is_going and (run.stopped or len(run.trials) >= run.planned)
             return run_page(
-                sight.record,
+                snapshot.record,
                 grid,
                 {"address": f"{address_of(run_id)}/task"},
                 home="/",
-                progress=sight.progress,
+                progress=snapshot.progress,
                 etag="final" if has_ended else etag,
             )
 
-        return _unless_seen(request, stamp, draw)
+        return _page_unless_unchanged(request, stamp, draw)
 
     async def _task(self, request: web.Request) -> web.Response:
-        sight, task = self._sight(*self._find(request)), request.query.get("id")
-        record = sight.record
+        snapshot, task = self._snapshot(*self._find(request)), request.query.get("id")
+        record = snapshot.record
         trials = [show_trial(record, trial) for trial in record.run.trials if trial.task == task]
         trials += [
             show_running(record, arm, attempt, events)
-            for (own, arm, attempt), events in sight.under_way.items()
+            for (own, arm, attempt), events in snapshot.under_way.items()
             if own == task
         ]
         return web.Response(body=to_json(trials), content_type="application/json")
@@ -138,21 +138,21 @@ class Viewer(ExitStack):
             raise web.HTTPNotFound(text="There is no such run in this store.")
         return store, run_id, (*stamp, store.log_size(run_id))
 
-    def _look(self, store: Reader, run_id: str, _: _Stamp | None) -> _Sight:
+    def _take_snapshot(self, store: Reader, run_id: str, _: _Stamp | None) -> _Snapshot:
         is_going, run = store.is_going(run_id), store.load(run_id)
         if not is_going:
             if not run.stopped and len(run.trials) < run.planned:
                 done = f"{len(run.trials):,} of {count(run.planned, 'trial')}"
                 note = f"The run was killed after {done}. Add --resume to continue."
                 run = replace(run, warnings=(*run.warnings, note))
-            return _Sight(Record(run, store), is_going)
+            return _Snapshot(RunRecord(run, store), is_going)
         ended = {(t.task, t.arm, t.attempt): t for t in run.trials if not _is_being_graded(t)}
-        record = Record(replace(run, trials=tuple(ended.values())), store)
-        return _Sight(record, is_going, store.under_way(run_id, ended))
+        record = RunRecord(replace(run, trials=tuple(ended.values())), store)
+        return _Snapshot(record, is_going, store.under_way(run_id, ended))
 
-    def _summarize(self, store: Reader, run_id: str, stamp: _Stamp) -> tuple[Entry, str | None]:
-        sight = self._look(store, run_id, stamp)
-        return entry_of(sight.record), sight.progress
+    def _summarize(self, store: Reader, run_id: str, stamp: _Stamp) -> tuple[RunEntry, str | None]:
+        snapshot = self._take_snapshot(store, run_id, stamp)
+        return entry_of(snapshot.record), snapshot.progress
 
 
 def address_of(run_id: str) -> str:
@@ -164,7 +164,9 @@ def _is_being_graded(trial: Trial) -> bool:
     return trial.reason == "interrupted"
 
 
-def _unless_seen(request: web.Request, state: object, draw: Callable[[str], bytes]) -> web.Response:
+def _page_unless_unchanged(
+    request: web.Request, state: object, draw: Callable[[str], bytes]
+) -> web.Response:
     etag = sha256(repr(state).encode()).hexdigest()[:16]
     if any(each.value == etag for each in request.if_none_match or ()):
         return web.Response(status=304)
@@ -175,7 +177,7 @@ def _unless_seen(request: web.Request, state: object, draw: Callable[[str], byte
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     host = request.headers.get("Host", "").lower()
     name, _, port = host.rpartition(":")
-    if (name if port.isdecimal() else host) not in _OWN_NAMES:
+    if (name if port.isdecimal() else host) not in _LOOPBACK_NAMES:
         raise web.HTTPForbidden(text="liftbench view answers only to localhost and 127.0.0.1.")
     try:
         response = await handler(request)

@@ -6,12 +6,12 @@ from liftbench.reports.html import charts, overview
 from liftbench.reports.html.details import pack_details
 from liftbench.reports.html.grid import Grid
 from liftbench.reports.html.pages import render
-from liftbench.reports.record import Record
+from liftbench.reports.record import RunRecord
 from liftbench.reports.report import Report
 from liftbench.reports.warnings import warnings_of
 
 
-def html_report(record: Record, **frame: Any) -> bytes:
+def html_report(record: RunRecord, **frame: Any) -> bytes:
     grid = Grid(record)
     packs, places = pack_details(record, grid)
     return run_page(record, grid, {"places": places}, packs=packs, **frame)

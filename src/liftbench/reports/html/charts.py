@@ -55,12 +55,12 @@ def score_of(arm: ArmSummary) -> float | None:
 
 
 @dataclass(frozen=True)
-class Lifts:
+class LiftChart:
     axis: Axis
     comparisons: Sequence[Comparison]
 
 
-def lifts(report: Report) -> Lifts | None:
+def lifts(report: Report) -> LiftChart | None:
     """An invalid comparison is not drawn, because its figures cannot be trusted."""
     ends = [
         end or 0.0
@@ -72,11 +72,11 @@ def lifts(report: Report) -> Lifts | None:
         return None
     margin = report.run.margin
     ordered = sorted(report.comparisons, key=lambda c: (c.verdict == "invalid", -(c.lift or 0)))
-    return Lifts(axis([*ends, -margin, margin], say.points, 0.01), ordered)
+    return LiftChart(axis([*ends, -margin, margin], say.points, 0.01), ordered)
 
 
 @dataclass(frozen=True)
-class Point:
+class CostPoint:
     label: str
     is_control: bool
     rate: float
@@ -86,19 +86,19 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Costs:
+class CostChart:
     measure: str
     axis: Axis
-    points: Sequence[Point]
+    points: Sequence[CostPoint]
     """Highest rate first."""
     left_out: Sequence[str]
 
     @property
-    def frontier(self) -> list[tuple[Point, Point]]:
+    def frontier(self) -> list[tuple[CostPoint, CostPoint]]:
         best = sorted((each for each in self.points if each.on_frontier), key=lambda p: p.spent)
         return list(pairwise(best))
 
-    def beneath(self, top: Point) -> list[int]:
+    def beneath(self, top: CostPoint) -> list[int]:
         """The numbers of the points that this one hides, unless it is hidden itself."""
         close = [
             (number, each)
@@ -127,7 +127,7 @@ _MEASURES: dict[str, tuple[Callable[[float], str], Callable[[float], str], float
 """In order of preference: how to format a value, how to format a tick, and the least step."""
 
 
-def costs(report: Report) -> Costs | None:
+def costs(report: Report) -> CostChart | None:
     """Plots tokens if the cost is unknown or zero, and time if the tokens are too."""
     means = _means(report)
     for number, (measure, (text, tick, least)) in enumerate(_MEASURES.items()):
@@ -139,10 +139,10 @@ def costs(report: Report) -> Costs | None:
         frontier = {entry.arm for entry in entries if entry.on_frontier}
         control = report.run.arms[0]
         points = [
-            Point(report.label(arm), arm == control, means[arm][0], x, text(x), arm in frontier)
+            CostPoint(report.label(arm), arm == control, means[arm][0], x, text(x), arm in frontier)
             for arm, x in known.items()
         ]
-        return Costs(
+        return CostChart(
             measure,
             axis(known.values(), tick, least),
             sorted(points, key=lambda point: -point.rate),

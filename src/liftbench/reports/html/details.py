@@ -14,8 +14,8 @@ from liftbench.core.next_action import NextAction
 from liftbench.core.text import count, map_text, printable, shorten
 from liftbench.core.trial import Tokens, Trial
 from liftbench.reports import wording as say
-from liftbench.reports.html.grid import Cell, Grid, cell
-from liftbench.reports.record import Record, key_of
+from liftbench.reports.html.grid import Grid, GridCell, cell
+from liftbench.reports.record import RunRecord, key_of
 
 MAX_TEXT = 20_000
 MAX_PATCH = 200_000
@@ -34,11 +34,11 @@ _TITLES = {
     "post": "Command after",
 }
 
-Shown = dict[str, Any]
+ViewData = dict[str, Any]
 Artifacts = Callable[[str], bytes | None]
 
 
-def pack_details(record: Record, grid: Grid) -> tuple[list[str], list[int]]:
+def pack_details(record: RunRecord, grid: Grid) -> tuple[list[str], list[int]]:
     """Returns the packs and each task's pack number. Tasks where arms differ fit in first."""
     packs: list[str] = []
     places: dict[str, int] = {}
@@ -55,7 +55,7 @@ def pack_details(record: Record, grid: Grid) -> tuple[list[str], list[int]]:
     return packs, [places[task] for task in grid.tasks]
 
 
-def show_trial(record: Record, trial: Trial, *, whole: bool = True) -> Shown:
+def show_trial(record: RunRecord, trial: Trial, *, whole: bool = True) -> ViewData:
     is_suite = "suite" in record.run.metadata
     shown = {
         "arm": record.run.arms.index(trial.arm),
@@ -73,18 +73,18 @@ def show_trial(record: Record, trial: Trial, *, whole: bool = True) -> Shown:
     except (KeyError, TypeError, ValueError, AttributeError):  # A run directory can be edited.
         raise UsageError(f"the log of {key_of(record.run, trial)} has a malformed event") from None
     return shown | {
-        "reply": _text(_move(trial.reply) if is_suite else trial.reply),
+        "reply": _text(_next_action_text(trial.reply) if is_suite else trial.reply),
         "patch": _file(record, trial.work if trial.patch else None, MAX_PATCH),
         "log": _file(record, trial.tests.log if trial.tests else None, MAX_TEXT),
         "steps": steps,
     }
 
 
-def show_running(record: Record, arm: str, attempt: int, events: Sequence[Event]) -> Shown:
+def show_running(record: RunRecord, arm: str, attempt: int, events: Sequence[Event]) -> ViewData:
     return {
         "arm": record.run.arms.index(arm),
         "attempt": attempt,
-        "cell": Cell("running")._asdict(),
+        "cell": GridCell("running")._asdict(),
         "facts": [f"{count(sum(event['type'] == 'model' for event in events), 'turn')} so far"],
         "steps": _steps(events, record.artifact),
     }
@@ -96,13 +96,13 @@ def _text(value: Any, limit: int = MAX_TEXT) -> str:
     return printable(shorten(value, limit)) if value else ""
 
 
-def _move(reply: str) -> str:
+def _next_action_text(reply: str) -> str:
     move = NextAction.from_reply(reply)
     calls = (f"→ {call.tool} {_text(call.arguments)}" for call in move.calls)
     return "\n".join([move.text, *calls]).strip()
 
 
-def _file(record: Record, name: str | None, limit: int) -> str:
+def _file(record: RunRecord, name: str | None, limit: int) -> str:
     return _text((record.artifact(name) or b"").decode(errors="replace"), limit)
 
 
@@ -129,7 +129,7 @@ def _tests(trial: Trial) -> Iterator[str]:
         yield from map(_text, others[:_MAX_TESTS_LISTED])
 
 
-def _steps(events: Sequence[Event], artifact: Artifacts) -> list[Shown]:
+def _steps(events: Sequence[Event], artifact: Artifacts) -> list[ViewData]:
     # If no model call was recorded, a tool's arguments are known only from its result.
     calls_are_shown = any(event.get("tool_calls") for event in events)
     steps = []
@@ -146,7 +146,7 @@ def _steps(events: Sequence[Event], artifact: Artifacts) -> list[Shown]:
     return steps
 
 
-def _model_step(event: Event) -> Shown:
+def _model_step(event: Event) -> ViewData:
     who = f"Subagent {event['subagent']}" if event.get("subagent") else "Model"
     return {
         "kind": "model",
@@ -158,7 +158,7 @@ def _model_step(event: Event) -> Shown:
     }
 
 
-def _tool_step(event: Event, artifact: Artifacts) -> Shown:
+def _tool_step(event: Event, artifact: Artifacts) -> ViewData:
     where = f"server {event['server']}, " if event["server"] else ""
     images = [_image(name, artifact) for name in event.get("images", ())]
     missing = f", {count(images.count(None), 'image')} left out" if None in images else ""
@@ -179,7 +179,7 @@ def _image(name: str, artifact: Artifacts) -> str | None:
     return f"data:image/{kind};base64,{b64encode(data).decode()}"
 
 
-def _other_step(event: Event) -> Shown:
+def _other_step(event: Event) -> ViewData:
     kind, code = event["type"], event.get("exit_code")
     parts = [event.get(key) for key in ("command", "text", "detail", "what", "stderr")]
     parts.append(", ".join(event.get("names", ())))

@@ -19,7 +19,7 @@ _EXAMPLE_CHARACTERS = 240
 _NUMBER = re.compile(r"[0-9]+")
 
 
-class Cell(NamedTuple):
+class GridCell(NamedTuple):
     state: str
     """passed, failed, mixed, error, ungraded, running or absent."""
     figure: str = ""
@@ -28,7 +28,7 @@ class Cell(NamedTuple):
 
 
 @dataclass
-class Failure:
+class FailureGroup:
     """The trials that ended in one way."""
 
     name: str
@@ -71,7 +71,7 @@ class Grid:
         """Cells repeat, so each row holds indexes into a list of the distinct cells."""
         arms = self._report.run.arms
         numbers = {task: number for number, task in enumerate(self.tasks)}
-        cells: dict[Cell, int] = {}
+        cells: dict[GridCell, int] = {}
         rows = [
             [cells.setdefault(self._cell(task, arm), len(cells)) for arm in arms]
             for task in self.tasks
@@ -85,13 +85,13 @@ class Grid:
             "choices": {name: sorted(numbers[t] for t in tasks) for name, tasks in self._choices()},
         }
 
-    def _cell(self, task: str, arm: str) -> Cell:
+    def _cell(self, task: str, arm: str) -> GridCell:
         if (task, arm) in self._running:
-            return Cell("running")
+            return GridCell("running")
         return cell(self._report, [t for t in self.trials.get(task, ()) if t.arm == arm])
 
 
-def cell(report: Report, attempts: Sequence[Trial]) -> Cell:
+def cell(report: Report, attempts: Sequence[Trial]) -> GridCell:
     scored = [trial for trial in attempts if trial.status != "error"]
     figure = ""
     if scored and report.has_partial_credit:
@@ -99,7 +99,7 @@ def cell(report: Report, attempts: Sequence[Trial]) -> Cell:
     elif scored and len(attempts) > 1:
         figure = f"{sum(trial.status == 'passed' for trial in scored)}/{len(scored)}"
     causes = (cause_of(trial) for trial in attempts if trial.status != "passed")
-    return Cell(_state(attempts), figure, ", ".join(dict.fromkeys(causes)))
+    return GridCell(_state(attempts), figure, ", ".join(dict.fromkeys(causes)))
 
 
 def cause_of(trial: Trial) -> str:
@@ -123,15 +123,15 @@ def _arms_differ(trials: Sequence[Trial]) -> bool:
     return len({in_units(mean_score(own)) for own in by_arm.values()}) > 1
 
 
-def _failures(trials: Sequence[Trial]) -> list[Failure]:
-    found: dict[tuple[str, bool], Failure] = {}
+def _failures(trials: Sequence[Trial]) -> list[FailureGroup]:
+    found: dict[tuple[str, bool], FailureGroup] = {}
     for trial in trials:
         if trial.status != "failed" and not is_error(trial):
             continue
         name, errs = cause_of(trial), trial.status == "error"
         if (failure := found.get((name, errs))) is None:
             cause = CAUSES.get(name.replace(" ", "_"))
-            failure = found[name, errs] = Failure(name, cause.meaning if cause else "", errs)
+            failure = found[name, errs] = FailureGroup(name, cause.meaning if cause else "", errs)
         failure.by_arm[trial.arm] += 1
         failure.tasks.add(trial.task)
         if trial.detail and not failure.example:

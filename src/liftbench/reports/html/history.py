@@ -21,7 +21,7 @@ _MAX_DATES = 3
 
 
 @dataclass(frozen=True)
-class Lift:
+class ArmLift:
     arm: str
     control: str
     verdict: Verdict
@@ -31,7 +31,7 @@ class Lift:
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunEntry:
     """A run in a list of runs. Sites store it as JSON: add fields only with a default."""
 
     id: str
@@ -42,7 +42,7 @@ class Entry:
     headline: str
     scores: dict[str, float | None]
     """Each arm's score, or None where there were too many errors to trust it."""
-    lifts: tuple[Lift, ...]
+    lifts: tuple[ArmLift, ...]
     spent_usd: float | None
     is_complete: bool
     has_partial_credit: bool
@@ -56,9 +56,9 @@ class Entry:
         return kinds.pop() if len(kinds) == 1 else None
 
 
-def entry_of(report: Report, notes: str = "") -> Entry:
+def entry_of(report: Report, notes: str = "") -> RunEntry:
     run, verdict = report.run, overview.verdict(report)
-    return Entry(
+    return RunEntry(
         id=run.id,
         started=run.started,
         benchmark=str(run.metadata.get("benchmark")),
@@ -67,7 +67,7 @@ def entry_of(report: Report, notes: str = "") -> Entry:
         headline=f"{verdict.claim}{verdict.evidence}",
         scores={report.label(name): charts.score_of(arm) for name, arm in report.arms.items()},
         lifts=tuple(
-            Lift(report.label(c.arm), report.label(c.control), c.verdict, c.lift, c.low, c.high)
+            ArmLift(report.label(c.arm), report.label(c.control), c.verdict, c.lift, c.low, c.high)
             for c in report.comparisons
         ),
         spent_usd=run.spent_usd,
@@ -79,7 +79,7 @@ def entry_of(report: Report, notes: str = "") -> Entry:
 
 
 @dataclass(frozen=True)
-class Mark:
+class TrendPoint:
     place: int
     """The run's position. Runs are evenly spaced, however far apart in time they are."""
     value: float
@@ -88,24 +88,24 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Chart:
+class TrendChart:
     title: str
     axis: charts.Axis
     write: Callable[[float], str]
-    series: dict[tuple[str, str], list[Mark]]
+    series: dict[tuple[str, str], list[TrendPoint]]
     """Keyed by the arm and its label in the legend."""
 
-    def lines(self, key: tuple[str, str]) -> Iterator[tuple[Mark, Mark]]:
+    def lines(self, key: tuple[str, str]) -> Iterator[tuple[TrendPoint, TrendPoint]]:
         return pairwise(self.series[key])
 
 
 @dataclass(frozen=True)
 class Trend:
     name: str
-    entries: Sequence[Entry]
+    entries: Sequence[RunEntry]
     arms: Sequence[str]
     left_out: int
-    charts: Sequence[Chart]
+    charts: Sequence[TrendChart]
 
     def across(self, place: int, arm: str | None = None) -> str:
         """Arms are drawn slightly apart, so that their intervals do not overlap."""
@@ -119,14 +119,14 @@ class Trend:
         return {round(last * step / (_MAX_DATES - 1)) for step in range(_MAX_DATES)}
 
 
-def history_page(entries: Sequence[Entry], address: Callable[[str], str], **frame: Any) -> bytes:
+def history_page(entries: Sequence[RunEntry], address: Callable[[str], str], **frame: Any) -> bytes:
     """`entries` has the newest first. `address` gives the link to a run's page."""
     values = {"going": (), "pages": {}, "is_site": False, **frame}
     trends = list(_trends(entries)) if values["is_site"] else []
     return render("history.html", entries=entries, address=address, trends=trends, **values)
 
 
-def _trends(entries: Sequence[Entry]) -> Iterator[Trend]:
+def _trends(entries: Sequence[RunEntry]) -> Iterator[Trend]:
     """One trend for each dataset, wherever it is hosted. Incomplete runs are left out."""
     groups = defaultdict(list)
     for entry in entries:
@@ -142,23 +142,23 @@ def _trends(entries: Sequence[Entry]) -> Iterator[Trend]:
             yield Trend(name, shown, drawn, len(arms) - len(drawn), [c for c in both if c.series])
 
 
-def _scores(entries: Sequence[Entry], arms: Sequence[str]) -> Chart:
+def _scores(entries: Sequence[RunEntry], arms: Sequence[str]) -> TrendChart:
     series = defaultdict(list)
     for place, entry in enumerate(entries):
         for arm in arms:
             if (score := entry.scores.get(arm)) is not None:
-                series[arm, arm].append(Mark(place, score))
+                series[arm, arm].append(TrendPoint(place, score))
     title = "Mean score" if any(entry.has_partial_credit for entry in entries) else "Pass rate"
-    return Chart(title, charts.RATES, say.percent, series)
+    return TrendChart(title, charts.RATES, say.percent, series)
 
 
-def _lifts(entries: Sequence[Entry], arms: Sequence[str]) -> Chart:
+def _lifts(entries: Sequence[RunEntry], arms: Sequence[str]) -> TrendChart:
     series = defaultdict(list)
     for place, entry in enumerate(entries):
         for each in entry.lifts:
             if each.arm in arms and each.verdict != "invalid" and each.lift is not None:
-                mark = Mark(place, each.lift, each.low, each.high)
+                mark = TrendPoint(place, each.lift, each.low, each.high)
                 series[each.arm, f"{each.arm} over {each.control}"].append(mark)
     ends = [end or 0.0 for marks in series.values() for m in marks for end in (m.low, m.high)]
     axis = charts.axis(ends, say.points, 0.01)
-    return Chart("Lift in points, with 95% intervals", axis, say.points, series)
+    return TrendChart("Lift in points, with 95% intervals", axis, say.points, series)

@@ -31,7 +31,7 @@ _TALLIES = {
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Headline:
     kind: str | None
     """None unless all comparisons agree."""
     claim: str
@@ -53,28 +53,28 @@ class ToolUse:
 
 
 @dataclass(frozen=True)
-class Figures:
+class FigureTable:
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     is_number: Sequence[bool]
 
 
 @dataclass(frozen=True)
-class Note:
+class FigureNote:
     text: str
     is_title: bool
     begins_paragraph: bool
 
 
-def verdict(report: Report) -> Verdict:
+def verdict(report: Report) -> Headline:
     lines = headlines(report)
     kinds = [each.verdict for each in report.comparisons]
     kind = kinds[0] if len(set(kinds)) == 1 else None
     if len(kinds) > 1:
         control = report.label(report.run.arms[0])
-        return Verdict(kind, f"Against {control}, {_tally(report)}.", "", lines)
+        return Headline(kind, f"Against {control}, {_tally(report)}.", "", lines)
     claim, colon, evidence = lines[0].rpartition(": ") if kinds else (lines[0], "", "")
-    return Verdict(kind, claim + colon, evidence, lines[1:])
+    return Headline(kind, claim + colon, evidence, lines[1:])
 
 
 def _tally(report: Report) -> str:
@@ -131,19 +131,21 @@ def _calls(report: Report, trial: Trial, server: dict[str, Any]) -> list[ToolCal
     return [ToolCall(trial.extracted or "", server["name"], 0, error=False)] if is_its else []
 
 
-def figures(report: Report) -> list[Figures | Note]:
+def figures(report: Report) -> list[FigureTable | FigureNote]:
     """The terminal's own tables and notes, so that the two cannot disagree."""
     shown_above = {
         *map(printable, [*headlines(report), *stopping_notes(report)]),
         *(str(warning(each)) for each in warnings_of(report)),
     }
-    parts: list[Figures | Note] = []
+    parts: list[FigureTable | FigureNote] = []
     for before, part in pairwise([Text(), *terminal.show_result(report)]):
         if isinstance(part, Table):
             # The page has its own, fuller table of failures.
             parts += (
-                [table] if "Failed by" not in (table := Figures(*contents_of(part))).headers else []
+                [table]
+                if "Failed by" not in (table := FigureTable(*contents_of(part))).headers
+                else []
             )
         elif isinstance(part, Text) and part.plain and part.plain not in shown_above:
-            parts.append(Note(part.plain, part.style == "bold", begins_paragraph=not before))
+            parts.append(FigureNote(part.plain, part.style == "bold", begins_paragraph=not before))
     return parts

@@ -18,11 +18,11 @@ from liftbench.reports.layout import listed
 
 GENERATOR = '<meta name="generator" content="liftbench">'
 _SCRIPTS = ("elements.js", "task.js", "grid.js", "live.js")
-_NOT_ASKED_FOR = {"home": None, "notes": None, "progress": None, "etag": None, "packs": ()}
+_DEFAULT_VALUES = {"home": None, "notes": None, "progress": None, "etag": None, "packs": ()}
 
 
 def render(template: str, **values: Any) -> bytes:
-    page = _environment().get_template(template).render({**_NOT_ASKED_FOR, **values})
+    page = _environment().get_template(template).render({**_DEFAULT_VALUES, **values})
     return page.encode(errors="replace")
 
 
@@ -50,7 +50,7 @@ def _environment() -> Environment:
             "img-src data:; base-uri 'none'; form-action 'none'"
         ),
     }
-    environment.filters |= {"island": _island, "moment": _moment, "number": "{:,}".format}
+    environment.filters |= {"island": _script_json, "moment": _utc_time, "number": "{:,}".format}
     return environment
 
 
@@ -62,10 +62,10 @@ def _digest(source: str) -> str:
     return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"
 
 
-def _island(data: Any) -> Markup:
+def _script_json(data: Any) -> Markup:
     """JSON that is safe inside a script element, which only a `<` could end."""
     return Markup(to_json(data).decode().replace("<", "\\u003c"))
 
 
-def _moment(unix_time: float) -> str:
+def _utc_time(unix_time: float) -> str:
     return f"{datetime.fromtimestamp(unix_time, UTC):%Y-%m-%d %H:%M} UTC"

@@ -17,7 +17,7 @@ from liftbench.config.validation import validate
 from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.experiment import Experiment
-from liftbench.features.compat.berbench.matrix import Cell, cells, refuse_forges
+from liftbench.features.compat.berbench.matrix import MatrixSetup, expand_matrix, refuse_forges
 from liftbench.features.compat.berbench.schema import EvaluationFile
 from liftbench.features.compat.berbench.settings import Keyring, read_prices
 from liftbench.features.compat.berbench.tools import read_tools, yaml_files
@@ -26,7 +26,7 @@ from liftbench.features.repository.project_schema import API_VERSION
 
 # BERBench bounds a trial by time alone. This only stops an agent that is caught in a loop.
 MAX_ITERATIONS = 1000
-_OF_EXPERIMENTS = ("budget", "margin", "until_decided", "max_iterations", "sandbox", "docker")
+_EXPERIMENT_KEYS = ("budget", "margin", "until_decided", "max_iterations", "sandbox", "docker")
 _STARTER = ("claude-code/sonnet-5/medium", "codex/gpt-5.6-terra/medium")
 _GUIDE = """\
 # Blocks add up, and the lists inside a block multiply. The first setup is the control.
@@ -38,43 +38,45 @@ class Evaluation:
     def __init__(self, path: Path, data: dict[str, Any]) -> None:
         self._path = path
         self._file = validate(EvaluationFile, data, str(path))
-        self._passed_on = {key: value for key, value in data.items() if key in _OF_EXPERIMENTS}
+        self._passed_on = {key: value for key, value in data.items() if key in _EXPERIMENT_KEYS}
         self.project = load_project(path.absolute().parent, or_defaults=True)
         self.name = self._file.id or path.stem
         self.attempts = self._file.attempts or self.project.defaults.attempts
         self.warnings: list[str] = []
         self._environ = layers.read_environment(path.absolute().parent, [])
         self._keyring = Keyring(self.project, self._environ, self.warnings)
-        self._cells = self._distinct(cells(self._file.tools, read_tools(self.project)))
+        self._cells = self._distinct(expand_matrix(self._file.tools, read_tools(self.project)))
         refuse_forges(self.project.allow_hosts, f"agent.allow_hosts of {self.project.config_file}")
 
-    def _distinct(self, found: Iterator[Cell]) -> dict[str, Cell]:
+    def _distinct(self, found: Iterator[MatrixSetup]) -> dict[str, MatrixSetup]:
         """Running one setup twice would spend twice, and weaken every comparison."""
-        kept: dict[str, Cell] = {}
+        kept: dict[str, MatrixSetup] = {}
         names: dict[str, str] = {}
-        for cell in found:
-            steps = [(step.name, step.prompt, step.timeout) for step in cell.steps]
-            content = repr([[choice.keys() for choice in cell.choices], steps, cell.servers])
-            for choice in cell.choices:
+        for entry in found:
+            steps = [(step.name, step.prompt, step.timeout) for step in entry.steps]
+            content = repr([[choice.keys() for choice in entry.choices], steps, entry.servers])
+            for choice in entry.choices:
                 self.warnings += [f"{choice.name.place}: {each}" for each in choice.cautions()]
             if content not in names:
-                numbered = (f"{cell.name} #{n}" if n > 1 else cell.name for n in count(1))
+                numbered = (f"{entry.name} #{n}" if n > 1 else entry.name for n in count(1))
                 names[content] = next(name for name in numbered if name not in kept)
-                kept[names[content]] = cell
+                kept[names[content]] = entry
             else:
                 twin = (
                     "listed twice"
-                    if names[content] == cell.name
+                    if names[content] == entry.name
                     else f"the same as {names[content]}"
                 )
-                self.warnings.append(f"{cell.place.place}: {cell.name} is {twin}, so it runs once")
+                self.warnings.append(
+                    f"{entry.place.place}: {entry.name} is {twin}, so it runs once"
+                )
         return kept
 
     def missing_variables(self) -> list[str]:
         missing = {
             variable: f"{name} needs the variable {variable}" + (f": {hint}" if hint else "")
-            for name, cell in self._cells.items()
-            for choice in cell.choices
+            for name, entry in self._cells.items()
+            for choice in entry.choices
             for effects in choice.effects()
             for variable, hint in effects.require_env.items()
             if not self._environ.get(variable)
@@ -86,12 +88,12 @@ class Evaluation:
         data = layers.expand(self._keys(None), self._environ)
         file = validate(ExperimentFile, data, str(self._path))
         arms = ArmBuilder(file, str(self._path), self._environ).build_all(mcpbr.arms_of(file, data))
-        for arm, cell in zip(arms, self._cells.values(), strict=True):
+        for arm, entry in zip(arms, self._cells.values(), strict=True):
             for setup in arm.setups:
                 try:
                     agent_of(setup).check(setup, ())
                 except UsageError as error:
-                    raise cell.place.error(f"{arm.name}: {error}") from None
+                    raise entry.place.error(f"{arm.name}: {error}") from None
         read_prices(self.project, ())
         return arms
 
@@ -117,20 +119,20 @@ class Evaluation:
     def _keys(self, keyring: Keyring | None) -> dict[str, Any]:
         arms: dict[YamlScalar, Any] = {}
         agents: dict[YamlScalar, Any] = {}
-        for text, cell in self._cells.items():
-            name = YamlScalar.at(text, cell.place.origin, cell.place.line)
-            setups = [choice.keys() for choice in cell.choices]
-            for setup, choice in zip(setups, cell.choices, strict=True):
+        for text, entry in self._cells.items():
+            name = YamlScalar.at(text, entry.place.origin, entry.place.line)
+            setups = [choice.keys() for choice in entry.choices]
+            for setup, choice in zip(setups, entry.choices, strict=True):
                 if keyring:
                     keyring.add_to(setup, choice.name)
-            if cell.steps:
+            if entry.steps:
                 steps = [
                     {"name": step.name, "prompt": step.prompt, "timeout": step.timeout, **setup}
-                    for step, setup in zip(cell.steps, setups, strict=True)
+                    for step, setup in zip(entry.steps, setups, strict=True)
                 ]
                 agents[name] = _literal({"steps": steps}, name)
-            own = _literal({"agent": name} if cell.steps else setups[0], name)
-            arms[name] = {**own, "mcp_servers": dict(cell.servers)}
+            own = _literal({"agent": name} if entry.steps else setups[0], name)
+            arms[name] = {**own, "mcp_servers": dict(entry.servers)}
         defaults, first = self.project.defaults, self._file.tools[0].tool
         shared = {
             "benchmark": str(self.project.tasks_folder),

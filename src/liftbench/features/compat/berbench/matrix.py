@@ -20,7 +20,12 @@ from liftbench.features.compat.berbench.schema import (
     StepAxes,
     WorkflowStep,
 )
-from liftbench.features.compat.berbench.tools import USE_BEDROCK, Option, Tool, find_tool
+from liftbench.features.compat.berbench.tools import (
+    USE_BEDROCK,
+    ToolDefinition,
+    ToolOption,
+    find_tool,
+)
 from liftbench.gateway.hosts import is_forge
 from liftbench.models.names import PROVIDERS, split_name
 
@@ -28,10 +33,10 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Choice:
+class ToolChoice:
     name: YamlScalar
     """The tool's name, with the line where the evaluation asked for it."""
-    tool: Tool
+    tool: ToolDefinition
     model: YamlScalar | None = None
     effort: YamlScalar | None = None
     options: Mapping[YamlScalar, YamlScalar] = field(default_factory=dict)
@@ -83,7 +88,7 @@ class Choice:
             raise self.name.error(f"sandbox: {mode} cannot be kept, as {NO_OWN_SANDBOX}")
         return args, mode
 
-    def _values(self) -> Iterator[tuple[Option, str]]:
+    def _values(self) -> Iterator[tuple[ToolOption, str]]:
         options = self.tool.options
         for name, given in self.options.items():
             if name not in options:
@@ -139,17 +144,19 @@ def refuse_forges(hosts: Sequence[str], place: str) -> None:
 
 
 @dataclass(frozen=True)
-class Cell:
+class MatrixSetup:
     name: str
     """Derived from the setup alone, so that another evaluation's trials can be reused."""
     place: YamlScalar
-    choices: tuple[Choice, ...]
+    choices: tuple[ToolChoice, ...]
     steps: tuple[WorkflowStep, ...]
     """For a workflow, one step for each choice."""
     servers: Mapping[YamlScalar, Any]
 
 
-def cells(blocks: Sequence[Block], tools: dict[str, Tool]) -> Iterator[Cell]:
+def expand_matrix(
+    blocks: Sequence[Block], tools: dict[str, ToolDefinition]
+) -> Iterator[MatrixSetup]:
     total = 0
     for block in blocks:
         total += _size(block) * len(block.tool_version or [0]) * len(block.mcp_servers)
@@ -173,7 +180,7 @@ def _or_unset(axis: Sequence[T]) -> Sequence[T | None]:
     return axis or [None]
 
 
-def _over(base: Choice, axes: Axes) -> Iterator[Choice]:
+def _choices(base: ToolChoice, axes: Axes) -> Iterator[ToolChoice]:
     lists = (_or_unset(axes.model), _or_unset(axes.effort))
     for model, effort in product(*lists):
         for values in product(*axes.options.values()):
@@ -183,19 +190,21 @@ def _over(base: Choice, axes: Axes) -> Iterator[Choice]:
             )
 
 
-def _singles(block: Block, tool: Tool) -> Iterator[Cell]:
+def _singles(block: Block, tool: ToolDefinition) -> Iterator[MatrixSetup]:
     for name in block.steps:
         raise name.error(f"{block.tool} is not a workflow, so it has no steps")
     for version in _or_unset(block.tool_version):
-        for choice in _over(Choice(block.tool, tool, version=version, pre=block.pre), block):
+        for choice in _choices(ToolChoice(block.tool, tool, version=version, pre=block.pre), block):
             head = "@".join(filter(None, [block.tool, version]))
             words = ["/".join(filter(None, [head, choice.model, choice.effort]))]
-            yield Cell(
+            yield MatrixSetup(
                 " ".join(words + _changed_options(choice, {})), block.tool, (choice,), (), {}
             )
 
 
-def _workflows(block: Block, tool: Tool, tools: dict[str, Tool]) -> Iterator[Cell]:
+def _workflows(
+    block: Block, tool: ToolDefinition, tools: dict[str, ToolDefinition]
+) -> Iterator[MatrixSetup]:
     for key in ("options", "tool_version"):
         if getattr(block, key):
             raise block.tool.error(f"{block.tool} is a workflow, which has no {key} of its own")
@@ -211,30 +220,33 @@ def _workflows(block: Block, tool: Tool, tools: dict[str, Tool]) -> Iterator[Cel
     for model, effort in product(_or_unset(block.model), _or_unset(block.effort)):
         bases = [_as_defined(step, tools, model, effort) for step in steps]
         bases[0] = replace(bases[0], pre=block.pre)
-        for choices in product(*map(_over, bases, swept)):
+        for choices in product(*map(_choices, bases, swept)):
             changes = (word for words in map(_changes, steps, choices) for word in words)
-            yield Cell(" ".join([block.tool, *changes]), block.tool, choices, steps, {})
+            yield MatrixSetup(" ".join([block.tool, *changes]), block.tool, choices, steps, {})
 
 
 def _as_defined(
-    step: WorkflowStep, tools: dict[str, Tool], model: YamlScalar | None, effort: YamlScalar | None
-) -> Choice:
+    step: WorkflowStep,
+    tools: dict[str, ToolDefinition],
+    model: YamlScalar | None,
+    effort: YamlScalar | None,
+) -> ToolChoice:
     tool = find_tool(step.tool, tools)
     if tool.steps:
         raise step.tool.error(f"'{step.tool}' is a workflow, so it cannot be a step")
     if not tool.models:
         model = effort = None
-    return Choice(step.tool, tool, step.model or model, step.effort or effort, step.options)
+    return ToolChoice(step.tool, tool, step.model or model, step.effort or effort, step.options)
 
 
-def _changes(step: WorkflowStep, choice: Choice) -> list[str]:
+def _changes(step: WorkflowStep, choice: ToolChoice) -> list[str]:
     words = [f"{step.name}.{word}" for word in _changed_options(choice, step.options)]
     if (choice.model, choice.effort) == (step.model, step.effort):
         return words
     return [f"{step.name}={'/'.join(filter(None, [choice.model, choice.effort]))}", *words]
 
 
-def _changed_options(choice: Choice, defined: Mapping[YamlScalar, YamlScalar]) -> list[str]:
+def _changed_options(choice: ToolChoice, defined: Mapping[YamlScalar, YamlScalar]) -> list[str]:
     defaults = {name: option.default for name, option in choice.tool.options.items()}
     return [
         f"{name}={value}"

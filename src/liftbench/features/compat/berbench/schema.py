@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from liftbench.config.schema import Located, Variables
 from liftbench.config.validation import Duration, OneOrMany
-from liftbench.features.repository.project_schema import Headed, Hosts, Keys, Texts
+from liftbench.features.repository.project_schema import Hosts, Keys, Texts, VersionedKeys
 
 
 def _without_effects(values: Any) -> Any:
@@ -46,7 +46,7 @@ class Block(Axes):
     """Each set of servers is checked like an arm's `mcp_servers`."""
 
 
-class EvaluationFile(Headed):
+class EvaluationFile(VersionedKeys):
     kind: Literal["Evaluation"] | None = None
     id: str | None = None
     attempts: int | None = Field(None, ge=1, le=1000)
@@ -66,7 +66,7 @@ class ModelEntry(Keys):
     effort: Texts = []
 
 
-class Network(Keys):
+class NetworkKeys(Keys):
     allow: Hosts = []
 
 
@@ -77,7 +77,7 @@ class Effects(Keys):
     env: Variables = {}
     require_env: Variables = {}
     """Maps each variable to the hint that is shown when it is not set."""
-    network: Network = Field(default_factory=Network)
+    network: NetworkKeys = Field(default_factory=NetworkKeys)
 
 
 class OptionEntry(Keys):
@@ -97,7 +97,7 @@ class WorkflowStep(Keys):
     timeout: Duration | None = None
 
 
-class ToolFile(Headed):
+class ToolFile(VersionedKeys):
     kind: Literal["Tool", "Workflow"] | None = None
     tool: Located
     type: Literal["workflow"] | None = None
@@ -115,7 +115,7 @@ class Rates(Keys):
     cache_write: Rate = None
 
 
-class PricingFile(Headed):
+class PricingFile(VersionedKeys):
     kind: Literal["Pricing"] | None = None
     models: dict[Located, Rates] = {}
 

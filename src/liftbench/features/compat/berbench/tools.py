@@ -37,12 +37,12 @@ _US_PROFILES = {
     "sonnet-4.6-us": ModelEntry(id="us.anthropic.claude-sonnet-4-6", effort=_BEFORE_XHIGH),
     "opus-4.6-us": ModelEntry(id="us.anthropic.claude-opus-4-6-v1", effort=_BEFORE_XHIGH),
 }
-_OURS = ("install", "invoke", "auth", "network", "artifacts")
-_OF_OVERLAYS = ("extends", "version", "models", "options")
+_REFUSED_KEYS = ("install", "invoke", "auth", "network", "artifacts")
+_OVERLAY_KEYS = ("extends", "version", "models", "options")
 
 
 @dataclass(frozen=True)
-class Option:
+class ToolOption:
     default: str | None
     values: Mapping[str, Effects]
     """If this is empty, any value is accepted."""
@@ -53,12 +53,12 @@ class Option:
 
 
 @dataclass(frozen=True)
-class Tool:
+class ToolDefinition:
     agent: str
     provider: str | None = None
     """If None, the provider is taken from each model's id."""
     models: Mapping[str, ModelEntry] = field(default_factory=dict)
-    options: Mapping[str, Option] = field(default_factory=dict)
+    options: Mapping[str, ToolOption] = field(default_factory=dict)
     version: str | None = None
     steps: tuple[WorkflowStep, ...] = ()
 
@@ -71,12 +71,14 @@ def _gpts(efforts: list[str]) -> dict[str, ModelEntry]:
     return {name: ModelEntry(id=name, effort=efforts) for name in _GPTS}
 
 
-def _removable(none: Effects, **native: Any) -> Option:
-    return Option("default", {"default": Effects(), "none": none}, native={"none": native})
+def _removable(none: Effects, **native: Any) -> ToolOption:
+    return ToolOption("default", {"default": Effects(), "none": none}, native={"none": native})
 
 
-def _plain(*values: str, flag: str | None = None) -> Option:
-    return Option(values[0], dict.fromkeys(values, Effects()), (flag, "{value}") if flag else ())
+def _plain(*values: str, flag: str | None = None) -> ToolOption:
+    return ToolOption(
+        values[0], dict.fromkeys(values, Effects()), (flag, "{value}") if flag else ()
+    )
 
 
 _CLAUDE_DOC = _removable(Effects(pre=[_REMOVE_INSTRUCTIONS]), instruction_files=False)
@@ -84,16 +86,16 @@ _UNREAD_DOC = _removable(Effects(), instruction_files=False)
 _CLAUDE_OPTIONS = {
     "project_doc": _CLAUDE_DOC,
     "agents_md": _CLAUDE_DOC,
-    "user_settings": Option(
+    "user_settings": ToolOption(
         "project",
         {name: Effects(args=["--setting-sources", each]) for name, each in _SOURCES.items()},
     ),
     "skills": _removable(Effects(args=["--disable-slash-commands"])),
     "system_prompt": _removable(Effects(args=["--system-prompt", ""])),
     "plugins": _removable(Effects()),  # A trial's home has no plugins to remove.
-    "max_turns": Option(None, {}, ("--max-turns", "{value}"), is_count=True),
+    "max_turns": ToolOption(None, {}, ("--max-turns", "{value}"), is_count=True),
 }
-_PROVIDER = Option(
+_PROVIDER = ToolOption(
     "anthropic", {"anthropic": Effects(), "bedrock": Effects(env={USE_BEDROCK: "1"})}
 )
 _CODEX_OPTIONS = {
@@ -105,20 +107,20 @@ _CODEX_OPTIONS = {
 }
 
 TOOLS = {
-    "claude-code": Tool(
+    "claude-code": ToolDefinition(
         "claude-code",
         "anthropic",
         _claudes() | _claudes("bedrock/{}", "anthropic.claude-{}"),
         {**_CLAUDE_OPTIONS, "provider": _PROVIDER},
     ),
-    "claude-code-bedrock": Tool("claude-code", "bedrock", _US_PROFILES, _CLAUDE_OPTIONS),
-    "codex": Tool("codex", "openai", _gpts([*_EFFORTS, "ultra"]), _CODEX_OPTIONS),
-    "copilot": Tool(
+    "claude-code-bedrock": ToolDefinition("claude-code", "bedrock", _US_PROFILES, _CLAUDE_OPTIONS),
+    "codex": ToolDefinition("codex", "openai", _gpts([*_EFFORTS, "ultra"]), _CODEX_OPTIONS),
+    "copilot": ToolDefinition(
         "copilot", None, _claudes() | _gpts(_EFFORTS), {"custom_instructions": _UNREAD_DOC}
     ),
-    "builtin": Tool("builtin", None, _claudes() | _gpts(_EFFORTS)),
-    "reference": Tool("reference"),
-    "noop": Tool("noop"),
+    "builtin": ToolDefinition("builtin", None, _claudes() | _gpts(_EFFORTS)),
+    "reference": ToolDefinition("reference"),
+    "noop": ToolDefinition("noop"),
 }
 
 
@@ -127,7 +129,7 @@ def yaml_files(folder: Path) -> list[Path]:
     return sorted(p for p in found if p.suffix in (".yaml", ".yml") and p.name[0] != ".")
 
 
-def read_tools(project: Project) -> dict[str, Tool]:
+def read_tools(project: Project) -> dict[str, ToolDefinition]:
     tools = dict(TOOLS)
     for folder in (project.user_folder / "tools", project.tools_folder):
         seen: dict[str, Path] = {}
@@ -140,7 +142,7 @@ def read_tools(project: Project) -> dict[str, Tool]:
     return tools
 
 
-def find_tool(name: YamlScalar, tools: dict[str, Tool]) -> Tool:
+def find_tool(name: YamlScalar, tools: dict[str, ToolDefinition]) -> ToolDefinition:
     if name not in tools:
         raise name.error(f"there is no tool '{name}'; {suggest(name, tools)}")
     return tools[name]
@@ -148,7 +150,7 @@ def find_tool(name: YamlScalar, tools: dict[str, Tool]) -> Tool:
 
 def _read(path: Path) -> ToolFile:
     data = document.read_file(path)
-    for key in (key_of(data, name) for name in _OURS if name in data):
+    for key in (key_of(data, name) for name in _REFUSED_KEYS if name in data):
         raise key.error(
             f"a tool's file cannot set '{key}'; to run a command of your own, "
             "put it under `agents:` in an experiment file"
@@ -156,18 +158,18 @@ def _read(path: Path) -> ToolFile:
     return validate(ToolFile, data, str(path))
 
 
-def _workflow(file: ToolFile) -> Tool:
+def _workflow(file: ToolFile) -> ToolDefinition:
     name = file.tool
     if name in TOOLS:
         raise name.error(f"'{name}' is a built-in tool; give the workflow another name")
     if not file.steps:
         raise name.error(f"the workflow '{name}' has no steps")
-    for key in (key for key in _OF_OVERLAYS if getattr(file, key)):
+    for key in (key for key in _OVERLAY_KEYS if getattr(file, key)):
         raise name.error(f"a workflow cannot have '{key}'; its steps' tools have")
-    return Tool(str(name), steps=tuple(file.steps))
+    return ToolDefinition(str(name), steps=tuple(file.steps))
 
 
-def _overlaid(file: ToolFile, tools: dict[str, Tool]) -> Tool:
+def _overlaid(file: ToolFile, tools: dict[str, ToolDefinition]) -> ToolDefinition:
     name = file.tool
     if file.steps:
         raise name.error("a tool with steps needs `type: workflow`")
@@ -185,11 +187,11 @@ def _overlaid(file: ToolFile, tools: dict[str, Tool]) -> Tool:
     )
 
 
-def _option(name: YamlScalar, entry: OptionEntry) -> Option:
+def _option(name: YamlScalar, entry: OptionEntry) -> ToolOption:
     if not (entry.values or entry.args):
         raise name.error(f"the option '{name}' needs values")
     if entry.values and entry.default and entry.default not in entry.values:
         hint = suggest(entry.default, entry.values)
         raise entry.default.error(f"the default '{entry.default}' is not among the values; {hint}")
     values = {str(value): effects for value, effects in entry.values.items()}
-    return Option(entry.default, values, tuple(entry.args))
+    return ToolOption(entry.default, values, tuple(entry.args))

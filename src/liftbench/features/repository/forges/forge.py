@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 from urllib.parse import urlsplit
 
 from liftbench.core.errors import UsageError
-from liftbench.features.repository.project_schema import Source
+from liftbench.features.repository.project_schema import SourceKeys
 
 _SCP_STYLE = re.compile(r"(?:[^/]*@)?([^/:@]{2,}):(?!//)(.*)")
 # These serve ssh on port 443, and no API.
@@ -62,7 +62,7 @@ class Forge(Protocol):
 
 
 @dataclass(frozen=True)
-class Site:
+class HostedRepository:
     provider: Literal["github", "gitlab"] | None
     url: str
     """The forge's address, such as https://github.com."""
@@ -83,7 +83,7 @@ class Site:
         return f"{self.url}/{self.path}/{kind}/{number}"
 
 
-def find_site(source: Source, remote: str | None) -> Site | None:
+def find_site(source: SourceKeys, remote: str | None) -> HostedRepository | None:
     url, path = split_remote(source.remote or "") or split_remote(remote or "") or ("", "")
     if source.host and source.host != url.partition("://")[2].partition(":")[0]:
         if source.host != url.partition("://")[2]:
@@ -97,7 +97,9 @@ def find_site(source: Source, remote: str | None) -> Site | None:
     provider = source.provider
     if provider is None and ("github" in url or url.endswith(".ghe.com")):
         provider = "github"
-    return Site(provider or ("gitlab" if "gitlab" in url else None), url, f"{owner}/{repo}")
+    return HostedRepository(
+        provider or ("gitlab" if "gitlab" in url else None), url, f"{owner}/{repo}"
+    )
 
 
 def split_remote(remote: str) -> tuple[str, str] | None:

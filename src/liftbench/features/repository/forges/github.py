@@ -6,8 +6,14 @@ from typing import Any
 
 from pydantic import AliasPath, BaseModel, Field
 
-from liftbench.features.repository.forges.forge import ForgeError, Issue, Pull, RateLimitError, Site
-from liftbench.features.repository.forges.web import Web
+from liftbench.features.repository.forges.forge import (
+    ForgeError,
+    HostedRepository,
+    Issue,
+    Pull,
+    RateLimitError,
+)
+from liftbench.features.repository.forges.web import ApiClient
 
 _LINKED = """query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) { pullRequest(number: $number) {
@@ -55,13 +61,13 @@ class _Linked(BaseModel):
     )
 
 
-def api_url(site: Site) -> str:
+def api_url(site: HostedRepository) -> str:
     is_cloud = site.host == "github.com" or site.host.endswith(".ghe.com")
     return f"https://api.{site.host}" if is_cloud else f"{site.url}/api/v3"
 
 
 class GitHub:
-    def __init__(self, site: Site, web: Web) -> None:
+    def __init__(self, site: HostedRepository, web: ApiClient) -> None:
         self._site, self._web = site, web
         self._api = api_url(site)
         # Later versions leave out `merge_commit_sha`.

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from liftbench.features.repository.forges.forge import Issue, Pull, Site
-from liftbench.features.repository.forges.web import Web
+from liftbench.features.repository.forges.forge import HostedRepository, Issue, Pull
+from liftbench.features.repository.forges.web import ApiClient
 
 
 class _MergeRequest(BaseModel):
@@ -40,7 +40,7 @@ class _Titled(BaseModel):
 
 
 class GitLab:
-    def __init__(self, site: Site, web: Web) -> None:
+    def __init__(self, site: HostedRepository, web: ApiClient) -> None:
         self._site, self._web = site, web
         self._project = self._project_url(site.path)
         self._requests = f"{self._project}/merge_requests"

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from pydantic import AliasPath, BaseModel, Field
 
 from liftbench.features.repository.forges.forge import ForgeError, Issue
-from liftbench.features.repository.forges.web import Web
+from liftbench.features.repository.forges.web import ApiClient
 from liftbench.features.repository.project_schema import IssueTracker
 
 
@@ -17,7 +17,7 @@ class _JiraIssue(BaseModel):
     description: str | None = Field(None, validation_alias=AliasPath("fields", "description"))
 
 
-def read_ticket(tracker: IssueTracker, web: Web, ticket: str) -> Issue | None:
+def read_ticket(tracker: IssueTracker, web: ApiClient, ticket: str) -> Issue | None:
     name, template = quote(ticket, safe=""), tracker.url
     if "{id}" not in template:
         page = "/browse" if tracker.kind == "jira" else "/ticket"
@@ -31,7 +31,7 @@ def read_ticket(tracker: IssueTracker, web: Web, ticket: str) -> Issue | None:
     return Issue(url, found.summary, found.description or "") if found else None
 
 
-def _from_trac(web: Web, url: str) -> Issue | None:
+def _from_trac(web: ApiClient, url: str) -> Issue | None:
     if not (response := web.request(f"{url}{'&' if '?' in url else '?'}format=csv")):
         return None
     try:

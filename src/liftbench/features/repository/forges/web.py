@@ -11,7 +11,7 @@ from liftbench.core.errors import describe
 from liftbench.core.text import Redactor
 from liftbench.core.version import VERSION
 from liftbench.features.repository.forges.forge import ForgeError, RateLimitError
-from liftbench.features.repository.forges.tokens import Access
+from liftbench.features.repository.forges.tokens import ApiToken
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
@@ -20,8 +20,8 @@ _TRIES = 4
 _MAX_PAGES = 50
 
 
-class Web:
-    def __init__(self, url: str, access: Access, tell: Callable[[str], None]) -> None:
+class ApiClient:
+    def __init__(self, url: str, access: ApiToken, tell: Callable[[str], None]) -> None:
         self._url = httpx2.URL(url)
         self._host = self._url.netloc.decode()
         self._access = access
@@ -87,7 +87,7 @@ class Web:
             if response.next_request:
                 url = self._on_this_host(response.next_request.url)
                 continue
-            problem, seconds = self._judge(response, tries)
+            problem, seconds = self._diagnose(response, tries)
             if seconds is None or tries == _TRIES - 1:
                 break
             self._tell(f"{self._host} {problem}; waiting {seconds:.0f} s")
@@ -95,7 +95,7 @@ class Web:
         kind = RateLimitError if "limit" in problem else ForgeError
         raise kind(self._redact(f"{self._host} {problem}"))
 
-    def _judge(self, response: httpx2.Response, tries: int) -> tuple[str, float | None]:
+    def _diagnose(self, response: httpx2.Response, tries: int) -> tuple[str, float | None]:
         """What is wrong, and how long to wait if that may help."""
         status, seconds = response.status_code, _asked_wait(response)
         if status >= 500:

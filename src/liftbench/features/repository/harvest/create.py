@@ -23,7 +23,7 @@ from liftbench.features.repository.harvest.paths import Roles
 from liftbench.features.repository.harvest.prompts import Prompt, find_prompt
 from liftbench.features.repository.harvest.repository import Repository
 from liftbench.features.repository.harvest.scan import REASONS, rejection
-from liftbench.features.repository.task_files import TaskFolder, write_task
+from liftbench.features.repository.task_files import RepositoryTask, write_task
 
 if TYPE_CHECKING:
     from liftbench.features.repository.harvest.writer import PromptWriter
@@ -43,13 +43,13 @@ _DATA = re.compile(
 
 
 @dataclass(frozen=True)
-class Created:
-    task: TaskFolder
+class CreatedTask:
+    task: RepositoryTask
     unguessable_names: list[str]
     warnings: list[str]
 
 
-def create(repo: Repository, change: Change, writer: "PromptWriter | None" = None) -> Created:
+def create(repo: Repository, change: Change, writer: "PromptWriter | None" = None) -> CreatedTask:
     """`writer` is asked only where there is no issue. Threads may call this side by side."""
     folder = repo.project.tasks_folder / change.id
     if folder.exists():
@@ -63,7 +63,7 @@ def create(repo: Repository, change: Change, writer: "PromptWriter | None" = Non
     pull = _pull_of(repo, change)
     prompt = find_prompt(repo, change, pull)
     number = pull.number if pull else change.number
-    task = TaskFolder(
+    task = RepositoryTask(
         id=change.id,
         folder=folder,
         base_commit=span[0],
@@ -90,7 +90,7 @@ def create(repo: Repository, change: Change, writer: "PromptWriter | None" = Non
         kinds = ", ".join(dict.fromkeys(leak.what for leak in leaks))
         warnings.append(f"the prompt has {REDACTED} in {count(len(leaks), 'place')}, for {kinds}")
     warnings += [names_warning(names)] if names else []
-    return Created(write_task(task, repo.project.generation), names, warnings)
+    return CreatedTask(write_task(task, repo.project.generation), names, warnings)
 
 
 def _pull_of(repo: Repository, change: Change) -> Pull | None:
@@ -115,7 +115,7 @@ def _check_usable(repo: Repository, change: Change, prompt: Prompt) -> None:
         )
 
 
-def _about_prompt(task: TaskFolder, prompt: Prompt) -> Iterator[str]:
+def _about_prompt(task: RepositoryTask, prompt: Prompt) -> Iterator[str]:
     if task.prompt_source == "model":
         yield "the prompt is model-written, from the fix and its tests; read it before you trust it"
     elif task.prompt_source != "issue":
@@ -133,13 +133,13 @@ def _about_submodules(repo: Repository, base: str, files: Sequence[ChangedFile])
 
 
 @dataclass(frozen=True)
-class Split:
+class SplitPatch:
     tests: bytes
     reference: bytes
     protected_paths: tuple[str, ...]
 
 
-def split(patch: bytes, files: Sequence[ChangedFile], roles: Roles) -> Split:
+def split(patch: bytes, files: Sequence[ChangedFile], roles: Roles) -> SplitPatch:
     """`files` are those of `patch`, in its order. Submodules and noise go into neither part."""
     sections = iter(_FILE_START.split(patch)[1:])
     # A file that becomes a link is written as a removal and an addition.
@@ -157,7 +157,7 @@ def split(patch: bytes, files: Sequence[ChangedFile], roles: Roles) -> Split:
         folder = roles.test_folder(file.path)
         is_free = folder and not any(path.startswith(folder) for path in fixed)
         protected.add(folder if folder and is_free else file.path)
-    return Split(
+    return SplitPatch(
         b"".join(text for file, text in parts.items() if file in tests),
         b"".join(text for file, text in parts.items() if file not in tests),
         tuple(sorted(protected)),

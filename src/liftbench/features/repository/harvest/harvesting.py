@@ -19,7 +19,7 @@ from liftbench.features.repository.harvest.leaks import unguessable_names
 from liftbench.features.repository.harvest.repository import Repository
 from liftbench.features.repository.harvest.scan import REASONS, Scan
 from liftbench.features.repository.proofs import Proof
-from liftbench.features.repository.task_files import TaskFolder, read_task, task_ids
+from liftbench.features.repository.task_files import RepositoryTask, read_task, task_ids
 
 if TYPE_CHECKING:
     from liftbench.features.repository.harvest.writer import PromptWriter
@@ -29,17 +29,17 @@ _LOSSES = {**DIAGNOSES, "not_created": "no task could be made; see above"}
 
 def create_all(
     repo: Repository, found: Scan, writer: "PromptWriter | None", say: Callable[[str], None]
-) -> tuple[list[TaskFolder], dict[str, str]]:
+) -> tuple[list[RepositoryTask], dict[str, str]]:
     """Returns the tasks, including existing ones, and why each other candidate has none."""
     refused: dict[str, str] = {}
     forge_faults: list[str] = []
-    by_fix: dict[str | None, TaskFolder] = {}
+    by_fix: dict[str | None, RepositoryTask] = {}
     for name in task_ids(repo.project):
         with suppress(LiftbenchError):
             task = read_task(repo.project.tasks_folder / name)
             by_fix[task.fix_commit] = task
 
-    def make(change: Change) -> TaskFolder | None:
+    def make(change: Change) -> RepositoryTask | None:
         try:
             if twin := by_fix.get(change.fix_commit):  # Without the forge, it had another id.
                 return twin
@@ -72,15 +72,15 @@ def proofs_as_data(proofs: Mapping[str, Proof]) -> list[dict[str, Any]]:
 
 
 @dataclass
-class Yield:
+class HarvestSummary:
     repo: Repository
     scan: Scan
-    tasks: list[TaskFolder]
+    tasks: list[RepositoryTask]
     refused: dict[str, str]
     proofs: Mapping[str, Proof]
 
     @cached_property
-    def valid(self) -> list[TaskFolder]:
+    def valid(self) -> list[RepositoryTask]:
         return [task for task in self.tasks if not self.proofs[task.id].diagnosis]
 
     @property
@@ -95,7 +95,7 @@ class Yield:
     @property
     def notes(self) -> dict[str, list[str]]:
         """Maps each weakness to the valid tasks that have it."""
-        checks: dict[str, Callable[[TaskFolder], object]] = {
+        checks: dict[str, Callable[[RepositoryTask], object]] = {
             "the prompt only describes the fix": lambda task: task.prompt_describes_fix,
             "the prompt is model-written": lambda task: task.prompt_source == "model",
             "the tests need a name that the agent is not given": partial(

@@ -21,7 +21,7 @@ _NUMBER_IN_TRAILER = re.compile(
     r"\n(?:See merge request \S*!|(?:PR-URL|Part-of|Pull[- ]Request(?: resolved)?): "
     r"\S*/(?:pull|merge_requests)/)(\d{1,9})\b"
 )
-_LASTING_BRANCH = re.compile(
+_LONG_LIVED_BRANCH = re.compile(
     r"Merge (?:tag |(?:from |(?:remote(?:-tracking)? )?branch )?'?(?:(?:origin|upstream)/)?"
     r"(?:main|master|trunk|stable|dev|develop|next|(?:release|stable)(?:[/-][^\s']*)?"
     r"|v?\d+\.[\d.x]+(?:-maint\w*)?)(?:['\s]|$))"
@@ -155,7 +155,7 @@ class History:
         """Whether a merge joins branches, so that its diff is many changes and not one."""
         if not side or len(merge.parents) > 2:
             return True
-        if not number and _LASTING_BRANCH.match(merge.subject):
+        if not number and _LONG_LIVED_BRANCH.match(merge.subject):
             return True
         first, second = (self._main_line_reached.get(parent, 0) for parent in merge.parents)
         if second > first:  # It brings the main line into another branch.

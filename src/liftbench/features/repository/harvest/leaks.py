@@ -10,7 +10,7 @@ from liftbench.core.patch import files_of
 from liftbench.features.repository.forges.forge import split_remote
 from liftbench.features.repository.harvest.paths import Roles
 from liftbench.features.repository.harvest.repository import Repository
-from liftbench.features.repository.task_files import TaskFolder
+from liftbench.features.repository.task_files import RepositoryTask
 
 REDACTED = "[redacted]"
 _FORGES = (
@@ -45,7 +45,7 @@ class Leak:
     what: str
 
 
-def find_leaks(task: TaskFolder, roles: Roles) -> list[Leak]:
+def find_leaks(task: RepositoryTask, roles: Roles) -> list[Leak]:
     """Returns the leaks in the prompt's order, without overlaps."""
     prompt = task.prompt
     spans = [*_addresses(task), *_hashes(task), *_quotes(task, roles)]
@@ -65,7 +65,7 @@ def redact(prompt: str, leaks: list[Leak]) -> str:
     return prompt
 
 
-def _addresses(task: TaskFolder) -> Iterator[tuple[tuple[int, int], str]]:
+def _addresses(task: RepositoryTask) -> Iterator[tuple[tuple[int, int], str]]:
     pull = re.fullmatch(
         r"(?:(.*?)(?:/-)?/(?:pull|merge_requests)/|[#!])?(\d+)/?", task.pull_request or task.id
     )
@@ -88,7 +88,7 @@ def _addresses(task: TaskFolder) -> Iterator[tuple[tuple[int, int], str]]:
             yield found.span(), what
 
 
-def _hashes(task: TaskFolder) -> Iterator[tuple[tuple[int, int], str]]:
+def _hashes(task: RepositoryTask) -> Iterator[tuple[tuple[int, int], str]]:
     for found in _HASH.finditer(task.prompt):
         digits = found[1].lower()
         for commit, what in ((task.fix_commit, "the fix's"), (task.base_commit, "the base")):
@@ -96,7 +96,7 @@ def _hashes(task: TaskFolder) -> Iterator[tuple[tuple[int, int], str]]:
                 yield found.span(), f"{what} commit"
 
 
-def _quotes(task: TaskFolder, roles: Roles) -> Iterator[tuple[tuple[int, int], str]]:
+def _quotes(task: RepositoryTask, roles: Roles) -> Iterator[tuple[tuple[int, int], str]]:
     """Finds lines that the fix adds. A few may match by chance, so those count only in a diff."""
     fix = [file for file in files_of(task.reference_patch) if roles[file.path] == "source"]
     known = [line for file in fix for line in file.old]
@@ -116,7 +116,7 @@ def _quotes(task: TaskFolder, roles: Roles) -> Iterator[tuple[tuple[int, int], s
             yield found.span(), "a line of the fix"
 
 
-def unguessable_names(repo: Repository, task: TaskFolder) -> list[str]:
+def unguessable_names(repo: Repository, task: RepositoryTask) -> list[str]:
     """Names that the fix adds and the tests use, but that neither prompt nor old code has."""
     fix = [file for file in files_of(task.reference_patch) if repo.roles[file.path] == "source"]
     tests = files_of(task.tests_patch)

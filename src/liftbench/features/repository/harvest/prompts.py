@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from liftbench.features.repository.forges.forge import (
     Forge,
     ForgeError,
+    HostedRepository,
     Issue,
     Pull,
     RateLimitError,
-    Site,
 )
 from liftbench.features.repository.harvest.history import Change
 from liftbench.features.repository.harvest.repository import Repository
@@ -138,7 +138,7 @@ def without_closing(text: str) -> str:
     return _CLOSING.sub("", text)
 
 
-def closed_issues(text: str, site: Site | None) -> list[tuple[str, int]]:
+def closed_issues(text: str, site: HostedRepository | None) -> list[tuple[str, int]]:
     """Returns each issue's repository and number. A mere mention does not count."""
     found = (
         (each["long"] or each["short"] or (site.path if site else ""), int(each["number"]))

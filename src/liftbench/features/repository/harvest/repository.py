@@ -8,15 +8,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from liftbench.core.errors import UsageError
-from liftbench.features.repository.forges.forge import Forge, Site, find_site
-from liftbench.features.repository.forges.tokens import Access, forge_access, jira_access
+from liftbench.features.repository.forges.forge import Forge, HostedRepository, find_site
+from liftbench.features.repository.forges.tokens import ApiToken, forge_access, jira_access
 from liftbench.features.repository.harvest.git import Git
 from liftbench.features.repository.harvest.history import Change, History, Style
 from liftbench.features.repository.harvest.paths import Roles
 from liftbench.features.repository.project import Project
 
 if TYPE_CHECKING:
-    from liftbench.features.repository.forges.web import Web
+    from liftbench.features.repository.forges.web import ApiClient
 _ADDRESS = re.compile(
     r"(?:https?://)?(?:[^/]*@)?(?P<repository>[\w.:-]+/[\w./-]+?)(?:/-)?/"
     r"(?:(?:pull|merge_requests)/(?P<number>\d{1,9})|commit/(?P<commit>[0-9a-f]{7,64}))(?:[/?#.].*)?"
@@ -41,7 +41,7 @@ class Repository(ExitStack):
         return Git(self.project.root)
 
     @cached_property
-    def site(self) -> Site | None:
+    def site(self) -> HostedRepository | None:
         return find_site(self.project.source, self.git.remote_url())
 
     @cached_property
@@ -64,19 +64,19 @@ class Repository(ExitStack):
         return GitHub(self.site, self._web(api_url(self.site), forge_access(self.site)))
 
     @cached_property
-    def tracker_web(self) -> "Web | None":
+    def tracker_web(self) -> "ApiClient | None":
         tracker = self.project.harvest.issue_tracker
         if not self.api or tracker is None or tracker.kind not in ("jira", "trac"):
             return None
-        public = Access(None, "only public tickets can be read, so write the prompt by hand")
+        public = ApiToken(None, "only public tickets can be read, so write the prompt by hand")
         return self._web(
             tracker.url, jira_access(tracker.url) if tracker.kind == "jira" else public
         )
 
-    def _web(self, url: str, access: Access) -> "Web":
-        from liftbench.features.repository.forges.web import Web
+    def _web(self, url: str, access: ApiToken) -> "ApiClient":
+        from liftbench.features.repository.forges.web import ApiClient
 
-        web = Web(url, access, self._tell)
+        web = ApiClient(url, access, self._tell)
         self.callback(web.close)
         return web
 

@@ -14,7 +14,7 @@ from liftbench.core.experiment import Design, Execution, Experiment
 from liftbench.core.journal import Journal
 from liftbench.core.text import Redactor, is_secret_name, shorten
 from liftbench.features.repository.project import Project
-from liftbench.features.repository.task_files import TaskFolder
+from liftbench.features.repository.task_files import RepositoryTask
 from liftbench.models.ledger import Ledger
 from liftbench.models.names import api_key, split_name
 from liftbench.models.pool import ModelPool
@@ -48,7 +48,7 @@ class PromptWriter:
     ledger: Ledger = field(default_factory=Ledger)
     """Adds up the cost of all the prompts."""
 
-    def write(self, task: TaskFolder, names: Sequence[str]) -> str:
+    def write(self, task: RepositoryTask, names: Sequence[str]) -> str:
         """`task.prompt` is the author's description. Call it outside any event loop."""
         material = {
             "description": shorten(task.prompt, _MAX_DESCRIPTION_CHARACTERS),
