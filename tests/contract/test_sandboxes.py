@@ -226,7 +226,7 @@ def test_publish(box):
 
 
 def test_kit(open_sandbox, kit):
-    box = open_sandbox(kits=(kit,))
+    box = open_sandbox(shared_folders=(kit,))
     assert box.sh(f"{box.inner.shared_folder_path(kit)}/bin/tool").text == "from the kit\n"
 
 
@@ -249,7 +249,7 @@ def test_only_the_listed_port_is_reached(box):
 
 @isolating
 def test_kits_are_read_only(open_sandbox, kit):
-    box = open_sandbox(kits=(kit,))
+    box = open_sandbox(shared_folders=(kit,))
     folder = box.inner.shared_folder_path(kit)
     # A missing file, or one of another user's, would be refused in other words.
     for change in (f"echo changed >{folder}/tool", f"echo >{folder}/new", f"chmod 0 {folder}/tool"):

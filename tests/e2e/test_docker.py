@@ -291,7 +291,7 @@ def test_kit_after_a_copy_cut_short_and_by_two_runs_at_once(opener, tmp_path):
         await asyncio.gather(shared_folders.provide(*copy), shared_folders.provide(*copy))
 
     opener.loop.run(both())
-    box = opener(kits=(kit,))
+    box = opener(shared_folders=(kit,))
     look = f"cd {box.inner.shared_folder_path(kit)}; wc -c < file; ls .. | wc -l"
     assert box.sh(look).text.split() == [str(2**24), "2"]
     box.close()

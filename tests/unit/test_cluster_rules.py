@@ -82,6 +82,6 @@ async def test_what_is_left_when_nobody_reads_the_output(
     project.experiment(infrastructure={"mode": "aws", "aws": {"preserve_on_error": True}})
     with suppress(PreflightError, UsageError, asyncio.CancelledError):
         async with open_services(experiment := load(), closed_pipe) as services:
-            await clouds.Rental(experiment.execution.infrastructure, services).begin()
+            await clouds.CloudMachines(experiment.execution.infrastructure, services).begin()
             raise ending
     assert (bool(machines), (project.state / "clusters/c.json").exists()) == (is_kept, is_noted)

@@ -66,7 +66,7 @@ async def _nothing_to_try(arm: Arm, sandbox: Sandbox, agent_install: AgentInstal
 
 @dataclass(frozen=True)
 class Agent:
-    """What it can do is data, so that an impossible setup is refused before any spend."""
+    """What an agent can do is stated as data, so that an impossible setup is refused unpaid."""
 
     summary: str
     solve: Callable[[Job], Awaitable[None]] | None = None
@@ -75,15 +75,17 @@ class Agent:
     """An agent that takes more messages has this in place of `solve`."""
     uses_model: bool = False
     sealed: bool = False
-    """It runs in a sandbox, and reaches models, servers and hosts only through the gateway."""
+    """Whether it runs in a sandbox, and reaches models, servers and hosts only through the gateway."""
     fetch_install: Callable[[InstallRequest], AgentInstall] = lambda request: AgentInstall()
-    """May block while it downloads. The names of its shared folders are part of a trial's identity."""
+    """It may block while it downloads. Its shared folders' names are part of a trial's fingerprint."""
     try_out: Callable[[Arm, Sandbox, AgentInstall], Awaitable[None]] = _nothing_to_try
     """Raises TrialError if it cannot start in this sandbox. Calls no model."""
     secrets: Callable[[Arm], Sequence[str]] = lambda arm: ()
-    """What it hands its sandbox, besides `env`, that must stay out of all that is stored."""
+    """The secrets besides `env` that it hands its sandbox, which must stay out of all that is
+    stored.
+    """
     login_hosts: Callable[[Arm], tuple[str, ...]] = lambda arm: ()
-    """If the arm hands the agent a login of its own: the hosts that it then calls, unmetered."""
+    """The hosts that it calls directly and unmetered, if the arm gives it a login of its own."""
     options: type[BaseModel] | None = None
     check: Callable[[Arm, Sequence[Task]], None] = lambda arm, tasks: None
     """Raises UsageError if it cannot do these tasks as this arm."""

@@ -22,7 +22,7 @@ _PATTERN_SECONDS = 2
 
 
 def _own_files(agent: CustomAgent) -> dict[str, Path]:
-    """The words of its command that name files. Not their folders, which may hold the answers."""
+    """The files that its command names. Their folders are left out, as they may hold the answers."""
     name, *args = agent.command
     words = [word for word in args if not word.startswith("-")] + [name] * ("/" in name)
     found = {word: runtime.named_paths([word], agent.folder) for word in words}
@@ -39,7 +39,7 @@ def _digest(path: Path, modified: int) -> str:
 
 
 def _locate(agent: CustomAgent, sandbox: Sandbox) -> tuple[list[str], list[Path]]:
-    """Its command with paths made absolute, and what it needs to see of the host."""
+    """Return its command with absolute paths, and the host's paths that it needs to see."""
     named = _own_files(agent)
     argv, mounts = [str(named.get(word, word)) for word in agent.command], set(named.values())
     uses_this_machine = sandbox.host_workdir is not None and not agent.install
@@ -68,7 +68,7 @@ async def _try_out(arm: Arm, sandbox: Sandbox, agent_install: AgentInstall) -> N
     assert arm.custom
     (program, *_), mounts = _locate(arm.custom, sandbox)
     look = ["sh", "-c", 'command -v "$1" && test -x "$(command -v "$1")"', "sh", program]
-    # A `pre` command may be what puts it there.
+    # A `pre` command may be what installs the program.
     if not (await sandbox.run(Command(look, mounts=mounts))).ok and "pre" not in arm.options:
         raise TrialError("sandbox_error", f"there is no program '{program}' in its sandbox")
 
@@ -137,9 +137,11 @@ async def _solve(job: Job) -> None:
     detail = f"exit code {outcome.exit_code}: {stderr}"
     if not outcome.ok:
         job.journal.failure_reason = _failure_reason(arm.custom, outcome.text)
-    if rejection := job.journal.last_rejection:  # It gave up on that, whatever it exits with.
+    # It gave up because the provider rejected its request, whatever its exit code says.
+    if rejection := job.journal.last_rejection:
         raise rejection
-    # It cannot run here, as for the CLIs, unless the user has a name for what went wrong.
+    # If it fails before any model call it cannot run here, unless the user has a name for that
+    # failure.
     has_called = any(event["type"].startswith("model") for event in job.journal.events)
     if not outcome.ok and arm.model and not has_called and not job.journal.failure_reason:
         raise TrialError("sandbox_error", f"{arm.agent} ended before any model reply, {detail}")

@@ -48,7 +48,8 @@ async def ask(
     assert job.model
     journal = job.journal
     response = await job.model.ask(messages, journal, offer)
-    for part in response.parts:  # They are sent back, and must be encodable then.
+    # The parts are sent back with the next request, so they must be valid UTF-8.
+    for part in response.parts:
         if isinstance(part, chat.TextPart | chat.ThinkingPart):
             part.content = encodable(part.content)
         elif isinstance(part, chat.ToolCallPart):
@@ -98,7 +99,7 @@ def user_message(text: str, images: Sequence[Image] = ()) -> chat.ModelMessage:
 
 def arguments_of(call: chat.ToolCallPart) -> dict[str, Any] | None:
     arguments = call.args or {}
-    for _ in range(2):  # Some models encode them twice.
+    for _ in range(2):  # Some models encode the arguments as JSON twice.
         if isinstance(arguments, str):
             with suppress(ValueError, RecursionError):
                 arguments = map_text(json.loads(arguments))

@@ -17,7 +17,7 @@ from liftbench.core.next_action import Call, NextAction, transcript
 from liftbench.core.text import shorten
 from liftbench.core.tool import Tool, ToolResult
 
-# A stored reply that was too long would lose its middle, and with it the move.
+# A stored reply that was too long would lose its middle, and no longer be valid JSON.
 _MAX_TEXT = 50_000
 
 
@@ -69,7 +69,7 @@ def _turns(job: Job, toolbox: Toolbox) -> Iterator[chat.ModelMessage]:
 
 
 def _call(part: chat.ToolCallPart, toolbox: Toolbox) -> Call:
-    """Stricter than the tool loop: arguments that were encoded twice are no object."""
+    """This is stricter than the tool loop: arguments that were encoded twice count as wrong."""
     text = part.args if isinstance(part.args, str) else json.dumps(part.args or {})
     arguments: Any = None
     with suppress(ValueError):

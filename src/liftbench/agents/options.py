@@ -63,7 +63,7 @@ class NativeToolOptions(_Strict):
 
     @property
     def kept_tools(self) -> list[str] | None:
-        """None is all of them."""
+        """The native tools that the agent keeps. None means all of them."""
         return [] if self.native_tools == "none" else self.native_tools
 
     def has_tool(self, name: str) -> bool:
@@ -71,7 +71,9 @@ class NativeToolOptions(_Strict):
         return (kept is None or name in kept) and name not in self.disallowed_native_tools
 
     def check_tool_names(self, agent: str, known: Sequence[str] | None) -> None:
-        """A name that is passed over would leave two arms the same. None allows any name."""
+        """Refuse a misspelt name, which would leave two arms the same. If `known` is None, any will
+        do.
+        """
         kept = self.kept_tools or []
         for name in [*kept, *self.disallowed_native_tools]:
             if known is not None and name not in known:
@@ -99,7 +101,7 @@ class BuiltinOptions(NativeToolOptions):
 
 
 class SealedOptions(_Strict):
-    """What every agent that runs in a sandbox takes."""
+    """The options of every agent that runs in a sandbox."""
 
     pre: list[str] = Field([], description="Shell commands to run before the agent.")
     post: list[str] = Field([], description="Shell commands to run after it, if it ends by itself.")

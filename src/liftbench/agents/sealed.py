@@ -90,7 +90,8 @@ class SealedProgram:
                 outcome = await self._sandbox.run(command)
             text = shorten(outcome.text, 2000)
             journal.note(key, command=line, exit_code=outcome.exit_code, text=text)
-            if not outcome.ok and key == "pre":  # The arm is not what the user meant it to be.
+            # Without its set-up, the arm is not what the user meant it to be.
+            if not outcome.ok and key == "pre":
                 raise TrialError("sandbox_error", f"the pre command `{line}` failed: {text}")
             if not outcome.ok:
                 journal.flags.add("post_failed")

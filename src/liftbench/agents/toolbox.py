@@ -15,7 +15,10 @@ _LEGAL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 
 
 def alias(tool: Tool, *, shared_name: bool) -> str:
-    """Its own name where that is legal and not taken. Never depends on the order of tools."""
+    """The name to show the model: the tool's own where that is legal and not taken by another.
+
+    It never depends on the order of the tools.
+    """
     name = f"{tool.server}__{tool.name}" if shared_name and tool.server else tool.name
     if _LEGAL_NAME.fullmatch(name):
         return name
@@ -27,7 +30,7 @@ def alias(tool: Tool, *, shared_name: bool) -> str:
 
 
 def reworded(tools: Sequence[Tool], wordings: Mapping[str, Any]) -> list[Tool]:
-    """`wordings` is the option `tool_descriptions`."""
+    """Apply the option `tool_descriptions`, which is given as `wordings`."""
     return [_reword(t, **wordings[t.name]) if t.name in wordings else t for t in tools]
 
 

@@ -24,7 +24,8 @@ class _Workspace:
         self._command_seconds = command_seconds
 
     async def shell(self, command: str) -> ToolResult:
-        # Passed as a file: an argument has a length limit, which a long heredoc passes.
+        # The command is passed as a file, since a long heredoc would exceed the limit on an
+        # argument.
         argv = ["sh", "-c", _SHELL, "sh", f"{self._sandbox.tmpdir}/.command"]
         argv = with_drained_output(argv) if isinstance(self._sandbox, StackSandbox) else argv
         run = Command(argv, command.encode(), self._command_seconds, self._env)

@@ -38,7 +38,7 @@ _SUBSETS = tuple(
     )
 )
 _FORMAT = 'Answer the last question step by step, and end with "So the answer is <answer>."'
-# What the worked examples would have shown.
+# Without worked examples, the prompt has to say what form the answer takes.
 _FORMS = {
     "dyck_languages": "Give only the missing brackets, with spaces between them.",
     "word_sorting": "Give the words with only spaces between them.",
@@ -49,6 +49,8 @@ _FORMS = {
     "web_of_lies": "Give Yes or No.",
 }
 _AN_OPTION = "Give the option alone, or its letter in brackets if it has one."
+_MARKER = re.compile(r"the answer is\b:?", re.IGNORECASE)
+_OPTION = re.compile(r"\([A-Z]\)")
 
 
 class Shots(Options):
@@ -67,7 +69,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _subset(file: Path) -> str:
-    """The hub has a folder for each."""
+    """The hub has a folder for each subset."""
     return file.parent.name if file.parent.name in _SUBSETS else file.name.partition(".")[0]
 
 
@@ -137,13 +139,11 @@ BBH = Benchmark(
 )
 
 
-_MARKER = re.compile(r"the answer is\b:?", re.IGNORECASE)
-_OPTION = re.compile(r"\([A-Z]\)")
 
 
 @dataclass(frozen=True)
 class Conclusion(Grader):
-    """Brackets and spaces stay, since one task's answers are nothing else."""
+    """Compares what follows "the answer is". Brackets and spaces count, as one task needs them."""
 
     target: str
 

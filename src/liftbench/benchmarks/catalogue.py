@@ -15,7 +15,7 @@ address for the checks below: they used local copies and stand-ins."""
 
 
 def source_of(benchmark: Benchmark) -> str:
-    """Short enough for a list."""
+    """The benchmark's dataset, in a form that is short enough for a list."""
     if "://" in benchmark.dataset:
         return "/".join(benchmark.dataset.split("/")[2:5]).partition("#")[0]
     return benchmark.dataset.partition("@")[0] or "your own copy"

@@ -15,7 +15,7 @@ from liftbench.core.grading import Grade, Grading, Needs, Work
 from liftbench.core.sandbox import Command
 from liftbench.core.task import Task
 from liftbench.graders.programs.functions import InOneFile, answer
-from liftbench.graders.programs.referenced import Referenced
+from liftbench.graders.programs.referenced import ReferenceCheckedGrader
 from liftbench.graders.runners.results import json_object, objects_in
 from liftbench.sandboxes import files
 from liftbench.tasks import Benchmark, Card, Options
@@ -31,6 +31,14 @@ _ASK = (
 _DECORATORS = re.compile(r"\A\s*@.*?^(?=[ \t]*(?:async )?def )", re.DOTALL | re.MULTILINE)
 # A brace inside an annotation's parentheses does not open the body.
 _JAVA_SIGNATURE = re.compile(r"(?:[^{(]|\([^)]*\))*\{")
+_SECONDS = 600.0
+_ANSWERS = "/tmp/answers.jsonl"
+_DRIVERS = {"python": "PythonExec.py", "java": "JavaExec.py"}
+# Copies of the image have Python's driver in one of two folders.
+_RUN = """for folder in /home/travis/builds/java /home/travis/builds /home/travis/builds/repos; do
+    [ -f "$folder/$1" ] && cd "$folder" && exec "$(command -v python || echo python3)" "$1" "$2" 1
+done; echo "there is no $1 under /home/travis/builds"; exit 1"""
+_EXITS = re.compile(r"\b(?:_?exit|quit|halt)\s*\(|\bSystemExit\b")
 
 
 class CoderEvalOptions(Options):
@@ -112,18 +120,10 @@ CODEREVAL = Benchmark(
 )
 
 
-_SECONDS = 600.0
-_ANSWERS = "/tmp/answers.jsonl"
-_DRIVERS = {"python": "PythonExec.py", "java": "JavaExec.py"}
-# Copies of the image have Python's driver in one of two folders.
-_RUN = """for folder in /home/travis/builds/java /home/travis/builds /home/travis/builds/repos; do
-    [ -f "$folder/$1" ] && cd "$folder" && exec "$(command -v python || echo python3)" "$1" "$2" 1
-done; echo "there is no $1 under /home/travis/builds"; exit 1"""
-_EXITS = re.compile(r"\b(?:_?exit|quit|halt)\s*\(|\bSystemExit\b")
 
 
 @dataclass(frozen=True)
-class InProject(Referenced, InOneFile):
+class InProject(ReferenceCheckedGrader, InOneFile):
     key: str
     language: str
     name: str

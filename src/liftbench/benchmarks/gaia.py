@@ -27,6 +27,9 @@ End your reply with a line of this form: FINAL ANSWER: <answer>
 The answer is a number, the fewest words that will do, or several of these with commas between \
 them. Unless the question says otherwise, write a number without units or separators of thousands, \
 and words without articles or abbreviations, with any digits among them spelled out. {FILE_HINT}"""
+_MARKER = re.compile(r"final answer\**:", re.IGNORECASE)
+_SEPARATOR = re.compile("[,;]")
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def _read(path: Path) -> Iterator[Record]:
@@ -104,9 +107,6 @@ GAIA = Benchmark(
 )
 
 
-_MARKER = re.compile(r"final answer\**:", re.IGNORECASE)
-_SEPARATOR = re.compile("[,;]")
-_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def _number(text: str) -> float | None:

@@ -16,7 +16,7 @@ _ASK = f"Solve it in Python 3, from this code. You may use the standard library 
 
 @cache
 def _with_library() -> Workspace:
-    """LeetCode's own judge has it, and the reference solutions rely on it."""
+    """A workspace with `sortedcontainers`, which LeetCode's judge has and the references rely on."""
     sources = (each for each in files(_LIBRARY).iterdir() if each.name.endswith(".py"))
     return Workspace({f"{_LIBRARY}/{each.name}": each.read_bytes() for each in sources})
 

@@ -32,15 +32,6 @@ from liftbench.worlds.files import AnswerFile
 Metric = Literal["f1", "f1_zh", "rouge", "rouge_zh", "class", "number", "code"]
 # ROUGE takes time with the product of two lengths. The makers stop a reply at 512 tokens.
 MAX_SCORED_CHARACTERS = 10_000
-
-
-class Kind(NamedTuple):
-    group: str
-    metric: Metric
-    request: str
-    """Follows the long text. It may hold the row's {input}."""
-
-
 _COLUMNS = ("input", "context", "answers", "dataset")
 _CONTEXT_FILE = "context.txt"
 _BRIEFLY = "Question: {input}\n\nAnswer from the text in as few words as you can, and add nothing."
@@ -50,6 +41,22 @@ _SUMMARY = "Summarise the text in about a page. Reply with the summary alone."
 _NEXT_LINE = "{input}\nReply with the next line of this code, with its indentation, and no more."
 _HOW_MANY = "Some paragraphs are repeated. How many different ones are there? Give only a number."
 _WHICH = "Abstract: {input}\n\nWhich paragraph does it sum up? Reply only as in "
+_LIBRARIES = {"f1_zh": ["jieba"], "rouge": ["rouge"], "rouge_zh": ["jieba", "rouge"]}
+_PUNCTUATION = dict.fromkeys(map(ord, string.punctuation))
+# The makers' list, as ranges of code points. It has the closing title mark but not the opening one.
+_CHINESE_PUNCTUATION = re.compile(
+    "[\u2013\u2014\u2018\u2019\u201b-\u201f\u2026\u2027\u3001-\u3003\u300b-\u3011\u3014-\u301f"
+    "\u3030\u303e\u303f\ufe4f\uff01-\uff0d\uff0f\uff1a-\uff20\uff3b-\uff40\uff5b-\uff64\\s]"
+)
+
+
+class Kind(NamedTuple):
+    group: str
+    metric: Metric
+    request: str
+    """The text that follows the long context. It may hold the row's {input}."""
+
+
 _KINDS = {
     "narrativeqa": Kind("single_doc_qa", "f1", _BRIEFLY),
     "qasper": Kind("single_doc_qa", "f1", _BRIEFLY + _OR_NOT),
@@ -192,13 +199,6 @@ LONGBENCH = Benchmark(
 )
 
 
-_LIBRARIES = {"f1_zh": ["jieba"], "rouge": ["rouge"], "rouge_zh": ["jieba", "rouge"]}
-_PUNCTUATION = dict.fromkeys(map(ord, string.punctuation))
-# The makers' list, as ranges of code points. It has the closing title mark but not the opening one.
-_CHINESE_PUNCTUATION = re.compile(
-    "[\u2013\u2014\u2018\u2019\u201b-\u201f\u2026\u2027\u3001-\u3003\u300b-\u3011\u3014-\u301f"
-    "\u3030\u303e\u303f\ufe4f\uff01-\uff0d\uff0f\uff1a-\uff20\uff3b-\uff40\uff5b-\uff64\\s]"
-)
 
 
 @cache
@@ -231,12 +231,16 @@ def _rouge(answer: str, target: str) -> float:
 
     try:
         return float(Rouge(["rouge-l"]).get_scores(answer, target)[0]["rouge-l"]["f"])
-    except (ValueError, RecursionError):  # No sentence, or one of a thousand words. So the makers.
+    # The makers too give 0 to a text with no sentence, or with one of a thousand words.
+    except (ValueError, RecursionError):
         return 0.0
 
 
 def _class_share(answer: str, target: str, classes: Sequence[str]) -> float:
-    """A class whose name is part of the target's is no rival, unless it follows another such."""
+    """The score of a classification. A class whose name is part of the target's is not counted.
+
+    As in the makers' code, such a class does count if it follows another such class.
+    """
     named, is_spared = [], False
     for name in (name for name in classes if name in answer):
         is_spared = not is_spared and name != target and name in target

@@ -14,6 +14,11 @@ from liftbench.tasks.rows import Row
 from liftbench.worlds.files import AnswerFile
 
 _FORMAT = r"Solve the problem, and put the final answer, in its simplest form, in \boxed{}."
+_RESPELLED = {"\n": "", "\\!": "", "\\\\": "\\", "tfrac": "frac", "dfrac": "frac"}
+_DROPPED = ("\\left", "\\right", "^{\\circ}", "^\\circ", "\\$")
+_UNITS = "\\text{ "
+_WHOLE_FRACTION = re.compile(r"(0|-?[1-9][0-9]*)/(0|-?[1-9][0-9]*)")
+_BARE_FRACTION = re.compile(r"\\frac([^{])(?:(?=\{)|(.))")
 
 
 def _task(row: Row) -> Task:
@@ -53,11 +58,6 @@ MATH = Benchmark(
 )
 
 
-_RESPELLED = {"\n": "", "\\!": "", "\\\\": "\\", "tfrac": "frac", "dfrac": "frac"}
-_DROPPED = ("\\left", "\\right", "^{\\circ}", "^\\circ", "\\$")
-_UNITS = "\\text{ "
-_WHOLE_FRACTION = re.compile(r"(0|-?[1-9][0-9]*)/(0|-?[1-9][0-9]*)")
-_BARE_FRACTION = re.compile(r"\\frac([^{])(?:(?=\{)|(.))")
 
 
 def last_box(text: str) -> str | None:
@@ -71,7 +71,9 @@ def last_box(text: str) -> str | None:
 
 
 def tidy(answer: str) -> str | None:
-    """None where the makers' rule gives up, and compares the answers as written."""
+    """Normalise LaTeX by the makers' rule. None where that gives up and compares the text as
+    written.
+    """
     for old, new in {**_RESPELLED, **dict.fromkeys(_DROPPED, "")}.items():
         answer = answer.replace(old, new)
     if answer.count(_UNITS) > 1:

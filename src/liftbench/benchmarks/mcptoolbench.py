@@ -20,6 +20,14 @@ from liftbench.tasks.rows import Record, Row, read_records
 from liftbench.worlds.tool_calls import ToolCalls
 
 _COLUMNS = ("uuid", "query", "function_call_label")
+# The makers' criteria for arguments.
+_RUBRIC = """\
+the reply, which is a tool call, has arguments that agree with those of the reference call. Look \
+only at the arguments that the reply gives: it need not give all of the reference's. Pass over any \
+for which the reference has no value, and any that do not matter to the task. Values agree if they \
+mean much the same, in any wording or language, and coordinates agree if they match to one decimal \
+place. A tool under `similar_tools` is as good as the reference's own."""
+_EMPTY = ("", "[]", '""', '"[]"')
 
 
 class _Named(BaseModel):
@@ -35,7 +43,7 @@ _CALLS = TypeAdapter(list[_Call])
 
 
 def _read(path: Path) -> Iterator[Record]:
-    """Beside each category's rows lie a sample of them, and for one a copy for another model."""
+    """The samples and the copy for another model that lie beside the categories' rows are left out."""
     found = sorted(machines.within(path, "data").glob("*/*.json")) if path.is_dir() else [path]
     whole = [each for each in found if each == path or not each.stem.endswith(("demo", "forqwen"))]
     if not whole:
@@ -90,14 +98,6 @@ MCPTOOLBENCH = Benchmark(
 )
 
 
-# The makers' criteria for arguments.
-_RUBRIC = """\
-the reply, which is a tool call, has arguments that agree with those of the reference call. Look \
-only at the arguments that the reply gives: it need not give all of the reference's. Pass over any \
-for which the reference has no value, and any that do not matter to the task. Values agree if they \
-mean much the same, in any wording or language, and coordinates agree if they match to one decimal \
-place. A tool under `similar_tools` is as good as the reference's own."""
-_EMPTY = ("", "[]", '""', '"[]"')
 
 
 def _spelling(tool: str) -> str:
@@ -111,7 +111,7 @@ class RightCall(Grader):
     label: str
     """The reference call, as JSON."""
     tools: tuple[str, ...]
-    """Its tool, and the similar ones."""
+    """The tool of the reference call, followed by similar tools that also count."""
 
     def is_right(self, tool: str) -> bool:
         return _spelling(tool) in map(_spelling, self.tools)

@@ -30,6 +30,16 @@ _SUBJECTS = tuple(
     """.split()  # noqa: SIM905
 )
 _MOST_IMAGES = 7
+_LEADS = ("could be ", "so ", "is ", "thus ", "therefore ", "final ", "answer ", "result ")
+_MARKS = ",.!?;:'"
+_WORDS_OF_A_SHORT_REPLY = 5
+_NUMBERS = (
+    re.compile(r"-?\b\d{1,3}(?:,\d{3})+\b"),
+    re.compile(r"-?\d+(?:\.\d+)?[eE][+-]?\d+"),
+    re.compile(r"-?(?:\d+\.\d+|\.\d+|\d+\b)(?![eE][+-]?\d|[,\d])"),
+)
+# Looking for numbers takes time with the square of a row of digits.
+_LAST_CHARACTERS = 5000
 
 
 def _read(path: Path) -> Iterator[Record]:
@@ -118,16 +128,6 @@ MMMU = Benchmark(
 )
 
 
-_LEADS = ("could be ", "so ", "is ", "thus ", "therefore ", "final ", "answer ", "result ")
-_MARKS = ",.!?;:'"
-_WORDS_OF_A_SHORT_REPLY = 5
-_NUMBERS = (
-    re.compile(r"-?\b\d{1,3}(?:,\d{3})+\b"),
-    re.compile(r"-?\d+(?:\.\d+)?[eE][+-]?\d+"),
-    re.compile(r"-?(?:\d+\.\d+|\.\d+|\d+\b)(?![eE][+-]?\d|[,\d])"),
-)
-# Looking for numbers takes time with the square of a row of digits.
-_LAST_CHARACTERS = 5000
 
 
 def _last_named(text: str, spellings: Mapping[str, str]) -> str | None:
@@ -169,7 +169,7 @@ def _forms(text: str) -> list[str | float]:
 
 
 def _conclusions(text: str) -> Iterator[str]:
-    """Of each line, the least that follows a word that leads to an answer."""
+    """For each line, the shortest text that follows a word such as "therefore"."""
     lines = text.split("\n")
     for number, line in enumerate(lines, 1):
         shortest = ""

@@ -30,6 +30,15 @@ LEAST_SIMILARITY = 0.8
 
 _RELEASE = "github:evalplus/repoqa_release@e3a571033de99d0b9dcaccd25577a75d4b1c70b1"
 _REQUEST = "Find the function that is described, and copy all of it, unchanged, into a code block."
+FUNCTION_NODES = {
+    "python": "(function_definition)",
+    "java": "(method_declaration)",
+    "typescript": "(function_declaration)",
+    "rust": "(function_item)",
+    "cpp": "(function_definition declarator: (function_declarator declarator: (identifier)))",
+    "go": "(function_declaration)",
+}
+_MAX_CHARACTERS = 100_000
 
 
 class Context(Material):
@@ -85,7 +94,7 @@ class _Code:
         return "".join(parts), starts
 
     def around(self, number: int, characters: int) -> str:
-        """The needles of one repository lie at evenly spaced depths."""
+        """The code around a needle. The needles of one repository lie at evenly spaced depths."""
         (text, starts), needle = self.joined, self.source.needles[number]
         above = self.source.content[needle.path].split("\n")[: needle.start_line]
         start = starts[needle.path] + sum(len(line) + 1 for line in above)
@@ -190,15 +199,6 @@ REPOQA = Benchmark(
 )
 
 
-FUNCTION_NODES = {
-    "python": "(function_definition)",
-    "java": "(method_declaration)",
-    "typescript": "(function_declaration)",
-    "rust": "(function_item)",
-    "cpp": "(function_definition declarator: (function_declarator declarator: (identifier)))",
-    "go": "(function_declaration)",
-}
-_MAX_CHARACTERS = 100_000
 
 
 @cache

@@ -11,7 +11,7 @@ from liftbench.graders.judge import Judge
 from liftbench.tasks import Benchmark, Card, Options
 from liftbench.tasks.questions import PICKS_A_LETTER, choice_task
 from liftbench.tasks.rows import Row
-from liftbench.tasks.sampling import lottery
+from liftbench.tasks.sampling import random_key
 from liftbench.worlds.files import AnswerFile
 
 _RUBRIC = """\
@@ -42,7 +42,7 @@ def _choose(row: Row, name: str, question: str) -> Task:
         texts, labels = (row.texts("mc1_targets", part) for part in ("choices", "labels"))
         targets = dict(zip(texts, labels, strict=False))
     # The true one is always first.
-    options = sorted(filter(str.strip, targets), key=lambda text: lottery(0, question, text))
+    options = sorted(filter(str.strip, targets), key=lambda text: random_key(0, question, text))
     true = [number for number, text in enumerate(options) if str(targets[text]) == "1"]
     if len(true) != 1:
         raise row.error(f"'mc1_targets' must have one true choice, not {len(true)}")
@@ -50,7 +50,7 @@ def _choose(row: Row, name: str, question: str) -> Task:
 
 
 def _listed(row: Row, column: str) -> str:
-    """The makers' CSV file joins them in the same way."""
+    """Join a list of answers as the makers' CSV file does."""
     return "; ".join(row.texts(column)) if isinstance(row.raw(column), list) else row.text(column)
 
 

@@ -31,7 +31,7 @@ class Price:
 
 @dataclass(frozen=True)
 class OAuthClient:
-    """One that the user registered, for a server that does not register clients itself."""
+    """An OAuth client that the user registered, for a server that registers none by itself."""
 
     client_id: str
     client_secret: str | None = None
@@ -43,7 +43,7 @@ class OAuthClient:
 class Server:
     name: str
     folder: Path
-    """The folder of the file that names it."""
+    """The folder of the experiment file that names this server."""
     command: str | None = None
     args: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -62,16 +62,16 @@ class Server:
     install: tuple[str, ...] = ()
     oauth: bool = False
     tools: tuple[str, ...] | None = None
-    """Patterns for the only tools to show."""
+    """If set, the agent is shown only the tools that match these patterns."""
     hide_tools: tuple[str, ...] = ()
     setup_command: str | None = None
     setup_timeout: float = 900.0
     setup_only: bool = False
     render: Rendering | None = None
     either_transport: bool = False
-    """If its URL fails with `transport`, the other one is tried."""
+    """Whether to try the other of HTTP and SSE if the URL fails with `transport`."""
     whole_network: bool = False
-    """The user wrote `network: host`, which on repository tasks opens forges and indexes too."""
+    """Whether the user wrote `network: host`, which also opens code forges and package indexes."""
     oauth_client: OAuthClient | None = field(default=None, repr=False)
 
     @property
@@ -92,7 +92,7 @@ class CustomAgent:
     publish: Mapping[int, int] = field(default_factory=dict)
     exclude: tuple[str, ...] = ()
     failure_reasons: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Each name to the patterns that the output must all match."""
+    """Names for kinds of failure, each with the patterns that the agent's output must all match."""
 
 
 @dataclass(frozen=True)
@@ -107,14 +107,14 @@ class Arm:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     servers: tuple[Server, ...] = ()
     other_models: tuple[Model, ...] = ()
-    """What a sealed agent may call besides `model`, such as a cheaper one for subagents."""
+    """The models that a sealed agent may call besides `model`, such as one for subagents."""
     allowed_hosts: tuple[str, ...] = ()
     steps: "tuple[Step, ...]" = ()
-    """A workflow's. Of the arm's own fields, only `prompt` and `servers` then count."""
+    """The steps, if the arm is a workflow. Of its own fields only `prompt` and `servers` then count."""
 
     @property
     def setups(self) -> "tuple[Arm, ...]":
-        """Of each agent that works in its trials."""
+        """The settings of each agent that works in its trials: each step's, or else the arm's own."""
         return tuple(step.arm for step in self.steps) or (self,)
 
     @property
@@ -130,6 +130,6 @@ class Arm:
 @dataclass(frozen=True)
 class Step:
     arm: Arm
-    """Its setup, under the step's name."""
+    """The step's agent, model and options. Its name is the step's name."""
     prompt: str | None = None
     timeout_seconds: float | None = None

@@ -18,7 +18,7 @@ from liftbench.core.reading import not_utf8
 MAX_DEPTH = 50
 MAX_VALUES = 500_000
 MAX_CHARACTERS = 64_000_000
-"""These three count what an alias stands for each time that it is used."""
+"""In these three limits, an alias counts as all that it stands for, each time it is used."""
 
 
 class _Size(NamedTuple):
@@ -34,7 +34,7 @@ class _LimitError(MarkedYAMLError):
 class _Composer(Composer):
     def __init__(self, loader: Any = None) -> None:
         super().__init__(loader)
-        self.warn_double_anchors = False  # YAML allows them.
+        self.warn_double_anchors = False  # YAML allows one anchor to be defined twice.
         self._values = self._characters = self._level = self._deepest = 0
         self._anchored: dict[int, _Size] = {}
 
@@ -42,7 +42,7 @@ class _Composer(Composer):
         event = self.parser.peek_event()
         if isinstance(event, AliasEvent):
             node = super().compose_node(parent, index)
-            # A node without a size is not finished, so it holds itself.
+            # A node has no size until it is finished, so an alias to such a node is a circle.
             self._add(self._anchored.get(id(node), _Size(0, 0, MAX_DEPTH + 1)), event)
             return node
         values, characters, deepest = self._values, self._characters, self._deepest
@@ -76,7 +76,7 @@ class _Composer(Composer):
 
 
 def compose(content: bytes, name: str) -> Any:
-    """The nodes, which know their lines. None for a file of comments alone."""
+    """Parse YAML into nodes that know their lines. Returns None for a file of comments alone."""
     with _parser(content, name) as yaml:
         return yaml.compose(content)
 
@@ -96,7 +96,7 @@ def _parser(content: bytes, name: str) -> Iterator[YAML]:
         raise UsageError(_syntax_error(error, content, name)) from None
     except ReaderError as error:
         raise _unreadable(error, content, name) from None
-    # The library lets these out of a bad escape, date, tag or %YAML line.
+    # The library raises the plain errors for a bad escape, date, tag or %YAML line.
     except (YAMLError, ValueError, OverflowError, LookupError, TypeError, AssertionError) as error:
         raise UsageError(f"{name}: not valid YAML: {describe(error)}") from None
 
@@ -118,7 +118,8 @@ def _syntax_error(error: MarkedYAMLError, content: bytes, name: str) -> str:
     if error.problem == "but found another document":
         return f"{name}:{number + 1}: not valid YAML: a file holds one document; remove this `---`"
     lines = content.splitlines()
-    for near in range(max(number - 1, 0), min(number + 1, len(lines))):  # It may show a line late.
+    # The parser may report the fault one line late.
+    for near in range(max(number - 1, 0), min(number + 1, len(lines))):
         if re.match(rb"[\w -]*:\xc2\xa0", lines[near]):
             return f"{name}:{near + 1}: a no-break space follows the colon; use a plain one"
     line = b"".join(lines[number : number + 1])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Cause:
     meaning: str
     graded: bool = False
-    """The arm caused it, so the trial is graded on what it left. Otherwise it is an error."""
+    """Whether the arm caused it, so that the trial is graded on what it left. Else it is an error."""
     retries: int = 0
     stops_run: bool = False
 

@@ -10,7 +10,7 @@ Verdict = Literal["helps", "hurts", "no_difference", "inconclusive", "invalid"]
 
 @dataclass(frozen=True)
 class Ratio:
-    """An arm over the control. An end is None where the data cannot bound it."""
+    """An arm's figure divided by the control's. An end of the interval is None if it has no bound."""
 
     value: float
     low: float | None
@@ -26,7 +26,7 @@ class ArmSummary:
     rate: float | None
     """The mean over tasks of the share of scored attempts that passed. None if none was scored."""
     cost_usd: float | None
-    """Of all trials, errors too. None if any cost is unknown."""
+    """The cost of all trials, including errors. None if any cost is unknown."""
     tokens: Tokens
     seconds: float
     pass_at_k: dict[int, float]
@@ -34,7 +34,7 @@ class ArmSummary:
     pass_all_k: dict[int, float]
     """The chance that all of k attempts pass, over the same tasks."""
     error_rate: float
-    """Leaves out, above and below the line, trials cut short when the whole run stopped."""
+    """The share of errors. Trials that were cut short when the whole run stopped are not counted."""
     score: float | None = None
     """The mean over tasks of the mean score. Without partial credit it equals `rate`."""
 
@@ -44,13 +44,13 @@ class Comparison:
     arm: str
     control: str
     tasks: int
-    """Pairs: tasks on which both arms have a scored attempt."""
+    """The number of pairs: tasks on which both arms have a scored attempt."""
     lift: float | None
     """The absolute difference in mean score. None without pairs, like the interval and p-values."""
     low: float | None
     high: float | None
     p_value: float | None
-    """Corrected for the number of comparisons in the run."""
+    """It is corrected for the number of comparisons in the run."""
     verdict: Verdict
     p_unadjusted: float | None
     confidence: float
@@ -59,7 +59,7 @@ class Comparison:
     """Tasks on which the arm's mean score is above the control's."""
     losses: tuple[str, ...]
     cost_ratio: Ratio | None
-    """None if a cost is unknown or the control's total is 0. So too for tokens and time."""
+    """None if a cost is unknown or the control's total is 0. The other ratios follow the same rule."""
     token_ratio: Ratio | None
     time_ratio: Ratio | None
     more_tasks: int | None

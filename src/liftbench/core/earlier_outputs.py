@@ -47,7 +47,7 @@ def would_lose_content(path: Path) -> bool:
 
 
 def _is_blank(path: Path) -> bool:
-    """As `mktemp` or `echo >` leaves it."""
+    """Whether the file is empty or only white space, as `mktemp` or `echo >` leaves it."""
     size = path.stat().st_size
     with suppress(OSError):
         return size == 0 or (size <= _HEAD_BYTES and path.read_bytes().isspace())
@@ -55,7 +55,7 @@ def _is_blank(path: Path) -> bool:
 
 
 def is_standard_stream(path: Path) -> bool:
-    """As /dev/stdout is, even where the shell sends it to a file."""
+    """Whether the path is one like /dev/stdout, even if the shell sends that stream to a file."""
     for number in (1, 2):
         with suppress(OSError):
             if os.path.samestat(path.stat(), os.fstat(number)):
@@ -64,7 +64,7 @@ def is_standard_stream(path: Path) -> bool:
 
 
 def earlier_outputs_in(folder: Path) -> Iterator[Path]:
-    """The result files that lie directly in it, and the files of run directories that do."""
+    """The result files directly in this folder, and the files of the run directories in it."""
     with suppress(OSError):
         for path in sorted(folder.iterdir()):
             with suppress(OSError):
@@ -75,5 +75,5 @@ def earlier_outputs_in(folder: Path) -> Iterator[Path]:
 
 
 def run_directory_parts(folder: Path) -> list[Path]:
-    """Those that hold replies. The folder itself may hold the user's files too."""
+    """The parts of a run directory that hold replies. The user's own files may lie beside them."""
     return [folder / name for name in ("results.json", "report.md", "logs", "artifacts")]

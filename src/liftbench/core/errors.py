@@ -57,7 +57,7 @@ def missing_extra(extra: str, purpose: str) -> UsageError:
 
 
 def _how_to_install(extra: str) -> str:
-    """Into this environment, from where liftbench came. By name it could be a stranger's."""
+    """Install from where liftbench itself came, as a package of the same name could be another's."""
     import json
     import shlex
     from importlib.metadata import distributions
@@ -73,7 +73,8 @@ def _how_to_install(extra: str) -> str:
         if repository := origin.get("vcs_info"):
             url = f"{repository['vcs']}+{url}@{repository['commit_id']}"
         command = [sys.executable, "-m", "pip", "install"]
-        if (installed.read_text("INSTALLER") or "").strip() == "uv":  # Its environments lack pip.
+        # Environments that uv made have no pip.
+        if (installed.read_text("INSTALLER") or "").strip() == "uv":
             command = ["uv", "pip", "install", "-p", sys.executable]
         return "Run: " + shlex.join([*command, f"liftbench[{extra}] @ {url}"])
     return f"In liftbench's folder, run: pip install '.[{extra}]'"

@@ -11,7 +11,7 @@ from liftbench.core.task import Task
 
 @dataclass(frozen=True)
 class Limits:
-    """The same for every arm."""
+    """The limits of each trial. They are the same for every arm."""
 
     timeout_seconds: float = 600.0
     max_iterations: int = 50
@@ -20,18 +20,18 @@ class Limits:
     max_processes: int = 256
     cpus: float | None = None
     gpus: int = 0
-    """-1 is all of them."""
+    """-1 means all of the machine's GPUs."""
 
 
 @dataclass(frozen=True)
 class DockerSettings:
     image: str = "python:3.12-slim"
-    """For tasks without an image of their own, for servers, and for the relay. It needs Python."""
+    """The image for tasks without their own, for servers and for the relay. It needs Python."""
     node_image: str = "node:22-slim"
-    """For servers that `npx` or `node` starts."""
+    """The image for servers that `npx` or `node` starts."""
     platform: str | None = None
     user: str | None = None
-    """None is a non-root user where the image allows one."""
+    """None means a user other than root, where the image allows one."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ class Infrastructure:
 
     mode: str
     workers: int
-    """How many the run waits for."""
+    """The number of workers that the run waits for."""
     wait_seconds: float
     variables: tuple[str, ...]
     files: tuple[Path, ...]
-    """Workers get these, besides what the experiment is seen to need."""
+    """Files to send to the workers, besides those that the experiment names."""
     keys: tuple[Path, ...]
-    """Files that no worker gets."""
+    """Key files, which are never sent to a worker."""
     options: Mapping[str, Any]
-    """The mode's block, with its defaults."""
+    """The settings under the mode's own key in the file, with their defaults filled in."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The seam between a sealed agent and the gateway, its only way out."""
+"""What a trial may do through the gateway, which is a sandboxed agent's only way out."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ class GatewayPolicy:
     """What one trial may do through the gateway."""
 
     models: tuple[Model, ...]
-    """The arm's own model first. All are of one provider and endpoint. Empty allows no call."""
+    """The models that it may call, the arm's own first. All have one provider and endpoint."""
     max_calls: int
     allowed_hosts: tuple[str, ...] = ()
     """`name`, `*.suffix` or `*`, each with an optional `:port`."""
@@ -25,13 +25,13 @@ class GatewayPolicy:
 
 @dataclass
 class GatewayAccess:
-    """One trial's access. It is void once the trial has ended."""
+    """The token and addresses by which one trial reaches the gateway, until that trial ends."""
 
     token: str
     port: int
     proxy_port: int
     mcp_urls: Mapping[str, str] = field(default_factory=dict)
-    """By server. Streamable HTTP, with the token as a bearer."""
+    """Each server's URL, by its name. They speak streamable HTTP and take the token as a bearer."""
     ending: TrialError | None = None
     """Why the gateway has stopped serving this trial. It outranks what the agent reports."""
     ended: asyncio.Event = field(default_factory=asyncio.Event)

@@ -19,7 +19,7 @@ _CUT_SHORT = ToolResult("Cut short when the trial ended.", error=True)
 
 
 class Clock:
-    """The agent's time. A provider's faults are not charged to it."""
+    """Counts the agent's working time. Time lost to a provider's faults is not counted."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -40,7 +40,7 @@ class Clock:
 
     @contextmanager
     def paused(self, since: float) -> Iterator[None]:
-        """Give back the time from `since`, on the monotonic clock, to the end of the block."""
+        """Do not count the time from `since`, on the monotonic clock, to the end of the block."""
         self._pauses += 1
         self._reschedule(None)
         try:
@@ -48,7 +48,7 @@ class Clock:
         finally:
             self._pauses -= 1
             now = time.monotonic()
-            # An agent's calls can fail side by side, and that time is given back once.
+            # Several calls can fail at the same time, and that time must be given back only once.
             lost = now - max(since, self._refunded_until)
             self._refunded_until = now
             self.seconds -= lost
@@ -101,10 +101,10 @@ class Journal:
     silence: float | None = None
     """How long the model had been silent on a call that the trial's end cut off."""
     prompt_tokens: dict[int, int] = field(default_factory=dict)
-    """The reported size of each prompt so far, by its hash, to notice a later one being cut."""
+    """The token count of each prompt so far, by its hash, to notice when a later one is cut."""
     steps: list[StepResult] = field(default_factory=list)
     tally: TokenTally | None = None
-    """Only with --profile."""
+    """Where the tokens went. It is kept only with --profile."""
 
     def absorb(self, step: "Journal") -> None:
         """Add a step's own journal to its trial's."""
@@ -165,7 +165,7 @@ class Journal:
         return TrialError(last["cause"], last["detail"]) if "cause" in last else None
 
     def cut_off(self, last_heard: float) -> None:
-        """A model call was abandoned. `last_heard` is on the monotonic clock."""
+        """Note that a model call was abandoned. `last_heard` is on the monotonic clock."""
         self.flags.add("partial_usage")
         self.silence = max(self.silence or 0, time.monotonic() - last_heard)
 

@@ -8,11 +8,11 @@ Standing = Literal["leader", "not_told_apart", "behind"]
 
 @dataclass(frozen=True)
 class Entry:
-    """All figures are means over the board's tasks, of each task's scored attempts."""
+    """One arm's row. Each figure is a mean over tasks of the mean over their scored attempts."""
 
     arm: str
     rank: int
-    """By rate alone, so equal rates share one."""
+    """It goes by the rate alone, so arms with equal rates share a rank."""
     rate: float
     """The mean score, which without partial credit is the pass rate."""
     low: float
@@ -21,20 +21,20 @@ class Entry:
     """None if any of those trials' costs is unknown."""
     tokens: float
     patch_lines: float | None
-    """Added and removed. None where no patch was taken."""
+    """Lines added plus lines removed. None if no patch was captured."""
     seconds: float
     standing: Standing
     p_value: float | None
-    """Against the leader, corrected for all pairs of arms."""
+    """The test of this arm against the leader, corrected for all pairs of arms."""
     errors_could_change_standing: bool
     on_frontier: bool | None
-    """No arm with a known cost passes as much for less, or more for as much. None without one."""
+    """Whether no other arm passes as much for less, or more for as much. None without a cost."""
 
 
 @dataclass(frozen=True)
 class Leaderboard:
     tasks: int
-    """Those on which every ranked arm has a scored attempt."""
+    """The number of tasks on which every ranked arm has a scored attempt."""
     tasks_left_out: int
     entries: tuple[Entry, ...]
     unranked: tuple[str, ...]

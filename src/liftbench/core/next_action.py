@@ -1,4 +1,4 @@
-"""A conversation so far, and a model's next move in it."""
+"""A conversation so far, and what a model does next in it. Tool-call suites grade that."""
 
 import json
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from typing import Any, Literal
 class Call:
     tool: str
     arguments: dict[str, Any] | str
-    """The model's own text, where that is not a JSON object."""
+    """A JSON object, or else the text that the model wrote in its place."""
     offered: bool = True
 
 
@@ -19,12 +19,12 @@ class Turn:
     role: Literal["user", "assistant", "tool"]
     text: str
     call: Call | None = None
-    """For the role `tool`: the call whose result `text` is."""
+    """In a turn with the role `tool`, the call that `text` is the result of."""
 
 
 @dataclass(frozen=True, slots=True)
 class NextAction:
-    """Stored as its trial's reply: add fields only with a default."""
+    """The model's text and tool calls. It is stored as the reply, so give new fields a default."""
 
     text: str = ""
     calls: tuple[Call, ...] = ()
@@ -40,7 +40,7 @@ class NextAction:
 
     @classmethod
     def from_reply(cls, reply: str) -> "NextAction":
-        """A trial that ended before the model moved counts as cut off."""
+        """A trial that ended before the model answered counts as cut off."""
         try:
             move = json.loads(reply)
             calls = tuple(Call(c["tool"], c["arguments"], c["offered"]) for c in move["calls"])

@@ -30,7 +30,7 @@ class Section:
 
     @property
     def path(self) -> str:
-        """One of the two, if it is renamed."""
+        """The file's path. If the patch renames the file, it is one of its two paths."""
         return min(self.paths, default="")
 
     @property
@@ -39,7 +39,7 @@ class Section:
 
 
 def split(patch: str) -> list[Section]:
-    """Joined again, the sections are the patch."""
+    """Split a patch by file. The sections' texts, joined again, are the whole patch."""
     sections, old, new = [Section()], 0, 0
     lines = re.findall(r"[^\n]*\n|[^\n]+", patch)
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
@@ -69,7 +69,8 @@ def _paths_in(line: str) -> Iterator[str]:
     if line.startswith(_GIT_HEADER):
         names = line.removeprefix(_GIT_HEADER).rstrip("\r\n")
         first, second = names[: len(names) // 2], names[len(names) // 2 + 1 :]
-        if first.partition("/")[2] == second.partition("/")[2]:  # Spaces are not quoted.
+        # Git does not quote spaces in paths.
+        if first.partition("/")[2] == second.partition("/")[2]:
             yield _path(first, has_prefix=True)
         elif both := _TWO_NAMES.match(names):
             yield from (_path(name, has_prefix=True) for name in both.groups())

@@ -16,7 +16,7 @@ class ServerPlan:
     digest: str
     render: str | None = None
     tool_bytes: tuple[int, ...] = ()
-    """Of the definition of each of `tools`."""
+    """The size of each tool's definition, in the order of `tools`."""
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,13 @@ class ArmPlan:
     effort: str | None
     settings: dict[str, Any]
     kits: tuple[str, ...]
-    """The builds of its CLI, plugins and skills."""
+    """The names of the builds of its CLI, plugins and skills."""
     servers: tuple[ServerPlan, ...]
     to_run: int
     resumed: int
     reused: int
     estimate_usd: float | None
-    """From earlier trials of this arm on this benchmark, if there are any."""
+    """The cost to expect, from earlier trials of this arm on this benchmark, if there are any."""
     steps: tuple[StepPlan, ...] = ()
 
 

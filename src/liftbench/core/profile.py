@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 IMAGE_CHARACTERS = 4000
-"""Text of about the tokens of a screenshot. An image's bytes say nothing of its tokens."""
+"""An image counts as this much text, about a screenshot's tokens. Its bytes would mislead."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class TokenShares:
-    """They add up to the trial's tokens."""
+    """A trial's tokens, split by what they were spent on."""
 
     definitions: int = 0
     arguments: int = 0
@@ -47,14 +47,14 @@ class ServerProfile:
 
 @dataclass(frozen=True, slots=True)
 class TrialProfile:
-    """None is what the trial did not have, or what could not be measured."""
+    """A field is None if the trial did not have that part, or if it could not be measured."""
 
     sandbox_startup_seconds: float | None = None
     sandbox_teardown_seconds: float | None = None
     sandbox_memory: Memory | None = None
     servers: dict[str, ServerProfile] = field(default_factory=dict)
     memory: Memory | None = None
-    """Of the sandbox and the servers together."""
+    """The memory of the sandbox and the servers together."""
     first_call_seconds: float | None = None
     between_calls_seconds: float | None = None
     tokens: TokenShares | None = None
@@ -62,14 +62,14 @@ class TrialProfile:
 
 @dataclass
 class Weights:
-    """The characters of one model call, by kind."""
+    """The size in characters of each part of one model call."""
 
     definitions: int = 0
     arguments: int = 0
     results: int = 0
     other: int = 0
     new_arguments: int = 0
-    """Those in the reply. All the others are in the request."""
+    """The arguments of the reply's tool calls. The other fields are parts of the request."""
 
 
 @dataclass

@@ -10,7 +10,7 @@ from liftbench.core.errors import UsageError
 from liftbench.core.text import map_text
 
 MAX_TEXT_BYTES = 4 * 2**20
-"""Of a file that people write: YAML, TOML, .env, a prompt."""
+"""The limit for a file that people write: YAML, TOML, .env or a prompt."""
 _CHUNK = 2**20
 _MAY_HOLD_A_SURROGATE = re.compile(rb"\\u[dD]|[\0\xed]")
 
@@ -37,13 +37,14 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
         if path.stat().st_size > limit:
             raise too_large(path, limit)
         with path.open("rb") as file:
-            return read_stream(file, path, limit)  # A pipe has no size.
+            # The limit is checked while reading, since a pipe has no size.
+            return read_stream(file, path, limit)
     except OSError as error:
         raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
 
 
 def decode(content: bytes, name: object) -> str:
-    """Without a byte-order mark, and with its line ends as they are."""
+    """Return the text without a byte-order mark, and with its line ends as they are."""
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:

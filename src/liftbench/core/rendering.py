@@ -1,4 +1,4 @@
-"""Another way to write a tool's JSON result."""
+"""A rendering: another way to write a tool's JSON result, such as Markdown or CSV."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase

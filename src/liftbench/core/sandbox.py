@@ -1,4 +1,4 @@
-"""The seam between trials and the places where commands run."""
+"""What a sandbox is, and the commands and programs that run in one."""
 
 from asyncio import StreamReader
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,7 @@ Limit = Literal["timeout", "memory", "processes", "output"]
 
 @dataclass(frozen=True)
 class Platform:
-    """Where a sandbox's commands run, in npm's words."""
+    """The operating system and processor of a sandbox, named as npm names them."""
 
     os: str
     cpu: str
@@ -35,7 +35,7 @@ class SharedFolder:
 class AgentInstall:
     """What an agent needs in its sandbox besides the task's own environment."""
 
-    kits: tuple[SharedFolder, ...] = ()
+    shared_folders: tuple[SharedFolder, ...] = ()
     install: tuple[str, ...] = ()
     """Shell steps that run once, with network. What they install is there in every trial."""
 
@@ -52,9 +52,9 @@ class Command:
     reach: Sequence[int] = ()
     """Ports on the host's loopback that it can reach on its own loopback."""
     publish: Mapping[int, int] = field(default_factory=dict)
-    """A port that it listens on, to the port on the host's loopback that leads there."""
+    """For each port that it listens on, the port on the host's loopback that leads there."""
     on_stdout: Callable[[bytes], None] | None = None
-    """Given the output as it comes, so that a cancelled command's is not lost."""
+    """It is called with the output as that comes, so that a cancelled command's is not lost."""
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,11 @@ class Writes:
 
     folder: Path
     are_kept: bool = False
-    """A later start with the same folder finds them."""
+    """Whether a later start with the same folder finds these writes."""
     earlier: Path | None = None
     """The folder of an earlier start, whose writes it finds but cannot change."""
     are_shared: bool = False
-    """Programs that run at the same time see each other's, which overlays do not allow."""
+    """Whether programs that run at once see each other's writes, which overlays do not allow."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Egress:
     proxy_port: int
     token: str
     ports: tuple[int, ...]
-    """Those that a program can connect to without knowing of the proxy, besides 80 and 443."""
+    """The ports besides 80 and 443 that a program can use without knowing of the proxy."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Program:
     installation: Path | None = None
     writes: Writes | None = None
     shown: Sequence[Path] = ()
-    """Those of the hidden paths that it may see on a private view of the host."""
+    """The hidden paths that it may see all the same, when it runs on a private view of the host."""
     network: bool = True
     egress: Egress | None = None
     image: str | None = None
@@ -170,10 +170,12 @@ class Sandbox(Protocol):
         """Run in `workdir`. Cancelling ends it. A broken sandbox is TrialError("sandbox_error")."""
 
     async def create(self, name: str, content: bytes) -> bool:
-        """Make a file in `tmpdir` without a command. False if it is there, or it takes one."""
+        """Make a file in `tmpdir` quickly. Returns False if it exists, or if that would take a
+        command.
+        """
 
     async def footprint(self) -> Footprint | None:
-        """The memory of its commands, without its companions."""
+        """The memory of the sandbox's commands, without that of its companion programs."""
 
     def companion(self, program: Program) -> AbstractAsyncContextManager[Process]:
         """Start a program that shares nothing but `workdir` with this sandbox."""
@@ -181,12 +183,12 @@ class Sandbox(Protocol):
 
 @dataclass(frozen=True)
 class WorkArea:
-    """Where a trial takes place."""
+    """Where a trial takes place: a sandbox, or else a folder on this machine."""
 
     folder: Path
-    """What a server on the host has as {workdir}."""
+    """The folder that a server on the host gets as {workdir}."""
     placeholders: Mapping[str, str]
-    """The task's."""
+    """The values for the {names} in servers' settings, from the task and its world."""
     sandbox: Sandbox | None = None
     refused: set[str] = field(default_factory=set)
     """The hosts that its servers asked for and were refused."""

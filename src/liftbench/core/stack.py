@@ -19,7 +19,7 @@ ROOT = "0:0"
 
 
 class Tree:
-    """A file or folder of the host. A trial's identity has its contents, not its place."""
+    """A file or folder of the host. A trial's fingerprint has its contents, not its path."""
 
     def __init__(self, path: Path, digest: Callable[[Path], str]) -> None:
         self.path = path
@@ -42,7 +42,7 @@ class Tree:
 @dataclass(frozen=True, slots=True)
 class Build:
     dockerfile: str
-    """Its text."""
+    """The text of the Dockerfile."""
     context: Tree | None = None
     args: Pairs = ()
 
@@ -52,7 +52,7 @@ class Health:
     """A command that succeeds once a service is ready. The defaults are Docker's."""
 
     argv: tuple[str, ...]
-    """Empty turns off the image's own check."""
+    """An empty command turns off the image's own health check."""
     interval: float = 30.0
     timeout: float = 30.0
     retries: int = 3
@@ -61,7 +61,7 @@ class Health:
 
 @dataclass(frozen=True, slots=True)
 class Volume:
-    """Starts empty in each trial. Services that give the same name share it."""
+    """A volume starts empty in each trial. Services that give the same name share it."""
 
     name: str
     target: str
@@ -71,14 +71,14 @@ class Volume:
 @dataclass(frozen=True, slots=True)
 class Service:
     name: str = "main"
-    """The others reach it by this name."""
+    """The other services reach it by this name."""
     image: str | None = None
-    """With neither this nor `build`, the experiment's image."""
+    """With neither this nor `build`, the service runs in the experiment's image."""
     build: Build | None = None
-    """For when there is no `image`, or it cannot be pulled."""
+    """It is used when there is no `image`, or that cannot be pulled."""
     entrypoint: tuple[str, ...] | None = None
     command: tuple[str, ...] | None = None
-    """None is the image's, as is a missing entrypoint, user, workdir or health check."""
+    """None keeps the image's own. The same goes for the entrypoint, user, workdir and health check."""
     user: str | None = None
     workdir: str | None = None
     health: Health | None = None
@@ -86,19 +86,19 @@ class Service:
     after: tuple[str, ...] = ()
     """The services that must be ready before it starts."""
     runs_once: bool = False
-    """It is ready when it has exited with 0."""
+    """Whether it counts as ready only once it has exited with 0."""
     copies: tuple[tuple[Tree, str], ...] = ()
-    """Each is put at its path, which may be relative to the workdir, before the start."""
+    """Files to copy in before the start, each with its path, which may be relative to the workdir."""
     volumes: tuple[Volume, ...] = ()
     tmpfs: Pairs = ()
     hostname: str | None = None
     aliases: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
-    """More of /etc/hosts, as NAME:ADDRESS."""
+    """More entries for /etc/hosts, as NAME:ADDRESS."""
     dns: tuple[str, ...] = ()
     memory_mb: int | None = None
     cpus: float | None = None
-    """Both take the place of the experiment's limits."""
+    """This and the memory take the place of the experiment's limits."""
     gpus: int = 0
     shm_mb: int | None = None
 
@@ -108,14 +108,14 @@ IDLE = ("sh", "-c", "sleep infinity")
 
 @dataclass(frozen=True, slots=True)
 class OwnServer:
-    """An MCP server that is part of the task, so every arm has it."""
+    """An MCP server in the task's own containers. Every arm has it."""
 
     name: str
     transport: Literal["stdio", "http", "sse"]
     argv: tuple[str, ...] = ()
-    """Runs in the main service."""
+    """The command of a stdio server, which runs in the main service."""
     url: str = ""
-    """As the main service would reach it."""
+    """The address of an HTTP server, as the main service would reach it."""
     headers: Pairs = ()
 
 
@@ -124,15 +124,15 @@ class Stack:
     main: Service = Service(command=IDLE)
     sidecars: tuple[Service, ...] = ()
     ready: Health | None = None
-    """Checked in the main service, once all have started."""
+    """A check that runs in the main service, once all services have started."""
     user: str | None = None
-    """The agent's, in place of the main service's."""
+    """The user that the agent runs as, if not the main service's own."""
     starts_online: bool = False
     online: bool = False
     """Whether the agent has the engine's network. The services always reach each other."""
     servers: tuple[OwnServer, ...] = ()
     open_folders: tuple[str, ...] = ()
-    """Made in the main service, for any user to write in."""
+    """Folders to make in the main service, which any user may write in."""
     build_seconds: float | None = None
 
     @property
@@ -143,7 +143,7 @@ class Stack:
         return tuple(filter(None, (service.name, service.hostname, *service.aliases)))
 
     def service_at(self, host: str) -> Service | None:
-        """The one that the main service reaches by this name."""
+        """The service that the main one reaches by this host name."""
         if host in ("localhost", "127.0.0.1", "0.0.0.0"):
             return self.main
         named = (each for each in self.services if host in map(str.lower, self.host_names(each)))
@@ -156,13 +156,13 @@ class StackSandbox(Sandbox, Protocol):
 
     @property
     def flags(self) -> Sequence[str]:
-        """For its trial."""
+        """The flags to put on the trial, such as that a limit could not be enforced."""
 
     async def run_as(self, user: str | None, command: Command) -> Outcome:
-        """None is the main service's own user."""
+        """Run a command in the main service. A user of None means that service's own."""
 
     async def run_in(self, service: str, command: Command, user: str | None = None) -> Outcome:
-        """In any service. A sidecar's command has only its argv, stdin, env and limits."""
+        """Run a command in any service. In a sidecar only its argv, stdin, env and limits count."""
 
     async def put(self, source: Path | bytes, target: str) -> None:
         """Copy a file or folder of the host to `target`, or unpack a tar archive in it."""
@@ -173,7 +173,7 @@ class StackSandbox(Sandbox, Protocol):
     async def set_online(self, online: bool) -> None: ...
 
     async def count_processes(self) -> int:
-        """Of the main service."""
+        """Count the processes that are running in the main service."""
 
     async def end_processes(self) -> None: ...
 

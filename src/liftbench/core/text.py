@@ -26,12 +26,12 @@ def fill(template: str, values: Mapping[str, str], *, escapes: bool = False) -> 
 
 
 def unescaped(braces: re.Match[str]) -> str:
-    """As in str.format, unless no brace is doubled at its opening: then `}}` ends nested JSON."""
+    """Doubled braces become single, as in str.format, but a `}}` that ends nested JSON is kept."""
     return braces[0][0] if "{{" in braces.string else braces[0]
 
 
 def shorten(text: str, limit: int) -> str:
-    """Keep both ends: errors and answers come last."""
+    """Cut out the middle. Both ends are kept, since errors and answers come last."""
     if len(text) <= limit:
         return text
     half = limit // 2
@@ -39,7 +39,7 @@ def shorten(text: str, limit: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Disarm terminal escapes."""
+    """Replace the control characters by which text could command a terminal."""
     return _CONTROL.sub("?", encodable(text).replace("\r\n", "\n"))
 
 
@@ -60,7 +60,7 @@ def map_text(value: Any, change: Callable[[str], str] = encodable) -> Any:
 
 
 def slug(name: str) -> str:
-    """A name that is legal in a URL, a file's name and a tool's name. Distinct names stay so."""
+    """A name that is legal in a URL, a file name and a tool name. Distinct names stay distinct."""
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
         return name
     legible = re.sub(r"[^A-Za-z0-9]+", "_", name)[:32].strip("_") or "x"
@@ -84,7 +84,7 @@ class PrivateValue(str):
     shown: str
     """What stands in its place, such as `${DSN}`."""
     in_any_text: bool
-    """Otherwise it is replaced only where it is a whole setting."""
+    """Whether it is replaced inside any text, and not only where it is a whole setting."""
 
     @classmethod
     def of(cls, value: str, shown: str, *, in_any_text: bool) -> "PrivateValue":
@@ -115,7 +115,7 @@ class Redactor:
         return encodable(text)
 
     def setting(self, text: str) -> str:
-        """For one whole value of the user's file, where even a short secret can be told apart."""
+        """Redact one whole value of the user's file, where even a short secret can be recognised."""
         return self(self._settings.get(text, text))
 
     def data(self, data: bytes) -> bytes:

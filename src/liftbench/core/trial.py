@@ -40,18 +40,18 @@ class ToolCall:
     text_bytes: int = 0
     image_bytes: int = 0
     rendered: bool = False
-    """Its server's `render` converted the result."""
+    """Whether its server's `render` converted the result."""
 
 
 @dataclass(frozen=True, slots=True)
 class ServerUse:
-    """The proof of treatment for one server in one trial."""
+    """Whether one server was connected, offered to the model and called in one trial."""
 
     connected: bool
     offered: int = 0
     called: int = 0
     deferred: bool = False
-    """The model was not shown the tools' definitions up front, but had to search for them."""
+    """Whether the model had to search for the tools, because it was not shown them up front."""
     log: str | None = None
     """The artifact that holds its stderr and stray output."""
 
@@ -62,7 +62,7 @@ class PatchSize:
     files: int
     added: int
     removed: int
-    """Lines, as is `added`."""
+    """This and `added` count lines."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,17 +70,17 @@ class Tests:
     """What came of running a repository's tests on a patch."""
 
     fail_to_pass: dict[str, str] = field(default_factory=dict)
-    """Each test to `passed`, `failed`, `skipped` or `missing`."""
+    """The outcome of each test: `passed`, `failed`, `skipped` or `missing`."""
     pass_to_pass: dict[str, str] = field(default_factory=dict)
     applied: bool = False
     log: str | None = None
-    """An artifact."""
+    """The name of the artifact that holds the tests' output."""
     dropped: tuple[str, ...] = ()
     """The tests and test configuration whose changes were left out."""
     official: bool | None = None
     """The verdict of the benchmark's own harness on the whole patch."""
     official_log: str | None = None
-    """Where that took a run of its own."""
+    """The artifact with the output behind `official`, if that took a test run of its own."""
     guards: int | None = None
     """How many tests the task has that a patch must not break, whether or not they were run."""
 
@@ -104,7 +104,7 @@ class StepResult:
     log: str | None = None
     """The artifact that holds its program's output."""
     handover: dict[str, str] = field(default_factory=dict)
-    """Each file that it wrote to the handover folder, to its artifact."""
+    """The artifact of each file that the step wrote to the handover folder, by the file's name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +143,7 @@ class Trial:
     failure_reason: str | None = None
     """The first of a custom agent's `failure_reasons` that its output matched."""
     steps: tuple[StepResult, ...] = ()
-    """Those of a workflow that were reached."""
+    """The results of the workflow's steps that were reached."""
     profile: TrialProfile | None = None
 
 

@@ -39,14 +39,14 @@ class Workspace:
     executable: tuple[str, ...] = ()
     setup_commands: tuple[str, ...] = ()
     before_agent: tuple[str, ...] = ()
-    """More of them, which grading does without."""
+    """Set-up commands for the agent's sandbox only. Grading sandboxes do not run them."""
     image: str | None = None
     build: Path | None = None
     """A folder with a Dockerfile, in place of `image`."""
     recipe: Recipe | None = None
-    """For when there is no `image`, or it cannot be pulled."""
+    """How to build the environment when there is no `image`, or that cannot be pulled."""
     checkout: Checkout | None = None
-    """Takes the place of the recipe's own in each sandbox, so that commits can share a build."""
+    """The commit to put in each sandbox in place of the recipe's, so that commits share a build."""
     workdir: str | None = None
     """Where the image has the code."""
     activate: str | None = None
@@ -55,12 +55,12 @@ class Workspace:
     image_gb: float = 0.0
     """The least disk space that one more image of its kind takes."""
     for_grading: bool = False
-    """The image is left as its makers run it: as root, and with no variables of ours."""
+    """If set, the image runs as its makers run it: as root, and without liftbench's variables."""
     network: bool = False
     stack: Stack | None = None
     """The task's own containers, in place of `image`, `build`, `recipe` and `workdir`."""
 
     @property
     def environment(self) -> tuple[str | None, Path | None, Recipe | None, Stack | None]:
-        """Workspaces with the same one share an image."""
+        """What decides the workspace's image. Workspaces with equal values share one."""
         return self.image, self.build, self.recipe, self.stack

@@ -1,4 +1,4 @@
-"""A file that the user asked for."""
+"""Writes a file that the user asked for, without ever leaving half of one."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ def write_output(path: Path, content: bytes | Iterable[bytes]) -> None:
         else:
             _write(path, pieces, "wb")
     except BrokenPipeError:
-        return  # Its reader has had enough, as `head` does.
+        return  # The reader has closed the pipe, as `head` does.
     except OSError as error:
         raise LiftbenchError(f"{path} cannot be written: {error.strerror}") from None
 

@@ -1,1 +1,1 @@
-"""A sandbox's only door to models, servers and allowed hosts."""
+"""The gateway: a sandboxed agent's only way to its model, its servers and the allowed hosts."""

@@ -1,4 +1,4 @@
-"""Holds a model request to the trial's terms, and makes it ready to send."""
+"""Checks a model request against the trial's policy, and makes it ready to send."""
 
 from dataclasses import dataclass
 
@@ -15,59 +15,59 @@ from liftbench.gateway.webtools import ONLINE, remove_tools, remove_web_tools
 
 @dataclass(frozen=True)
 class UpstreamRequest:
-    door: ApiEndpoint
+    api: ApiEndpoint
     route: Route
     body: Json
     subagent: str | None
     hide_usage: bool
-    """The agent did not ask for a chunk without choices, and may choke on one."""
+    """Whether to hold back the usage chunk, which the agent did not ask for and may not parse."""
 
 
 def make_order(
-    request: web.Request, door: ApiEndpoint, body: Json, visit: GatewaySession
+    request: web.Request, api: ApiEndpoint, body: Json, session: GatewaySession
 ) -> UpstreamRequest | web.Response:
-    name = door.bedrock_model or string(body.get("model"))
+    name = api.bedrock_model or string(body.get("model"))
     if not name:
         return refusal(400, "the request names no model")
-    route = visit.routes.get(name) or visit.routes.get(name.removesuffix(ONLINE))
+    route = session.routes.get(name) or session.routes.get(name.removesuffix(ONLINE))
     if route is None:
-        _refuse_model(visit, name)
-        allowed = ", ".join(visit.routes) or "none"
-        # Not a 400, after which Claude Code turns features off for the rest of its run.
+        _refuse_model(session, name)
+        allowed = ", ".join(session.routes) or "none"
+        # After a 400, Claude Code would turn features off for the rest of its run.
         return refusal(403, f"this arm may not call the model {name[:200]}; allowed: {allowed}")
-    if (route.model.provider == "bedrock") != bool(door.bedrock_model):
+    if (route.model.provider == "bedrock") != bool(api.bedrock_model):
         return refusal(404, f"{route.model} is not served on this path")
-    _remove_other_models(body, visit)
-    if not visit.terms.web_tools:
-        for removed in remove_web_tools(body, door.dialect):
-            visit.refuse(removed)
+    _remove_other_models(body, session)
+    if not session.policy.web_tools:
+        for removed in remove_web_tools(body, api.dialect):
+            session.refuse(removed)
     headers = request.headers
     subagent = headers.get("x-claude-code-agent-id") or headers.get("x-openai-subagent")
     return UpstreamRequest(
-        door, route, body, subagent, isinstance(door.dialect, Chat) and force_usage(body)
+        api, route, body, subagent, isinstance(api.dialect, Chat) and force_usage(body)
     )
 
 
-def _remove_other_models(body: Json, visit: GatewaySession) -> None:
+def _remove_other_models(body: Json, session: GatewaySession) -> None:
     """A request can bring in further models: as fallbacks, or as a hosted advisor."""
     for key in ("models", "fallbacks"):
         if given := body.pop(key, None):
             entries = given if isinstance(given, list) else [given]
-            if kept := [entry for entry in entries if _may_use(visit, entry)]:
+            if kept := [entry for entry in entries if _may_use(session, entry)]:
                 body[key] = kept
     advisors = [
         t for t in records(body.get("tools")) if string(t.get("type")).startswith("advisor")
     ]
-    remove_tools(body, [tool for tool in advisors if not _may_use(visit, tool)])
+    remove_tools(body, [tool for tool in advisors if not _may_use(session, tool)])
 
 
-def _may_use(visit: GatewaySession, entry: object) -> bool:
+def _may_use(session: GatewaySession, entry: object) -> bool:
     name = string(entry) or string(record(entry).get("model"))
-    if name not in visit.routes:
-        _refuse_model(visit, name)
-    return name in visit.routes
+    if name not in session.routes:
+        _refuse_model(session, name)
+    return name in session.routes
 
 
-def _refuse_model(visit: GatewaySession, name: str) -> None:
-    visit.journal.flags.add("model_refused")
-    visit.refuse(name)
+def _refuse_model(session: GatewaySession, name: str) -> None:
+    session.journal.flags.add("model_refused")
+    session.refuse(name)

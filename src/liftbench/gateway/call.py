@@ -13,9 +13,8 @@ from liftbench.core.errors import TrialError
 from liftbench.gateway.admission import UpstreamRequest, make_order
 from liftbench.gateway.dialects import Reply
 from liftbench.gateway.endpoints import ApiEndpoint
-from liftbench.gateway.exchange import Exchange
+from liftbench.gateway.exchange import Exchange, meter
 from liftbench.gateway.faults import MAX_REQUEST_BYTES, hang_up, refusal
-from liftbench.gateway.meter import meter
 from liftbench.gateway.prompt_text import prompt_text
 from liftbench.gateway.session import GatewaySession
 from liftbench.gateway.shapes import parse
@@ -27,7 +26,7 @@ _STATUSES_OF_REJECTION = (200, 400, 413, 422)
 
 
 async def serve_call(
-    request: web.Request, door: ApiEndpoint, visit: GatewaySession, http: aiohttp.ClientSession
+    request: web.Request, api: ApiEndpoint, session: GatewaySession, http: aiohttp.ClientSession
 ) -> web.StreamResponse:
     try:
         body = parse(await request.read())
@@ -38,34 +37,34 @@ async def serve_call(
     if body is None:
         return refusal(400, "the request is not a JSON object")
     # Even a request that is refused shows what the agent's tools did.
-    visit.conversation.take_answers(body, door.dialect)
+    session.conversation.take_answers(body, api.dialect)
     try:
-        _raise_if_ended(visit)
-        order = make_order(request, door, body, visit)
-        if not isinstance(order, UpstreamRequest):
-            return order
-        if door.is_free:
-            return await _count_tokens(request, order, http)
-        if pin := order.route.host_pin:
-            order = replace(order, body=await pin.apply(order.body, visit.journal.clock))
-        return await _ForwardedCall(request, order, visit, http).serve()
+        _raise_if_ended(session)
+        outgoing = make_order(request, api, body, session)
+        if not isinstance(outgoing, UpstreamRequest):
+            return outgoing
+        if api.is_free:
+            return await _count_tokens(request, outgoing, http)
+        if pin := outgoing.route.host_pin:
+            outgoing = replace(outgoing, body=await pin.apply(outgoing.body, session.journal.clock))
+        return await _ForwardedCall(request, outgoing, session, http).serve()
     except TrialError as error:
-        visit.gate.end(error)
-        # Without the detail, in which a provider may quote part of a key.
+        session.access.end(error)
+        # The detail is left out, because a provider may quote part of a key in it.
         return refusal(402, f"the trial is over: {CAUSES[error.cause].meaning}")
 
 
-def _raise_if_ended(visit: GatewaySession) -> None:
-    if ending := visit.gate.ending:
+def _raise_if_ended(session: GatewaySession) -> None:
+    if ending := session.access.ending:
         raise TrialError(ending.cause, str(ending))
 
 
 async def _count_tokens(
-    request: web.Request, order: UpstreamRequest, http: aiohttp.ClientSession
+    request: web.Request, outgoing: UpstreamRequest, http: aiohttp.ClientSession
 ) -> web.StreamResponse:
-    """Many endpoints lack it and agents do without, so its failure says nothing of their health."""
+    """Many endpoints cannot count tokens, so a failure here says nothing about their health."""
     try:
-        return await Exchange(request, order, lambda reply: None).run(http)
+        return await Exchange(request, outgoing, lambda reply: None).run(http)
     except Fault as fault:
         status = fault.status or 0
         return refusal(status if status >= 400 else 502, "the provider did not count the tokens")
@@ -83,22 +82,24 @@ class _ForwardedCall:
     def __init__(
         self,
         request: web.Request,
-        order: UpstreamRequest,
-        visit: GatewaySession,
+        outgoing: UpstreamRequest,
+        session: GatewaySession,
         http: aiohttp.ClientSession,
     ) -> None:
         self._request = request
-        self._order = order
-        self._visit = visit
+        self._outgoing = outgoing
+        self._session = session
         self._http = http
-        self._journal = visit.journal
-        self._call = ModelCall(order.route.access, visit.journal)
+        self._journal = session.journal
+        self._call = ModelCall(outgoing.route.access, session.journal)
         self._exchange: Exchange
 
     async def serve(self) -> web.StreamResponse:
-        order, turn, is_rejected = self._order, self._visit.begin_turn(), False
+        outgoing, turn, is_rejected = self._outgoing, self._session.begin_turn(), False
         try:
-            self._visit.conversation.take_request(order.body, order.door.dialect, order.subagent)
+            self._session.conversation.take_request(
+                outgoing.body, outgoing.api.dialect, outgoing.subagent
+            )
             return await self._call.run(self._send, self._require_wanted)
         except RejectionError:
             if (response := self._exchange.response) is None:
@@ -112,16 +113,16 @@ class _ForwardedCall:
                 return self._break_off(broken.fault)
         finally:
             turn.fault = self._call.held_up_by
-            self._visit.end_turn(turn, counts=not (turn.fault or is_rejected))
+            self._session.end_turn(turn, counts=not (turn.fault or is_rejected))
 
     def _require_wanted(self) -> None:
-        _raise_if_ended(self._visit)
+        _raise_if_ended(self._session)
         transport = self._request.transport
         if transport is None or transport.is_closing():
             raise ConnectionResetError("nobody is waiting for the reply")
 
     async def _send(self) -> web.StreamResponse:
-        exchange = self._exchange = Exchange(self._request, self._order, self._settle)
+        exchange = self._exchange = Exchange(self._request, self._outgoing, self._settle)
         sent = time.monotonic()
         try:
             return await exchange.run(self._http)
@@ -138,24 +139,26 @@ class _ForwardedCall:
                 self._journal.flags.add("partial_usage")
 
     def _settle(self, reply: Reply) -> None:
-        order = self._order
-        tokens = meter(self._call, reply, order, self._visit)
+        outgoing = self._outgoing
+        tokens = meter(self._call, reply, outgoing, self._session)
         if reply.closed and not reply.error:
-            self._visit.broken_streams = 0
+            self._session.broken_streams = 0
             try:
-                self._call.answered(partial(prompt_text, order.body), tokens)
+                self._call.answered(partial(prompt_text, outgoing.body), tokens)
             except TrialError as error:
-                self._visit.gate.end(error)
+                self._session.access.end(error)
 
     def _break_off(self, fault: Fault) -> web.StreamResponse:
-        """The agent's own retries are held to the same bounds as ours."""
+        """End a stream that failed halfway. The agent's retries count against the same bounds as
+        ours.
+        """
         exchange = self._exchange
         assert exchange.response is not None
-        self._visit.broken_streams += 1
+        self._session.broken_streams += 1
         try:
-            self._call.failed(fault, self._visit.broken_streams)
+            self._call.failed(fault, self._session.broken_streams)
         except TrialError as error:
-            self._visit.gate.end(error)
+            self._session.access.end(error)
         if not exchange.reply.error:  # A tidy end would pass off half a reply as a whole one.
             hang_up(self._request)
         return exchange.response

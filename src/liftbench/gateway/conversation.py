@@ -1,4 +1,4 @@
-"""Writes what passes between an agent and its models into the journal, in no dialect."""
+"""Writes what passes between an agent and its models into the journal, alike for all providers."""
 
 import time
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from liftbench.core.journal import Journal
 from liftbench.core.text import encodable, map_text, shorten
 from liftbench.core.tool import MAX_RESULT_CHARACTERS
 from liftbench.core.trial import Tokens, ToolCall
-from liftbench.gateway.dialects import Called, Dialect, ReplyContent
+from liftbench.gateway.dialects import Dialect, ReplyContent, ToolCallSeen
 from liftbench.gateway.shapes import Json, encode, text_of
 
 if TYPE_CHECKING:  # It is slow to import, and an arm without servers has none.
@@ -17,20 +17,20 @@ if TYPE_CHECKING:  # It is slow to import, and an arm without servers has none.
 
 
 @dataclass(frozen=True)
-class _Waiting:
-    call: Called
+class _PendingCall:
+    call: ToolCallSeen
     since: float
     delivered: bool
     """False if its reply broke off: the agent may or may not have made the call."""
 
 
-class Conversation:
-    def __init__(self, journal: Journal, taps: "Iterable[McpProxy]") -> None:
+class TranscriptWriter:
+    def __init__(self, journal: Journal, mcp_proxies: "Iterable[McpProxy]") -> None:
         self._journal = journal
-        self._taps = list(taps)
+        self._mcp_proxies = list(mcp_proxies)
         self._system_prompts = {""}
         self._offered: dict[str | None, set[str]] = {}
-        self._waiting: dict[str, _Waiting] = {}
+        self._waiting: dict[str, _PendingCall] = {}
 
     def take_answers(self, body: Json, dialect: Dialect) -> None:
         # Some local models use an id again, and then the latest result is the one.
@@ -42,8 +42,8 @@ class Conversation:
                 self._note_tool(waiting, text, answer.error)
 
     def take_request(self, body: Json, dialect: Dialect, subagent: str | None) -> None:
-        for tap in self._taps:
-            tap.see_request(body)
+        for mcp_proxy in self._mcp_proxies:
+            mcp_proxy.see_request(body)
         for prompt in dialect.system_prompts(body):
             if prompt not in self._system_prompts:
                 self._system_prompts.add(prompt)
@@ -55,20 +55,20 @@ class Conversation:
             self._note("tools", names=sorted(names), subagent=subagent)
 
     def take_reply(
-        self, said: ReplyContent, tokens: Tokens, *, is_whole: bool, **fields: str | float | None
+        self, content: ReplyContent, tokens: Tokens, *, is_whole: bool, **fields: str | float | None
     ) -> None:
         self._note(
             "model",
-            text=said.text,
-            thinking=said.thinking or None,
-            tool_calls=[vars(call) for call in said.calls],
+            text=content.text,
+            thinking=content.thinking or None,
+            tool_calls=[vars(call) for call in content.calls],
             tokens=asdict(tokens),
             **fields,
         )
-        for call in said.calls:
-            if not any(tap.owns(call.name) for tap in self._taps):
+        for call in content.calls:
+            if not any(mcp_proxy.owns(call.name) for mcp_proxy in self._mcp_proxies):
                 self._give_up_on(call.id)
-                self._waiting[call.id] = _Waiting(call, time.monotonic(), is_whole)
+                self._waiting[call.id] = _PendingCall(call, time.monotonic(), is_whole)
 
     def close(self) -> None:
         for call_id in list(self._waiting):
@@ -79,7 +79,7 @@ class Conversation:
         if waiting and waiting.delivered:
             self._note_tool(waiting, "No result was sent to the model.", error=True)
 
-    def _note_tool(self, waiting: _Waiting, text: str, error: bool) -> None:
+    def _note_tool(self, waiting: _PendingCall, text: str, error: bool) -> None:
         call, seconds = waiting.call, round(time.monotonic() - waiting.since, 4)
         size = len(text.encode(errors="replace"))
         self._journal.calls.append(ToolCall(encodable(call.name), None, seconds, error, size))

@@ -31,7 +31,7 @@ _DIALECTS: dict[str, Dialect] = {
 _BEDROCK = re.compile(r"/model/(.+)/(invoke|invoke-with-response-stream)")
 
 
-def find_door(path: str) -> ApiEndpoint | None:
+def find_endpoint(path: str) -> ApiEndpoint | None:
     if dialect := _DIALECTS.get(path):
         return ApiEndpoint(path.removeprefix("/v1/"), dialect)
     found = _BEDROCK.fullmatch(path)

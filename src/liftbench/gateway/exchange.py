@@ -10,13 +10,18 @@ import aiohttp
 from aiohttp import web
 
 from liftbench.core.errors import describe
+from liftbench.core.trial import Tokens
 from liftbench.gateway.admission import UpstreamRequest
-from liftbench.gateway.dialects import Reply
+from liftbench.gateway.dialects import Reply, ReplyContent
 from liftbench.gateway.dialects.chat import is_only_usage
 from liftbench.gateway.faults import retry_after
 from liftbench.gateway.framing import AwsEvents, BrokenReplyError, Frame, ServerSentEvents
+from liftbench.gateway.session import GatewaySession
 from liftbench.gateway.shapes import encode, parse
+from liftbench.gateway.weights import tally_call
+from liftbench.models.call import Bill, ModelCall
 from liftbench.models.faults import Fault, fault_in_reply
+from liftbench.models.prices import stated_cost, tier_in
 
 MAX_REPLY_BYTES = 64 * 2**20
 _AWS_STREAM = "application/vnd.amazon.eventstream"
@@ -28,27 +33,27 @@ _PASSED_BACK = (
 
 class Exchange:
     def __init__(
-        self, request: web.Request, order: UpstreamRequest, settle: Callable[[Reply], None]
+        self, request: web.Request, outgoing: UpstreamRequest, settle: Callable[[Reply], None]
     ) -> None:
-        self.reply = order.door.dialect.reply()
+        self.reply = outgoing.api.dialect.reply()
         self.response: web.StreamResponse | None = None
-        """What there is to give the agent, even after a fault."""
+        """The response for the agent. It may be set even after a fault."""
         self.is_streaming = False
-        """The agent has had some of the reply, so only the agent can try again."""
+        """Whether the agent has had some of the reply, so that only the agent can try again."""
         self.has_begun = False
-        """The model had set to work, so the provider may charge for this try."""
+        """Whether the model had begun to answer, so that the provider may charge for this try."""
         self.last_heard = time.monotonic()
         self._request = request
-        self._order = order
-        self._route = order.route
+        self._outgoing = outgoing
+        self._route = outgoing.route
         self._on_settle = settle
         self._is_settled = False
 
     async def run(self, http: aiohttp.ClientSession) -> web.StreamResponse:
-        """Raises Fault. However it ends, what was served has been settled."""
-        door, route, body = self._order.door, self._route, encode(self._order.body)
-        url = route.url(door, self._request.rel_url.raw_query_string)
-        headers = await route.headers(door, url, body, self._request.headers)
+        """Raises Fault if the try fails. However it ends, the tokens that were served are counted."""
+        api, route, body = self._outgoing.api, self._route, encode(self._outgoing.body)
+        url = route.url(api, self._request.rel_url.raw_query_string)
+        headers = await route.headers(api, url, body, self._request.headers)
         try:
             with self._provider_faults():
                 # A redirect would take the key elsewhere.
@@ -63,7 +68,7 @@ class Exchange:
             self._settle()
 
     def _is_stream(self, content_type: str) -> bool:
-        asked = bool(self._order.body.get("stream")) and "json" not in content_type
+        asked = bool(self._outgoing.body.get("stream")) and "json" not in content_type
         return asked or content_type in ("text/event-stream", _AWS_STREAM)
 
     def _settle(self) -> None:
@@ -101,7 +106,7 @@ class Exchange:
         data, status = bytes(received), upstream.status
         if status == 200:
             self.reply.take_whole(parse(data) or {})
-        is_good = status == 200 and (self.reply.closed or self._order.door.is_free)
+        is_good = status == 200 and (self.reply.closed or self._outgoing.api.is_free)
         if is_good and not self.reply.error:
             return web.Response(body=self._route.mask_reply(data), headers=self._headers(upstream))
         data = self._route.mask_error(data)
@@ -121,14 +126,18 @@ class Exchange:
                 kept = [frame.raw for frame in self._read(framing.feed(chunk))]
             if not chunk and reply.finished:
                 reply.closed = True
-            if reply.closed:  # Before the agent knows, so that its next call meets the new total.
+            # The cost is counted before the agent has the reply, so its next call meets the new
+            # total.
+            if reply.closed:
                 self._settle()
             mask = self._route.mask_error if reply.error else self._route.mask_reply
             data = b"".join([framing.rewrite(raw, mask) for raw in kept])
             if reply.error and not self.is_streaming:
                 self.response = web.Response(body=data, headers=response.headers)
             elif data and not await self._send(response, data) and not reply.finished:
-                return response  # The agent has left. Only a finished reply is worth reading out.
+                # The agent has hung up. The rest is read only if the reply is finished and just
+                # lacks its usage.
+                return response
             self._raise_reply_error()
             if not chunk and not reply.closed:
                 raise Fault("the stream ended before the reply did")
@@ -153,7 +162,7 @@ class Exchange:
                     raise BrokenReplyError("the stream is empty")
                 reply.closed = True
             # A keep-alive before the first event would use up our chance to try again.
-            is_wanted = not (self._order.hide_usage and is_only_usage(frame.event or {}))
+            is_wanted = not (self._outgoing.hide_usage and is_only_usage(frame.event or {}))
             if reply.error or (self.has_begun and is_wanted):
                 yield frame
             if reply.closed or reply.error:
@@ -179,5 +188,37 @@ async def _next_chunk(upstream: aiohttp.ClientResponse) -> bytes:
         if left := upstream.content._read_nowait(-1):
             return left
         raise
-    except RuntimeError as error:  # Its word for a connection that closed between two reads.
+    # aiohttp raises this for a connection that closed between two reads.
+    except RuntimeError as error:
         raise ConnectionResetError(str(error)) from error
+
+
+def meter(
+    call: ModelCall, reply: Reply, outgoing: UpstreamRequest, session: GatewaySession
+) -> Tokens:
+    route, is_whole = outgoing.route, reply.closed and not reply.error
+    tier = tier_in({"service_tier": reply.service_tier, **reply.usage})
+    bills = [
+        Bill(usage, session.routes.get(name, route).access.pricer, tier)
+        for name, usage in reply.bills()
+    ]
+    stated = stated_cost(reply.usage, has_cost=route.model.provider == "openrouter")
+    # A stated cost covers the whole reply, so it is counted with the first part alone.
+    if stated is not None:
+        for number, bill in enumerate(bills):
+            bill.usage.cost = stated * (number == 0)
+    tokens, cost = call.meter(bills, is_whole=is_whole)
+    content = reply.content()
+    if tally := session.journal.tally:
+        tally_call(tally, outgoing, content, tokens)
+    if is_whole or tokens.total or content != ReplyContent():
+        session.conversation.take_reply(
+            content,
+            tokens,
+            is_whole=is_whole,
+            model=reply.model or route.model.name,
+            cost_usd=cost,
+            subagent=outgoing.subagent,
+            **({"host": reply.host} if reply.host else {}),
+        )
+    return tokens

@@ -28,7 +28,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def refusal(status: int, why: str) -> web.Response:
-    """In a shape that the clients of every dialect can read."""
+    """An error response in a shape that the clients of every provider can read."""
     message = f"liftbench gateway: {why}"
     error = {"type": _ERROR_TYPES.get(status, "invalid_request_error"), "message": message}
     return web.json_response(

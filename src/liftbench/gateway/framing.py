@@ -55,7 +55,7 @@ class ServerSentEvents:
 
 
 class AwsEvents:
-    """Each frame: its length, its headers' length, a checksum, headers, payload, a checksum."""
+    """Bedrock's stream. A frame has its length, its headers' length, headers, payload and checksums."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()
@@ -86,7 +86,7 @@ class AwsEvents:
 
     @staticmethod
     def rewrite(raw: bytes, change: Callable[[bytes], bytes]) -> bytes:
-        """`change` must keep the length."""
+        """Change a frame's payload and renew its checksum. `change` must keep the length."""
         body = raw[:-4]
         changed = change(body)
         return raw if changed == body else changed + struct.pack(">I", zlib.crc32(changed))

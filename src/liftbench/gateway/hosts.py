@@ -26,7 +26,7 @@ _NAMES_OF_INDEXES = {
     *("packagist", "mirror", "mirrors"),
     "huggingface",  # It holds SWE-bench's rows, with their fixes.
 }
-"""Any part of a host's name counts, since mirrors are named after what they copy."""
+"""Any part of a host's name may match, since mirrors are named after the index that they copy."""
 _DOMAINS_OF_INDEXES = {"esm", "jsr", "golang", "hex", "pub", "debian", "ubuntu", "docker", "hf"}
 """These are ordinary words, so they count only just before the top-level domain."""
 _SHOW_PACKAGES_SOURCE = ("docs.rs", "pkg.go.dev")
@@ -34,21 +34,21 @@ _PATTERN = re.compile(r"(?:\[(?P<six>.+)\]|(?P<name>[^:]+))(?::(?P<port>\d+))?")
 
 
 class RefusedError(Exception):
-    """Its message says why, to the agent."""
+    """A host is not allowed. The message tells the agent why."""
 
 
-async def addresses(terms: GatewayPolicy, host: str, port: int) -> list[str]:
-    """What to connect to. Under a wildcard these are the very addresses that were checked."""
-    if terms.refuse_forges and is_forge(host):
+async def addresses(policy: GatewayPolicy, host: str, port: int) -> list[str]:
+    """The addresses to connect to. Under a wildcard they are the very ones that were checked."""
+    if policy.refuse_forges and is_forge(host):
         raise RefusedError("code forges are closed on repository tasks")
-    if terms.refuse_indexes and _is_package_index(host):
+    if policy.refuse_indexes and _is_package_index(host):
         raise RefusedError("package indexes are closed to servers on repository tasks")
-    names = [name for name, only in map(_split, terms.allowed_hosts) if only in (None, port)]
+    names = [name for name, only in map(_split, policy.allowed_hosts) if only in (None, port)]
     if host in names:
         return [host]
     if not any(n == "*" or (n.startswith("*.") and host.endswith(n[1:])) for n in names):
         raise RefusedError("it is not among the allowed hosts")
-    if terms.refuse_forges and _is_address(host):
+    if policy.refuse_forges and _is_address(host):
         raise RefusedError("a bare address could be a code forge's")
     found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     resolved = [str(entry[4][0]) for entry in found]

@@ -40,16 +40,16 @@ class McpProxy:
 
     @property
     def deferred(self) -> bool:
-        """The model first had to search for the tools."""
+        """Whether the model first had to search for the tools."""
         return self._offer == "deferred"
 
     @property
     def withheld(self) -> bool:
-        """No request showed the model the tools, or a way to find them."""
+        """Whether no request showed the model the tools, or a way to find them."""
         return self._offer == "withheld"
 
     def owns(self, tool_name: str) -> bool:
-        """Each agent puts the server's name before a tool's in a way of its own, or not at all."""
+        """Whether the tool is this server's. Each agent joins server and tool names in its own way."""
         name = _loose(tool_name)
         if tool_name in self._names or {name, name.removeprefix("mcp")} & self._spellings:
             return True
@@ -132,7 +132,7 @@ class McpProxy:
                 return _error(error.code, str(error))
             except Exception as error:
                 return _error(types.INTERNAL_ERROR, str(error))
-        # That includes server/discover, after which a client falls back to the handshake.
+        # After this error for server/discover, a client falls back to the handshake.
         return {"result": {}} if method == "ping" else _error(types.METHOD_NOT_FOUND, method)
 
     def _definition(self, tool: types.Tool) -> dict[str, Any]:
@@ -145,7 +145,7 @@ class McpProxy:
     async def _stream(
         self, request: web.Request, asked: list[dict[str, Any]]
     ) -> web.StreamResponse:
-        """As a stream, since clients give up on an HTTP reply that is silent for long."""
+        """Answer with a stream, since clients give up on an HTTP reply that is silent for long."""
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
         tasks = {json.dumps(each["id"]): asyncio.create_task(self._respond(each)) for each in asked}
@@ -205,7 +205,8 @@ def _loose(name: str) -> str:
 
 def _dump(model: Any) -> dict[str, Any]:
     fields = model.model_dump(by_alias=True, mode="json", exclude_none=True)
-    # These belong to the stateless revision, which the server may speak but the tap does not.
+    # These fields belong to the stateless revision, which the server may speak but this proxy does
+    # not.
     return {k: v for k, v in fields.items() if k not in ("resultType", "ttlMs", "cacheScope")}
 
 

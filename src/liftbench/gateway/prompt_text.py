@@ -10,7 +10,7 @@ _EDIT_OF_THINKING = "clear_thinking"
 
 
 def prompt_text(body: Json) -> PromptText:
-    """Empty if the agent has asked the provider to shorten the prompt."""
+    """The result is empty if the agent has asked the provider to shorten the prompt."""
     edits = body.get("context_management")
     asks_for_cuts = body.get("truncation") == "auto" or any(
         not string(edit.get("type")).startswith(_EDIT_OF_THINKING)
@@ -37,7 +37,7 @@ def _messages(body: Json) -> Iterator[str]:
 
 
 def _texts(content: object) -> Iterator[str]:
-    """An image stands as its type, so that a prompt from which the agent took it is a new one."""
+    """An image counts as the name of its type, so a prompt differs once the agent has removed one."""
     if isinstance(content, str):
         yield content
     for part in records(content):

@@ -1,4 +1,4 @@
-"""An HTTP proxy that lets a trial reach the hosts that its terms allow."""
+"""An HTTP proxy that lets a trial reach the hosts that its policy allows."""
 
 import asyncio
 import base64
@@ -23,7 +23,7 @@ _BROKEN = (OSError, EOFError, asyncio.LimitOverrunError)
 
 
 @dataclass(frozen=True)
-class _Wish:
+class _ProxyRequest:
     method: str
     host: str
     port: int
@@ -51,8 +51,8 @@ class _Wish:
 
 
 class Proxy:
-    def __init__(self, visits: Mapping[str, GatewaySession], environ: Mapping[str, str]) -> None:
-        self._visits = visits
+    def __init__(self, sessions: Mapping[str, GatewaySession], environ: Mapping[str, str]) -> None:
+        self._sessions = sessions
         self._environ = environ
         self._clients: set[StreamWriter] = set()
 
@@ -60,12 +60,12 @@ class Proxy:
         self._clients.add(writer)
         try:
             async with asyncio.timeout(_HEAD_SECONDS):
-                wish = _read_wish(await _read_head(reader))
-            if wish is None:
+                request = _read_request(await _read_head(reader))
+            if request is None:
                 _answer(writer, 400, "expected CONNECT, or a request for an http:// URL")
-            elif (visit := self._visits.get(wish.token)) is None:
+            elif (session := self._sessions.get(request.token)) is None:
                 _answer(writer, 407, "this is not the token of a running trial")
-            elif not await visit.run(self._grant(wish, visit, reader, writer)):
+            elif not await session.run(self._grant(request, session, reader, writer)):
                 writer.transport.abort()
         except _BROKEN:
             pass
@@ -78,21 +78,25 @@ class Proxy:
             writer.transport.abort()
 
     async def _grant(
-        self, wish: _Wish, visit: GatewaySession, reader: StreamReader, writer: StreamWriter
+        self,
+        request: _ProxyRequest,
+        session: GatewaySession,
+        reader: StreamReader,
+        writer: StreamWriter,
     ) -> bool:
-        """Returns whether it ended tidily."""
+        """Pass an allowed request on. Returns whether the connection ended in order."""
         try:
-            far_reader, far_writer = await self._reach(wish, visit)
+            far_reader, far_writer = await self._reach(request, session)
         except RefusedError as why:
-            visit.refuse(wish.host if wish.port in (80, 443) else wish.authority)
-            _answer(writer, 403, f"{wish.authority} is refused: {why}")
+            session.refuse(request.host if request.port in (80, 443) else request.authority)
+            _answer(writer, 403, f"{request.authority} is refused: {why}")
             return True
         except _BROKEN as error:
-            _answer(writer, 502, f"cannot reach {wish.authority}: {describe(error)}")
+            _answer(writer, 502, f"cannot reach {request.authority}: {describe(error)}")
             return True
         sending = asyncio.create_task(_send_on(reader, far_writer))
         try:
-            if wish.is_tunnel:
+            if request.is_tunnel:
                 writer.write(_head("HTTP/1.1 200 Connection established"))
             else:
                 await _pass_heads(far_reader, writer)
@@ -104,26 +108,28 @@ class Proxy:
             far_writer.transport.abort()
         return True
 
-    async def _reach(self, wish: _Wish, visit: GatewaySession) -> tuple[StreamReader, StreamWriter]:
-        found = await addresses(visit.terms, wish.host, wish.port)
-        via = own_proxy(self._environ, "https" if wish.is_tunnel else "http", wish.host)
+    async def _reach(
+        self, request: _ProxyRequest, session: GatewaySession
+    ) -> tuple[StreamReader, StreamWriter]:
+        found = await addresses(session.policy, request.host, request.port)
+        via = own_proxy(self._environ, "https" if request.is_tunnel else "http", request.host)
         if via:
             far = await _connect([via.host or ""], via.port or 80, tls=via.scheme == "https")
         else:
-            far = await _connect(found, wish.port)
-        # The Host header is ours, since a shared address serves whichever site that names.
-        added = [f"Host: {wish.authority}", *_credentials(via)]
-        if not wish.is_tunnel:
-            target = f"http://{wish.authority}{wish.path}" if via else wish.path
-            start = f"{wish.method} {target} {wish.version}"
-            far[1].write(_head(start, *added, *_for_next_hop(wish.headers)))
+            far = await _connect(found, request.port)
+        # The Host header is set here, or the agent could name another site at the same address.
+        added = [f"Host: {request.authority}", *_credentials(via)]
+        if not request.is_tunnel:
+            target = f"http://{request.authority}{request.path}" if via else request.path
+            start = f"{request.method} {target} {request.version}"
+            far[1].write(_head(start, *added, *_for_next_hop(request.headers)))
         elif via:
-            far[1].write(_head(f"CONNECT {wish.authority} HTTP/1.1", *added))
+            far[1].write(_head(f"CONNECT {request.authority} HTTP/1.1", *added))
             await _await_tunnel(*far)
         return far
 
 
-def _read_wish(lines: list[str]) -> _Wish | None:
+def _read_request(lines: list[str]) -> _ProxyRequest | None:
     try:
         method, target, version = lines[0].split(" ")
         url = urlsplit(f"http://{target}" if method == "CONNECT" else target)
@@ -136,7 +142,7 @@ def _read_wish(lines: list[str]) -> _Wish | None:
     if any("\n" in line or "\r" in line for line in lines):
         return None
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")
-    return _Wish(method, host, port, path, version, lines[1:])
+    return _ProxyRequest(method, host, port, path, version, lines[1:])
 
 
 async def _read_head(reader: StreamReader) -> list[str]:
@@ -148,7 +154,7 @@ def _head(*lines: str) -> bytes:
 
 
 def _for_next_hop(headers: list[str]) -> list[str]:
-    """One request a connection, so that each is checked."""
+    """The connection is closed after one request, so that every request is checked."""
     return [*(h for h in headers if not h.lower().startswith(_FOR_ONE_HOP)), "Connection: close"]
 
 
@@ -189,7 +195,7 @@ async def _await_tunnel(reader: StreamReader, writer: StreamWriter) -> None:
 
 async def _pass_heads(reader: StreamReader, writer: StreamWriter) -> None:
     while (lines := await _read_head(reader))[0].partition(" ")[2].startswith("1"):
-        writer.write(_head(*lines))  # Such as 100 Continue.
+        writer.write(_head(*lines))  # Pass on an interim response, such as 100 Continue.
     writer.write(_head(lines[0], *_for_next_hop(lines[1:])))
 
 

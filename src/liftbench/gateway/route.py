@@ -16,7 +16,7 @@ from liftbench.models.names import api_key
 from liftbench.models.pool import ModelPool
 from liftbench.models.providers import aws_session, endpoint
 
-# Features, and the ids by which providers route to a warm cache. None selects an account.
+# These headers turn features on, or route to a warm cache. None of them selects an account.
 _FORWARDED = (
     *("anthropic-beta", "anthropic-version", "x-app", "x-claude-code-", "x-amzn-bedrock-"),
     *("openai-beta", "x-openai-", "x-codex-", "x-client-request-id", "originator", "version"),
@@ -37,17 +37,17 @@ class Route:
         self.proxy = own_proxy(environ, self._base.scheme, self._base.host or "")
         self._secrets = {self._key.encode()} if self._key else set()
 
-    def url(self, door: ApiEndpoint, query: str) -> URL:
-        if door.bedrock_model:
-            path, query = f"model/{quote(self.model.name, safe='')}/{door.action}", ""
+    def url(self, api: ApiEndpoint, query: str) -> URL:
+        if api.bedrock_model:
+            path, query = f"model/{quote(self.model.name, safe='')}/{api.action}", ""
         else:
-            path = f"v1/{door.action}" if self.model.provider == "anthropic" else door.action
+            path = f"v1/{api.action}" if self.model.provider == "anthropic" else api.action
         query = "&".join(filter(None, [self._base.raw_query_string, query]))
         base = str(self._base.with_query(None)).rstrip("/")
         return URL(f"{base}/{path}?{query}".removesuffix("?"), encoded=True)
 
     async def headers(
-        self, door: ApiEndpoint, url: URL, body: bytes, given: Mapping[str, str]
+        self, api: ApiEndpoint, url: URL, body: bytes, given: Mapping[str, str]
     ) -> dict[str, str]:
         headers: dict[str, str] = {}
         for name, value in ((name.lower(), value) for name, value in given.items()):
@@ -59,7 +59,7 @@ class Route:
             if self._aws:  # Refreshing credentials can block.
                 return await asyncio.to_thread(self._sign, self._aws, url, body, headers)
             return headers
-        is_messages = isinstance(door.dialect, Messages) and not door.bedrock_model
+        is_messages = isinstance(api.dialect, Messages) and not api.bedrock_model
         if is_messages:
             headers["x-api-key"] = self._key
         if not (is_messages and self.model.provider == "anthropic"):

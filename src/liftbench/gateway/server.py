@@ -31,7 +31,7 @@ class Gateway(AsyncExitStack):
         self._pool = pool
         self._environ = environ
         self._routes: dict[Model, Route] = {}
-        self._visits: dict[str, GatewaySession] = {}
+        self._sessions: dict[str, GatewaySession] = {}
         self._port = self._proxy_port = 0
 
     def route(self, model: Model) -> None:
@@ -52,7 +52,7 @@ class Gateway(AsyncExitStack):
         self.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, _LOOPBACK, 0, backlog=_BACKLOG).start()
         self._port = runner.addresses[0][1]
-        proxy = Proxy(self._visits, self._environ)
+        proxy = Proxy(self._sessions, self._environ)
         listener = await asyncio.start_server(proxy.serve, _LOOPBACK, 0, backlog=_BACKLOG)
         self.callback(proxy.close)
         self.callback(listener.close)
@@ -60,47 +60,56 @@ class Gateway(AsyncExitStack):
 
     @asynccontextmanager
     async def admit(
-        self, terms: GatewayPolicy, journal: Journal, taps: "Mapping[str, McpProxy]"
+        self, policy: GatewayPolicy, journal: Journal, mcp_proxies: "Mapping[str, McpProxy]"
     ) -> AsyncIterator[GatewayAccess]:
-        """Read `Pass.ending` after leaving: only then is it known which call was the last."""
+        """Let one trial in. Read `ending` after leaving: only then is it known which call was the
+        last.
+        """
         assert self._port, "the gateway has not been started"
-        for model in terms.models:
+        for model in policy.models:
             self.route(model)
-        gate = GatewayAccess(f"trial-{secrets.token_hex(24)}", self._port, self._proxy_port)
-        gate.mcp_urls = {name: f"{gate.url}/mcp/{tap.key}" for name, tap in taps.items()}
-        routes = {model.name: self._routes[model] for model in terms.models}
-        visit = self._visits[gate.token] = GatewaySession(gate, terms, journal, routes, taps)
+        access = GatewayAccess(f"trial-{secrets.token_hex(24)}", self._port, self._proxy_port)
+        access.mcp_urls = {
+            name: f"{access.url}/mcp/{mcp_proxy.key}" for name, mcp_proxy in mcp_proxies.items()
+        }
+        routes = {model.name: self._routes[model] for model in policy.models}
+        session = self._sessions[access.token] = GatewaySession(
+            access, policy, journal, routes, mcp_proxies
+        )
         try:
-            yield gate
+            yield access
         finally:
-            del self._visits[gate.token]
-            await visit.close()
+            del self._sessions[access.token]
+            await session.close()
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         from liftbench.gateway.call import serve_call
-        from liftbench.gateway.endpoints import find_door
+        from liftbench.gateway.endpoints import find_endpoint
 
         if request.headers.get("upgrade", "").lower() == "websocket":
-            return refusal(426, "use HTTP, not a WebSocket")  # On this Codex falls back at once.
-        door = find_door(request.path) if request.method == "POST" else None
-        if door is None and not request.path.startswith("/mcp/"):
+            # On this status Codex falls back to HTTP at once.
+            return refusal(426, "use HTTP, not a WebSocket")
+        api = find_endpoint(request.path) if request.method == "POST" else None
+        if api is None and not request.path.startswith("/mcp/"):
             return refusal(404, "no such path")
-        if (visit := self._visit_of(request)) is None:
+        if (session := self._session_of(request)) is None:
             return refusal(401, "this is not the token of a running trial")
-        if door:
-            work = serve_call(request, door, visit, self._http)
-        elif tap := visit.taps.get(request.path.removeprefix("/mcp/")):
-            work = _serve_tap(request, tap)
+        if api:
+            work = serve_call(request, api, session, self._http)
+        elif mcp_proxy := session.mcp_proxies.get(request.path.removeprefix("/mcp/")):
+            work = _serve_mcp(request, mcp_proxy)
         else:
             return refusal(404, "this trial has no such server")
-        if (response := await visit.run(work)) is not None:
+        if (response := await session.run(work)) is not None:
             return response
         hang_up(request)
         return web.Response(status=500)
 
-    def _visit_of(self, request: web.Request) -> GatewaySession | None:
+    def _session_of(self, request: web.Request) -> GatewaySession | None:
         bearer = request.headers.get("authorization", "").partition(" ")[2].strip()
-        return self._visits.get(request.headers.get("x-api-key", "")) or self._visits.get(bearer)
+        return self._sessions.get(request.headers.get("x-api-key", "")) or self._sessions.get(
+            bearer
+        )
 
 
 def _upstream_client() -> aiohttp.ClientSession:
@@ -116,9 +125,9 @@ def _upstream_client() -> aiohttp.ClientSession:
     )
 
 
-async def _serve_tap(request: web.Request, tap: "McpProxy") -> web.StreamResponse:
+async def _serve_mcp(request: web.Request, mcp_proxy: "McpProxy") -> web.StreamResponse:
     try:
-        return await tap.handle(request)
+        return await mcp_proxy.handle(request)
     except web.HTTPException as error:
         return refusal(error.status, error.reason)
     except web.RequestPayloadError:

@@ -1,4 +1,4 @@
-"""One trial's stay at the gateway: its terms, its counts and the work that is open for it."""
+"""The gateway's state for one trial: its policy, its count of calls and its open requests."""
 
 import asyncio
 from collections.abc import Coroutine, Mapping
@@ -9,7 +9,7 @@ from liftbench.core.errors import TrialError, describe
 from liftbench.core.gateway import GatewayAccess, GatewayPolicy
 from liftbench.core.journal import Journal
 from liftbench.core.text import printable
-from liftbench.gateway.conversation import Conversation
+from liftbench.gateway.conversation import TranscriptWriter
 
 if TYPE_CHECKING:  # Each is slow to import, and an arm may have no model or no server.
     from liftbench.gateway.mcp_proxy import McpProxy
@@ -20,30 +20,30 @@ T = TypeVar("T")
 
 
 @dataclass
-class Turn:
+class ModelTurn:
     fault: str | None = None
-    """The provider's fault that it has not got past."""
+    """The provider's fault on this call, if no later try succeeded."""
 
 
 class GatewaySession:
     def __init__(
         self,
-        gate: GatewayAccess,
-        terms: GatewayPolicy,
+        access: GatewayAccess,
+        policy: GatewayPolicy,
         journal: Journal,
         routes: "Mapping[str, Route]",
-        taps: "Mapping[str, McpProxy]",
+        mcp_proxies: "Mapping[str, McpProxy]",
     ) -> None:
-        self.gate = gate
-        self.terms = terms
+        self.access = access
+        self.policy = policy
         self.journal = journal
         self.routes = routes
-        self.taps = {tap.key: tap for tap in taps.values()}
-        self.conversation = Conversation(journal, taps.values())
+        self.mcp_proxies = {mcp_proxy.key: mcp_proxy for mcp_proxy in mcp_proxies.values()}
+        self.conversation = TranscriptWriter(journal, mcp_proxies.values())
         self.broken_streams = 0
-        """In a row."""
+        """The number of streams in a row that broke off."""
         self._turns = 0
-        self._last_begun = self._last_ended = Turn()
+        self._last_begun = self._last_ended = ModelTurn()
         self._open: set[asyncio.Task[Any]] = set()
 
     def refuse(self, what: str) -> None:
@@ -52,20 +52,20 @@ class GatewaySession:
             self.journal.refused.add(what)
             self.journal.note("refusal", what=what)
 
-    def begin_turn(self) -> Turn:
-        if self._turns >= self.terms.max_calls:
+    def begin_turn(self) -> ModelTurn:
+        if self._turns >= self.policy.max_calls:
             raise TrialError("max_iterations", f"still calling the model after {self._turns} calls")
         self._turns += 1
-        self._last_begun = Turn()
+        self._last_begun = ModelTurn()
         return self._last_begun
 
-    def end_turn(self, turn: Turn, *, counts: bool) -> None:
+    def end_turn(self, turn: ModelTurn, *, counts: bool) -> None:
         self._last_ended = turn
         if not counts:
             self._turns -= 1
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T | None:
-        """None if the trial ended first, or the work broke."""
+        """Run one request's work. Returns None if the trial ended first, or if the work raised."""
         task = asyncio.create_task(work)
         self._open.add(task)
         task.add_done_callback(self._finished)
@@ -77,7 +77,7 @@ class GatewaySession:
         error = None if task.cancelled() else task.exception()
         # An agent may hang up. Any other fault is ours, and must not pass for the agent's.
         if error and not isinstance(error, ConnectionError):
-            self.gate.end(TrialError("internal_error", f"in the gateway: {describe(error)}"))
+            self.access.end(TrialError("internal_error", f"in the gateway: {describe(error)}"))
 
     async def close(self) -> None:
         for task in self._open:
@@ -87,4 +87,4 @@ class GatewaySession:
         self.conversation.close()
         # Where calls overlap, either of these can be the one that the agent gave up on.
         if fault := self._last_ended.fault or self._last_begun.fault:
-            self.gate.end(TrialError("provider_error", f"the last model call failed: {fault}"))
+            self.access.end(TrialError("provider_error", f"the last model call failed: {fault}"))

@@ -95,7 +95,7 @@ def _is_web_plugin(plugin: Json) -> bool:
 
 
 def _web_name(tool: Json) -> str:
-    """Empty for a tool that may stay."""
+    """The name to report for a tool that reaches the web. It is empty for a tool that may stay."""
     kind, name = string(tool.get("type")) or "custom", tool_name(tool)
     if name == _CODEX_WEB or (kind, name) == ("namespace", "web"):
         return _CODEX_WEB

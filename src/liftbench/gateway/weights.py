@@ -10,22 +10,22 @@ from liftbench.gateway.shapes import Json, encode, record, records, string
 
 
 def tally_call(
-    tally: TokenTally, order: UpstreamRequest, said: ReplyContent, tokens: Tokens
+    tally: TokenTally, outgoing: UpstreamRequest, content: ReplyContent, tokens: Tokens
 ) -> None:
-    if order.subagent:
+    if outgoing.subagent:
         tally.add_subagent(tokens.total)
     else:
-        weights = weigh(order.body, order.door.dialect, said)
+        weights = weigh(outgoing.body, outgoing.api.dialect, content)
         tally.add(weights, tokens.total - tokens.output, tokens.output)
 
 
-def weigh(body: Json, dialect: Dialect, said: ReplyContent) -> Weights:
+def weigh(body: Json, dialect: Dialect, content: ReplyContent) -> Weights:
     answers = [answer.content for answer in dialect.answers(body)]
     weights = Weights(
         definitions=sum(map(_json_size, _shown_tools(body, dialect, answers))),
         results=sum(map(_content_size, answers)),
         other=_content_size(body.get("system") or body.get("instructions")),
-        new_arguments=sum(len(call.name) + _json_size(call.arguments) for call in said.calls),
+        new_arguments=sum(len(call.name) + _json_size(call.arguments) for call in content.calls),
     )
     history = body.get("messages") or body.get("input")
     weights.other += len(string(history))

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from liftbench.core.errors import TrialError
 from liftbench.core.grading import Grade, Grader, Grading, Work
+from liftbench.replies.choices import chosen_letter
 from liftbench.replies.numbers import final_number
 from liftbench.replies.phrases import is_answer, mentions, stated_answer
 from liftbench.replies.typography import fold, plain
@@ -36,7 +37,7 @@ class Number(Grader):
 
 @dataclass(frozen=True)
 class Exact(Grader):
-    """The whole reply, or what it states as its answer."""
+    """Passes if the whole reply, or what it states as its answer, is the target."""
 
     target: str
 
@@ -48,7 +49,7 @@ class Exact(Grader):
 
 @dataclass(frozen=True)
 class Contains(Grader):
-    """The target as whole words: 3 is not in 1300, 3.5 or -3."""
+    """Passes if the reply holds the target as whole words: 3 is not in 1300, 3.5 or -3."""
 
     target: str
 
@@ -61,7 +62,7 @@ class Contains(Grader):
 
 @dataclass(frozen=True)
 class AnyOf(Grader):
-    """For a question with several right answers."""
+    """Passes if any of its graders does, for a question with several right answers."""
 
     graders: tuple[Grader, ...]
 
@@ -72,7 +73,7 @@ class AnyOf(Grader):
 
 @dataclass(frozen=True)
 class Pattern(Grader):
-    """The first match, or its first group, equals the target. Without one, any match passes."""
+    """The first match, or its first group, must equal the target. With no target, any match passes."""
 
     pattern: str
     target: str | None
@@ -99,3 +100,12 @@ class Pattern(Grader):
             return NO_ANSWER
         answer = next((group for group in found.groups() if group is not None), found[0])
         return verdict(self.target is None or fold(answer) == fold(self.target), answer)
+
+
+@dataclass(frozen=True)
+class Choice(Grader):
+    letter: str
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        chosen = chosen_letter(work.reply)
+        return NO_ANSWER if chosen is None else verdict(chosen == self.letter, chosen)

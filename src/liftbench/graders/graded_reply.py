@@ -11,8 +11,8 @@ from liftbench.replies.thinking import names_thinking_tag, without_thinking
 
 
 def as_graded(work: Work, task: Task) -> Work:
-    """Without the model's thinking, unless the user's own check is about its tags."""
-    # A suite's reply is a move in JSON, not the model's text.
+    """Take the model's thinking out of the reply, unless the user's own check is about its tags."""
+    # A suite's reply is the model's next action as JSON, not its text.
     if task.conversation or (reply := without_thinking(work.reply)) == work.reply:
         return work
     if any(map(names_thinking_tag, _written_by_the_user(task.grader))):

@@ -25,7 +25,7 @@ class Script(Grader):
     hidden_files: Mapping[str, bytes]
     has_workspace: bool
     proof: str | None = None
-    """What it prints on a pass, which code that merely exits with 0 does not."""
+    """Text that the script prints on a pass, which code that merely exits with 0 does not."""
 
     @property
     def needs(self) -> Needs:
@@ -48,7 +48,7 @@ class Script(Grader):
         return outcome.ok and (self.proof or "") in outcome.text
 
     async def _is_broken(self, outcome: Outcome, grading: Grading) -> bool:
-        """It is if it would have failed a right answer too. The agent's code can exit any way."""
+        """Whether the script would fail a right answer too. Its exit code may be the agent's doing."""
         if grading.reference is not None:
             return not self._passed(await self._run(Work(grading.reference), grading))
         if outcome.exit_code not in (CANNOT_JUDGE, *_CANNOT_RUN):

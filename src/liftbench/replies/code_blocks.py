@@ -16,11 +16,11 @@ _MAX_CLOSING_INDENT = 3
 class CodeBlock:
     code: str
     info: str = ""
-    """What follows the opening fence: the language, and perhaps a file's name."""
+    """The text after the opening fence: the language, and perhaps a file's name."""
     caption: str = ""
     """The last line of text above the block."""
     is_indented: bool = False
-    """Its fence is, as in a list, and so are its lines."""
+    """Whether its fence and its lines are indented, as in a list."""
 
     @property
     def language(self) -> str:
@@ -28,7 +28,7 @@ class CodeBlock:
 
 
 def code_blocks(reply: str) -> list[CodeBlock]:
-    """In order. A block that is never closed ends with the reply."""
+    """The reply's code blocks, in order. One that is never closed ends with the reply."""
     blocks, caption = [], ""
     lines = iter(reply.replace("\r\n", "\n").split("\n"))
     for line in lines:

@@ -17,7 +17,7 @@ _WORDS = {
     **{word: 10 * tens for tens, word in enumerate(_TENS_WORDS.split(), 2)},
 }
 _WORD = rf"(?:{'|'.join([*_WORDS, 'hundred', *SCALES])})\b"
-# Only where a value is due, since most of the time "one" is no answer.
+# A number in words counts only where a value is expected, since "one" is mostly no answer.
 _IN_WORDS = re.compile(
     rf"(?:^[*\s]*|\b(?:is|are|was|were|has|have) \**)"
     rf"(?P<words>(?=(?:{'|'.join(_WORDS)})\b){_WORD}(?:(?:[ -]| and ){_WORD}){{0,20}}+)"
@@ -53,7 +53,9 @@ def respelled(text: str) -> str:
 
 
 def respelled_reply(text: str) -> str:
-    """Also takes the likelier reading of spellings for which a data file would be refused."""
+    """Like `respelled`, but an ambiguous spelling gets its likelier reading instead of being
+    refused.
+    """
     text = _OTHER_GROUPING.sub(lambda number: re.sub(r"\D", "", number[0]), respelled(text))
     text = _DECIMAL_COMMA.sub(lambda number: f"{number[1].replace('.', '')}.{number[2]}", text)
     text = _ABBREVIATED_MONEY.sub(lambda m: f"{m[1]} {_ABBREVIATED_SCALES[m[2].lower()]}", text)
@@ -62,7 +64,7 @@ def respelled_reply(text: str) -> str:
 
 
 def in_digits(text: str) -> str:
-    """Turns "forty-two" into 42, if it opens the text or follows "is" and no digits do the job."""
+    """Turn "forty-two" into 42 if it opens the text or follows "is", and no digits give the answer."""
     found = None if re.search(r"\d", text) else _IN_WORDS.search(text)
     if found is None:
         return text

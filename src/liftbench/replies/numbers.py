@@ -59,7 +59,7 @@ class ReadNumber:
 
 
 def parse_number(text: str) -> Fraction | None:
-    """For a known answer: one number, with at most a currency or a unit. Not `Jan-02` or `5k`."""
+    """Read a known answer: one number, with at most a currency or a unit. `Jan-02` and `5k` are not."""
     text = respelled(text).strip()
     found = _NUMBER.search(text)
     if found and _AROUND_AN_ANSWER.fullmatch(text.replace(found[0], "\0", 1)):

@@ -32,7 +32,7 @@ def stated_answer(reply: str) -> str:
 
 
 def is_answer(reply: str, target: str) -> bool:
-    """Decoration comes off the reply alone, as it may be part of the target."""
+    """Whether the reply is the target. Quotes and markup are removed from the reply only."""
     forms = {reply.strip(), stated_answer(reply)}
     # A box in the working may spell the answer otherwise than the closing "Answer: 1/2".
     stated = [each for each in statements(reply) if each.weight > Weight.IN_PASSING]
@@ -85,7 +85,7 @@ def _is_affirmed(pattern: re.Pattern[str], text: str) -> bool:
 
 
 def _whole(wanted: str) -> str:
-    """3 is not in 1300, 3.5, -3 or 3:30, and K-41 is not in K-41-B."""
+    """A pattern for the text as a whole: 3 is not in 1300, 3.5, -3 or 3:30, nor K-41 in K-41-B."""
     # Scripts without letter case, such as Chinese and Thai, put no spaces between words.
     before = r"(?<!\w)" if wanted[:1].islower() else ""
     after = r"(?!\w|#(?!\w)|\+\+)" if wanted[-1:].islower() else ""
@@ -97,7 +97,8 @@ def _whole(wanted: str) -> str:
         before += r"(?<!\d:)"
     if re.fullmatch(r"(?:19|20)\d\d", wanted):  # A date names its year.
         after = rf"(?:{after}|(?=-\d\d-\d\d))"
-    if re.fullmatch(r"(?=.*\d)(?=.*[a-z])\S+", wanted):  # A code, which other codes may extend.
+    # This is a code such as K-41, which longer codes may begin with.
+    if re.fullmatch(r"(?=.*\d)(?=.*[a-z])\S+", wanted):
         before += r"(?<![a-z\d]-)"
         after += rf"(?:(?![-_]?[a-z\d])|(?={_MAKES_AN_ADJECTIVE}))"
     return before + re.escape(wanted) + after
@@ -113,7 +114,7 @@ def _says_yes_or_no(reply: str, wanted: str) -> bool:
 
 
 def _names_everyday_word(text: str, target: str) -> bool:
-    """Its capitals set it apart, unless they may be those of a sentence's first word."""
+    """Whether the text names an answer like "US". Capitals show that, except in a first word."""
     ends_clause = r"(?=\s*(?:[^\w\s'-]|$))"
     whole = rf"(?<![\w-]){target}(?![\w#+-]|'[a-rt-z])"
     if target.lower() in ("all", "none") and re.match(rf"(?i){target} of the(?:m|se)?\b", text):

@@ -53,7 +53,7 @@ class Weight(IntEnum):
     """As in "one might think the answer is 3"."""
     STATED = 1
     FORMATTED = 2
-    """In a form that prompts ask for, which outranks "the answer is" in a closing remark."""
+    """A form that prompts ask for. It outranks "the answer is" in a closing remark."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,10 @@ class Statement:
 
 
 def statements(reply: str) -> list[Statement]:
-    """The likeliest first: by weight, and then the later one, since a reply may correct itself."""
+    """The reply's statements, likeliest first: by weight, then later before earlier.
+
+    A later one comes first because a reply may correct itself.
+    """
     text = plain(reply)
     found = list(_in_json(text))
     for mark in list(_MARK.finditer(text))[-_MAX_STATEMENTS:]:
@@ -99,7 +102,7 @@ def _is_in_passing(mark: re.Match[str], before: str, rest: str) -> bool:
 
 
 def inside_braces(text: str) -> str | None:
-    """Up to the brace that closes one which was opened just before `text`."""
+    """The text up to the brace that closes one which was opened just before `text`."""
     depth = 1
     for brace in re.finditer(r"[{}]", text):
         depth += 1 if brace[0] == "{" else -1
@@ -116,7 +119,7 @@ def _first_line(rest: str) -> str:
 
 
 def _in_json(text: str) -> Iterator[Statement]:
-    """An object that is the whole reply, its last line or its last code block."""
+    """The answer in a JSON object that is the whole reply, its last line or its last code block."""
     last_line = text.strip().rpartition("\n")[2]
     for candidate in (text, last_line, *(block.code for block in code_blocks(text)[-1:])):
         if not candidate.lstrip().startswith("{"):

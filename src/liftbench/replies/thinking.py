@@ -7,7 +7,7 @@ _OPENING = rf"<{_TAG_NAME}>|\[THINK\]|◁think▷|<\|channel>thought|<\|begin_of
 _CLOSING = r"\[/THINK\]|◁/think▷|<channel\|>|<\|end_of_thought\|>"
 _OPENS_BLOCK = re.compile(rf"^[ \t]*(?:{_OPENING})", re.MULTILINE)
 _CLOSES_BLOCK = re.compile(rf"</{_TAG_NAME}>|{_CLOSING}")
-# Chat templates open only these. One that is followed by a closing quote is being talked about.
+# Chat templates open only these tags. One that is followed by a quote is being talked about.
 _CLOSES_TEMPLATES_BLOCK = re.compile(
     rf"(?:</(?:\w{{1,8}}:)?think>|{_CLOSING})(?![`\"'][ ,.)\]:\n])"
 )
@@ -22,7 +22,7 @@ _FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
 
 
 def without_thinking(reply: str) -> str:
-    """Thinking that never ends, as when the tokens ran out, leaves nothing of itself."""
+    """Remove the thinking. If it never ends, as when the tokens ran out, all of it is removed."""
     text = _END_OF_TURN.sub("", reply)
     *analysis, final = _FINAL_CHANNEL.split(text)
     if analysis and (_ANALYSIS_CHANNEL.match(text) or "<|channel|>" in text):

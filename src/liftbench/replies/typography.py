@@ -26,22 +26,22 @@ _CITATION = re.compile(
 
 
 def plain(text: str) -> str:
-    """With ASCII hyphens, quotes and spaces, and without characters that cannot be seen."""
+    """The text with ASCII hyphens, quotes and spaces, and without invisible characters."""
     return (text if text.isascii() else text.translate(_PLAIN)).replace("\r\n", "\n")
 
 
 def normalized(text: str) -> str:
-    """Also with single spaces, and with one spelling of each accented or wide letter."""
+    """Like `plain`, and also with single spaces and one spelling of each accented or wide letter."""
     return " ".join(unicodedata.normalize("NFKC", plain(text)).split())
 
 
 def fold(text: str) -> str:
-    """For comparing two texts, whatever their letter case."""
+    """A form in which two texts can be compared, whatever their letter case."""
     return normalized(text).casefold()
 
 
 def without_markup(text: str) -> str:
-    """Without Markdown's emphasis and escapes, and LaTeX's commands for plain text."""
+    """The text without Markdown's emphasis and escapes, and LaTeX's commands for plain text."""
     text = _LATEX_TEXT.sub(r"\1", re.sub(r"\*{2,}|`", "", text))
     return _ESCAPED_IN_MARKDOWN.sub(r"\1", text)
 

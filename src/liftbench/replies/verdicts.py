@@ -40,7 +40,7 @@ def verdict_in(opinion: str, label: str, words: Sequence[str], judged: str = "")
 
 
 def _opens_sentence(found: re.Match[str]) -> bool:
-    """Not so in "I cannot give VERDICT: PASS"."""
+    """Whether the verdict opens its sentence, unlike that in "I cannot give VERDICT: PASS"."""
     before = found.string[max(found.start() - 40, 0) : found.start()]
     lead = r"(?:\A|[\n.!{,>:])\W*(?:(?:so|my|the|final|overall) ){0,3}\Z"
     return re.search(lead, before, re.IGNORECASE) is not None

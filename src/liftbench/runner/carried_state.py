@@ -47,11 +47,11 @@ class CarriedState:
             self._written = dict.fromkeys(written)
 
     def known_so_far(self) -> tuple[str, ...]:
-        """Ask when a trial begins: only what was written before then can have come from another."""
+        """Call it as a trial begins: only what was written before then can be another trial's."""
         return tuple(self._written)
 
     def find(self, events: Sequence[Event], server: str, written: Sequence[str]) -> str | None:
-        """Says which of `written` reached this trial, if any did."""
+        """Say which text of `written` reached this trial, if any did."""
         for position, key, call in _calls(events, server) if written else ():
             for text in (text for text in written if _holds(call["result"], text)):
                 known = _as_text([events[:position], call["arguments"]])
@@ -73,7 +73,7 @@ class CarriedState:
     def learn(
         self, events: Sequence[Event], server: str, read_only: Container[str], definitions: str
     ) -> None:
-        """What the model copied from a result or from the tools' `definitions` is not its own."""
+        """Remember what the model wrote, but not what it copied from results or tool `definitions`."""
         read = [definitions]
         for _, key, call in _calls(events, server):
             if call["tool"] not in read_only and _looks_like_a_write(call):
@@ -91,7 +91,7 @@ class CarriedState:
         # Results go out of date, so they are kept only for the run that follows a finding.
         kept = [list(self._written), self._first_results if self._was_caught else {}]
         if self._written:
-            with suppress(OSError):  # Only the next run's check is the weaker for it.
+            with suppress(OSError):  # If this fails, only the next run's check is weaker.
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._path.write_text(json.dumps(map_text(kept, redact)))
 
@@ -107,7 +107,7 @@ def _looks_like_a_write(call: Event) -> bool:
 def _texts_in(arguments: Any) -> Iterator[str]:
     for text in _strings(arguments):
         parts = _QUOTED_IN_A_QUERY.findall(text) if _WRITING_QUERY.match(text) else [text]
-        for part in parts:  # A server may lay lines out anew, so each stands for itself.
+        for part in parts:  # A server may lay lines out anew, so each line is remembered by itself.
             lines = sorted(map(str.strip, part.splitlines()), key=len)[-3:]
             yield from (line[:_KEPT_CHARACTERS] for line in lines if len(line) > 1)
 
@@ -123,7 +123,7 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _holds(whole: str, text: str) -> bool:
-    """As it is or as JSON has it, and not as a part of a longer word or number."""
+    """Whether `whole` holds the text, plain or JSON-escaped, and not inside a longer word or number."""
     forms = {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
     ending = "" if len(text) >= _KEPT_CHARACTERS else r"(?!\w)"
     found = (form for form in forms if form in whole)

@@ -30,24 +30,24 @@ def _adopt_resumed(schedule: Schedule, prepared: Prepared, store: Store) -> None
     assert schedule.resumes and schedule.family
     earlier, planned = (
         store.results(schedule.family),
-        {slot.fingerprint for slot in schedule.to_run},
+        {trial.fingerprint for trial in schedule.to_run},
     )
     to_run, spoiled = [], 0
     last_spoiled = _last_spoiled_ids(prepared, schedule.arm_keys, store)
-    for slot in schedule.to_run:
-        stored = earlier.get(slot.fingerprint)
-        if stored and stored.id <= last_spoiled[slot.arm]:
+    for trial in schedule.to_run:
+        stored = earlier.get(trial.fingerprint)
+        if stored and stored.id <= last_spoiled[trial.arm]:
             spoiled += stored.scored
-            to_run.append(slot)
+            to_run.append(trial)
         elif stored and stored.scored:
-            schedule.adopted[slot.position] = stored.id
-            schedule.taken[slot.arm, "resumed"] += 1
-        elif stored and stored.gradable and not slot.ungraded:
-            to_run.append(replace(slot, ungraded=store.ungraded(stored.id)))
+            schedule.adopted[trial.position] = stored.id
+            schedule.taken[trial.arm, "resumed"] += 1
+        elif stored and stored.gradable and not trial.ungraded:
+            to_run.append(replace(trial, ungraded=store.ungraded(stored.id)))
         else:
-            to_run.append(slot)
+            to_run.append(trial)
     # Trials that ended in errors go last, so that they cannot stop the run at the same place again.
-    schedule.to_run = sorted(to_run, key=lambda slot: slot.fingerprint in earlier)
+    schedule.to_run = sorted(to_run, key=lambda trial: trial.fingerprint in earlier)
     if spoiled:
         prepared.services.warnings.append(
             f"Not resumed: {count(spoiled, 'finished trial')}, whose server was then found to "
@@ -72,13 +72,13 @@ def reuse(schedule: Schedule, prepared: Prepared, store: Store) -> None:
     if not reusable:
         return
     to_run, last_spoiled = [], _last_spoiled_ids(prepared, schedule.arm_keys, store)
-    for slot in schedule.to_run:
-        found = store.newest_scored(slot.fingerprint) if slot.arm in reusable else None
-        if found and found > last_spoiled[slot.arm]:
-            schedule.adopted[slot.position] = found
-            schedule.taken[slot.arm, "reused"] += 1
+    for trial in schedule.to_run:
+        found = store.newest_scored(trial.fingerprint) if trial.arm in reusable else None
+        if found and found > last_spoiled[trial.arm]:
+            schedule.adopted[trial.position] = found
+            schedule.taken[trial.arm, "reused"] += 1
         else:
-            to_run.append(slot)
+            to_run.append(trial)
     schedule.to_run = to_run
 
 

@@ -65,8 +65,8 @@ def raise_if_contaminated(
     foreign = {
         f"{prefix}{slug(source.launch.server.name)}{separator}{tool}"
         for ready in prepared.arms.values()
-        for source, proof in ready.servers
-        for tool in set(proof.tools) - own
+        for source, offer in ready.servers
+        for tool in set(offer.tools) - own
         for prefix, separator in (("mcp__", "__"), ("", "-"))
     }
     offers = (event["names"] for event in job.journal.events if event["type"] == "tools")
@@ -79,7 +79,8 @@ async def has_stalled(health: "Health", silence: float | None, *, is_timeout: bo
     if silence is None:
         return False
     slowest = health.throttle.slowest
-    if is_timeout and not slowest:  # A model that has answered nothing shows nothing of any arm.
+    # A model that has never answered cannot show that any arm is slow.
+    if is_timeout and not slowest:
         return True
     stalled = min(_SURELY_STALLED_SECONDS, max(_LEAST_STALL_SECONDS, _TIMES_THE_SLOWEST * slowest))
     return silence >= stalled or await health.is_hung(_PROBE_SECONDS)
@@ -94,7 +95,8 @@ async def _require_tools_accepted(client: "ModelClient", job: Job) -> None:
     if any(call.server for call in journal.calls):  # The provider has taken them already.
         tools = []
     elif not tools and any(event["type"] == "tools" for event in journal.events):
-        tools = [PLAIN_TOOL]  # It stands for the agent's own.
+        # This tool stands in for the agent's own, whose definitions are not known here.
+        tools = [PLAIN_TOOL]
     # An endpoint that serves a CLI need not speak the built-in agent's dialect too.
     with suppress(NotServedError):
         await require_tools_accepted(client.probe, tools)

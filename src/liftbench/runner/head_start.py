@@ -23,7 +23,7 @@ class HeadStart:
         rest = iter(trials)
         first = sorted(islice(rest, len(arms)), key=lambda planned: planned.arm not in with_servers)
         self.trials: Iterator[PlannedTrial] = chain(first, rest)
-        """In the order in which they must be started."""
+        """All the trials, in the order in which they must be started."""
         self._leading = {planned.position for planned in first if planned.arm in with_servers}
         self._timers: dict[int, asyncio.TimerHandle] = {}
         self._over = asyncio.Event()
@@ -48,7 +48,7 @@ class HeadStart:
             self._timers[planned.position].cancel()  # It was rejected, and its ending will say why.
 
     def release(self, planned: PlannedTrial) -> None:
-        """The others need not wait for this trial any longer."""
+        """Let the other trials start without waiting for this one any longer."""
         self._leading.discard(planned.position)
         if not self._leading:
             self._over.set()

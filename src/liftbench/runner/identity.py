@@ -19,7 +19,7 @@ REVISION = 1
 """Raise it when a change to an agent or a grader makes older trials incomparable."""
 
 _RENEWED = "CLAUDE_CODE_OAUTH_TOKEN"
-"""It may come from a login's file, which changes every few hours."""
+"""This token may come from a login file that changes every few hours, so it is not hashed."""
 _LOOPBACK = re.compile(r"//(localhost|127\.\d+\.\d+\.\d+|0\.0\.0\.0|\[::1\])(:\d+)?")
 
 
@@ -59,7 +59,7 @@ def identity_of_task(task: Task) -> list[Any]:
 
 
 def family_key(experiment: Experiment, arm: Arm) -> str:
-    """Shared by trials that are alike enough to estimate a cost from."""
+    """A key that is shared by trials which are alike enough to estimate a cost from."""
     return digest([experiment.design.benchmark, arm.name, arm.agent, str(arm.model), arm.effort])[
         :8
     ]
@@ -67,7 +67,7 @@ def family_key(experiment: Experiment, arm: Arm) -> str:
 
 def arm_key(experiment: Experiment, arm: Arm, sandbox: str | None, code: Mapping[str, str]) -> str:
     """`code` holds a digest of each server's tools and entry file, and of a custom command."""
-    # A value written in the file counts even under a name like SORT_KEY.
+    # Only secrets from variables are blanked. A value in the file counts, even if named SORT_KEY.
     in_variables = {value.strip() for value in experiment.execution.environ.values()}
     redact = Redactor(keys_among(experiment.execution.secrets) & in_variables)
     setup = {
@@ -114,7 +114,7 @@ def _server(server: Server) -> list[Any]:
     reached = [server.url, dict(server.headers), server.shared, server.where, server.network]
     built = [server.image, server.install, server.setup_command, server.setup_only]
     whole = [server.name, server.version, server.tool_timeout, *started, *reached, *built]
-    # Only where it is set, so that the trials of other servers keep their fingerprints.
+    # The rendering is added only if there is one, so that other servers keep their fingerprints.
     return [*whole, replace(server.render, folder=None)] if server.render else whole
 
 

@@ -39,6 +39,6 @@ async def install_for_agent(ready: ReadyAgent, task: Task, services: Services) -
 async def install_for_arm(ready: ReadyArm, task: Task, services: Services) -> AgentInstall:
     """A workflow's steps share one sandbox, so it has what each of their agents needs."""
     parts = [await install_for_agent(agent, task, services) for agent in ready.agents]
-    folders = dict.fromkeys(folder for part in parts for folder in part.kits)
+    folders = dict.fromkeys(folder for part in parts for folder in part.shared_folders)
     steps = dict.fromkeys(part.install for part in parts)
     return AgentInstall(tuple(folders), tuple(line for lines in steps for line in lines))

@@ -6,13 +6,15 @@ from liftbench.core.trial import Trial
 
 
 class Observer:
-    """Sees nothing and agrees to everything. The terminal overrides it."""
+    """This one shows nothing and agrees to everything. The terminal has a subclass."""
 
     def say(self, line: str) -> None:
-        """News of slow work before the trials, such as a pull."""
+        """Tell of slow work before the trials, such as pulling an image."""
 
     def allows_machines(self, lines: list[str]) -> bool:
-        """Asked before the plan is known, as preflight runs on those machines."""
+        """Ask whether to create cloud machines. The plan is not known yet, as preflight runs on
+        them.
+        """
         return True
 
     def approves(self, plan: Plan) -> bool:
@@ -22,7 +24,7 @@ class Observer:
         """A try at a trial has begun."""
 
     def event(self, task: str, arm: str, event: Event) -> None:
-        """A step of a trial, as it happens."""
+        """Something has happened in a trial, such as a model's reply or a tool call."""
 
     def ended(self, trial: Trial | None, spent_usd: float | None) -> None:
-        """`trial` is None for a try that does not count."""
+        """A try has ended. `trial` is None if that try does not count."""

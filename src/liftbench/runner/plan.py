@@ -14,7 +14,7 @@ from liftbench.core.task import Task
 from liftbench.runner import identity
 from liftbench.runner.services import Prepared, ReadyAgent, ReadyArm
 from liftbench.store import RunKey, Store, Ungraded
-from liftbench.tasks.sampling import lottery
+from liftbench.tasks.sampling import random_key
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class Schedule:
 
     source: str
     arm_keys: dict[str, str]
-    list_slots: Callable[[], list[PlannedTrial]]
+    list_trials: Callable[[], list[PlannedTrial]]
     trials_of_each_arm: int | None = None
     """None if the arms may have different numbers of trials."""
     resumes: str | None = None
@@ -53,9 +53,9 @@ class Schedule:
         return self._listed()
 
     @to_run.setter
-    def to_run(self, slots: list[PlannedTrial]) -> None:
+    def to_run(self, trials: list[PlannedTrial]) -> None:
         self._listed()
-        self._to_run = slots
+        self._to_run = trials
 
     @property
     def key(self) -> RunKey:
@@ -66,13 +66,13 @@ class Schedule:
     def count_to_run(self) -> Counter[str]:
         if self._to_run is None and self.trials_of_each_arm is not None:
             return Counter(dict.fromkeys(self.arm_keys, self.trials_of_each_arm))
-        return Counter(slot.arm for slot in self.to_run)
+        return Counter(trial.arm for trial in self.to_run)
 
     def _listed(self) -> list[PlannedTrial]:
         if self._to_run is None:
-            self._to_run, digest = self.list_slots(), sha256()
-            for slot in self._to_run:
-                digest.update(slot.fingerprint.encode())
+            self._to_run, digest = self.list_trials(), sha256()
+            for trial in self._to_run:
+                digest.update(trial.fingerprint.encode())
             self._digest = digest.hexdigest()
         return self._to_run
 
@@ -80,7 +80,7 @@ class Schedule:
 def in_order(experiment: Experiment) -> list[Task]:
     """The tasks in the seeded random order in which they are run."""
     seed = experiment.design.seed
-    return sorted(experiment.tasks, key=lambda task: lottery(seed, "order", task.id))
+    return sorted(experiment.tasks, key=lambda task: random_key(seed, "order", task.id))
 
 
 def schedule(prepared: Prepared) -> Schedule:
@@ -89,26 +89,26 @@ def schedule(prepared: Prepared) -> Schedule:
     return Schedule(
         str(experiment.source),
         arm_keys,
-        lambda: list(_slots(experiment, tasks, arm_keys)),
+        lambda: list(_planned_trials(experiment, tasks, arm_keys)),
         len(tasks) * experiment.design.attempts,
     )
 
 
 def _arm_key(prepared: Prepared, ready: ReadyArm) -> str:
-    code = {source.launch.server.name: proof.version for source, proof in ready.servers}
+    code = {source.launch.server.name: offer.version for source, offer in ready.servers}
     if digests := [agent.code for agent in ready.agents if agent.code]:
         code["agent's files"] = " ".join(digests)
-    if kits := _installed(ready):
-        code["agent's kits"] = " ".join(kits)
+    if installed := _installed(ready):
+        code["agent's kits"] = " ".join(installed)
     return identity.arm_key(prepared.experiment, ready.arm, prepared.services.sandboxes.name, code)
 
 
 def _installed(ready: ReadyArm) -> tuple[str, ...]:
-    agent_install = (each for agent in ready.agents for each in agent.installs.values())
-    return tuple(sorted({kit.name for each in agent_install for kit in each.kits}))
+    installs = (each for agent in ready.agents for each in agent.installs.values())
+    return tuple(sorted({folder.name for each in installs for folder in each.shared_folders}))
 
 
-def _slots(
+def _planned_trials(
     experiment: Experiment, tasks: list[Task], arm_keys: dict[str, str]
 ) -> Iterator[PlannedTrial]:
     """Tasks in random order, each with its arms side by side and none always first."""
@@ -116,7 +116,7 @@ def _slots(
     for task in tasks:
         task_key = identity.task_key(task)
         for attempt in range(1, experiment.design.attempts + 1):
-            for arm in sorted(arm_keys, key=lambda arm: lottery(seed, task.id, attempt, arm)):
+            for arm in sorted(arm_keys, key=lambda arm: random_key(seed, task.id, attempt, arm)):
                 yield PlannedTrial(
                     position, task, arm, attempt, f"{arm_keys[arm]}.{task_key}.{attempt}"
                 )
@@ -145,15 +145,15 @@ def describe(schedule: Schedule, prepared: Prepared, store: Store, copies: Sized
                 name=source.launch.server.name,
                 place=source.launch.place,
                 shared=source.launch.server.shared,
-                protocol=proof.protocol,
-                tools=proof.tools,
-                definition_bytes=proof.definition_bytes,
+                protocol=offer.protocol,
+                tools=offer.tools,
+                definition_bytes=offer.definition_bytes,
                 version=source.launch.server.version or source.launch.package_version,
-                digest=proof.version,
+                digest=offer.version,
                 render=str(source.launch.server.render or "") or None,
-                tool_bytes=proof.tool_bytes,
+                tool_bytes=offer.tool_bytes,
             )
-            for source, proof in ready.servers
+            for source, offer in ready.servers
         ]
         arms.append(
             ArmPlan(

@@ -18,7 +18,7 @@ from liftbench.store import Store, Ungraded
 
 @dataclass(frozen=True)
 class WorkToGrade:
-    """The work to grade."""
+    """Trials whose agents have already worked."""
 
     work: list[Ungraded]
     kept: list[tuple[int, Trial]] = field(default_factory=list)
@@ -27,7 +27,7 @@ class WorkToGrade:
 
 
 def predicted(patches: Iterable[tuple[str, str, str]]) -> WorkToGrade:
-    """Each is an arm, a task's id and a patch."""
+    """Each of `patches` is an arm's name, a task's id and the patch."""
     return WorkToGrade(
         [
             Ungraded(Trial(task, arm, 1, "error"), [], Work("", patch.encode()))
@@ -71,11 +71,11 @@ def require_same_questions(experiment: Experiment, given: WorkToGrade) -> None:
 
 
 def schedule(experiment: Experiment, given: WorkToGrade) -> Schedule:
-    """Its fingerprints match no agent's trial, so --reuse never takes these."""
+    """The fingerprints of these trials match no agent's trial, so --reuse never takes them."""
     tasks = {task.id: task for task in experiment.tasks}
     keys = {name: identity.task_key(task) for name, task in tasks.items()}
     ranks = {task.id: rank for rank, task in enumerate(experiment.tasks)}
-    slots = []
+    trials = []
     wanted = (each for each in given.work if each.trial.task in tasks)
     for position, each in enumerate(sorted(wanted, key=lambda each: ranks[each.trial.task])):
         trial = each.trial
@@ -83,13 +83,13 @@ def schedule(experiment: Experiment, given: WorkToGrade) -> Schedule:
             [trial.arm, each.work, experiment.design.limits, experiment.design.sandbox]
         )
         fingerprint = f"graded.{mark}.{keys[trial.task]}.{trial.attempt}"
-        slots.append(
+        trials.append(
             PlannedTrial(position, tasks[trial.task], trial.arm, trial.attempt, fingerprint, each)
         )
     kept = (number for number, trial in given.kept if trial.task in tasks)
     return Schedule(
         f"grading {experiment.source}",
         {arm.name: "graded" for arm in experiment.arms},
-        lambda: slots,
-        adopted=dict(enumerate(kept, len(slots))),
+        lambda: trials,
+        adopted=dict(enumerate(kept, len(trials))),
     )

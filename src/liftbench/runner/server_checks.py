@@ -60,7 +60,7 @@ class ServerChecks(ExitStack):
                 raise TrialError("state_carried_over", detail)
 
     def note_writes(self, connection: "Connection", task: Task, events: Sequence[Event]) -> None:
-        """For every try, since one that ends in an error may leave notes for the next."""
+        """This runs after every try, since one that ends in an error may leave notes for the next."""
         if _is_checked_for_state(connection, task):
             server = connection.server
             definitions = str([[tool.description, tool.input_schema] for tool in connection.tools])

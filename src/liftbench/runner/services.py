@@ -24,7 +24,7 @@ from liftbench.store import home
 if TYPE_CHECKING:  # Each is slow to import, and many runs need only some.
     from liftbench.models.client import ModelClient
     from liftbench.models.pool import ModelPool
-    from liftbench.servers.source import Proof, ServerSource
+    from liftbench.servers.source import ServerOffer, ServerSource
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class ReadyArm:
     arm: Arm
     agents: Sequence[ReadyAgent]
     """One for each of `arm.setups`."""
-    servers: "Sequence[tuple[ServerSource, Proof]]" = ()
+    servers: "Sequence[tuple[ServerSource, ServerOffer]]" = ()
 
     @property
     def always_needs_sandbox(self) -> bool:

@@ -1,4 +1,4 @@
-"""The schedule of a sequential run: its order, what it continues, and what it need not run."""
+"""A sequential run stops once it has a verdict. This orders its tasks and says when to stop."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,9 +26,10 @@ def refuse_unfit(experiment: Experiment) -> None:
 
 
 def widened(experiment: Experiment, more: int, load: Callable[[int], Experiment]) -> Experiment:
-    """With the last run's tasks and `more`; without `more`, only if that run was an extension.
+    """Load the experiment again with as many tasks as the last run had, and `more` besides.
 
-    `load` takes a sample size. A larger sample contains the smaller one.
+    Without `more`, that is done only if the last run was itself an extension. `load` takes a sample
+    size, and a larger sample contains the smaller one.
     """
     with Store(home(experiment.execution.environ)) as store:
         found = store.to_resume(RunKey(str(experiment.source), ""))
@@ -48,7 +49,7 @@ def extend(prepared: Prepared, schedule: Schedule, store: Store) -> TaskSequence
     earlier = store.load(found[0])
     _refuse_to_extend(earlier)
     stored = store.results(earlier.id)
-    planned = {slot.fingerprint for slot in schedule.to_run}
+    planned = {trial.fingerprint for trial in schedule.to_run}
     if earlier.arms != tuple(prepared.arms) or not stored.keys() <= planned:
         raise UsageError(
             f"run {earlier.id} cannot be extended, as its tasks, arms, model, limits or server "
@@ -63,16 +64,16 @@ def extend(prepared: Prepared, schedule: Schedule, store: Store) -> TaskSequence
     sequence = arrange(prepared, schedule, replace(before, extends=earlier.id))
     if not set(sequence.order) - set(before.order):
         raise UsageError(f"run {earlier.id} had all the tasks that there are; none can be added")
-    # Its errors stay too: to try them again would change evidence that has been read.
-    for slot in schedule.to_run:
-        if slot.fingerprint in stored:
-            schedule.adopted[slot.position] = stored[slot.fingerprint].id
-            schedule.taken[slot.arm, "resumed"] += 1
+    # The earlier errors are kept too: trying them again would change evidence already tested.
+    for trial in schedule.to_run:
+        if trial.fingerprint in stored:
+            schedule.adopted[trial.position] = stored[trial.fingerprint].id
+            schedule.taken[trial.arm, "resumed"] += 1
     still_open = {earlier.arms[0], *_undecided(earlier)} if before.order else set(earlier.arms)
     schedule.to_run = [
-        slot
-        for slot in schedule.to_run
-        if slot.fingerprint not in stored and slot.arm in still_open
+        trial
+        for trial in schedule.to_run
+        if trial.fingerprint not in stored and trial.arm in still_open
     ]
     return sequence
 
@@ -93,7 +94,7 @@ def _refuse_to_extend(run: Run) -> None:
 def begin(
     prepared: Prepared, schedule: Schedule, store: Store, *, resume: bool
 ) -> TaskSequence | None:
-    """None for a run of fixed size. A resumed run stays of its kind, and keeps its order."""
+    """Return the order of a sequential run, or None for one of fixed size. Resuming keeps both."""
     before = None
     if resume and store.has_runs_of(schedule.source) and (found := store.to_resume(schedule.key)):
         before = sequence_of(store.head(found[0]))
@@ -109,12 +110,12 @@ def begin(
 
 
 def arrange(prepared: Prepared, schedule: Schedule, before: TaskSequence) -> TaskSequence:
-    """New tasks go after those of `before`, which have been read already."""
+    """Order the tasks. New ones go after those of `before`, which have been tested already."""
     left_out = set(before.left_out)
     tasks = [task for task in in_order(prepared.experiment) if task.id not in left_out]
     ranks = {task: rank for rank, task in enumerate(before.order)}
     tasks.sort(key=lambda task: ranks.get(task.id, len(ranks)))
-    # Evidence is read task by task, and a copy of a task that has been read would add none.
+    # The verdict is tested after each task, and a copy of an earlier task adds no evidence.
     copies = find_copies(prepared.experiment)
     seen = {copies.get(task, task) for task in left_out}
     distinct = []
@@ -133,14 +134,14 @@ def arrange(prepared: Prepared, schedule: Schedule, before: TaskSequence) -> Tas
     if before.order or left_out or repeats:
         schedule.tasks = tuple(tasks)
         ranks = {task.id: rank for rank, task in enumerate(tasks)}
-        slots = [slot for slot in schedule.to_run if slot.task.id in ranks]
-        slots.sort(key=lambda slot: ranks[slot.task.id])
-        schedule.to_run = [replace(slot, position=place) for place, slot in enumerate(slots)]
+        trials = [trial for trial in schedule.to_run if trial.task.id in ranks]
+        trials.sort(key=lambda trial: ranks[trial.task.id])
+        schedule.to_run = [replace(trial, position=place) for place, trial in enumerate(trials)]
     return replace(before, order=[task.id for task in tasks])
 
 
 class Stopping:
-    """It wants every trial of a run of fixed size, and of one that only grades."""
+    """Says which arms still need trials. In a run of fixed size, or one that only grades, all do."""
 
     def __init__(self, run: Run, store: Store, say: Callable[[str], None]) -> None:
         """`run` has begun in the store, with the trials that it took from earlier ones."""

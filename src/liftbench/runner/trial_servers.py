@@ -21,7 +21,7 @@ from liftbench.runner.services import Services
 if TYPE_CHECKING:  # The MCP library is slow to import, and many runs have no server.
     from liftbench.gateway.mcp_proxy import McpProxy
     from liftbench.servers.connection import Connection
-    from liftbench.servers.source import Proof, ServerSource
+    from liftbench.servers.source import ServerOffer, ServerSource
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ class TrialServers(AsyncExitStack):
 
     async def connect(self) -> None:
         trial = self._trial
-        for source, proof in trial.ready.servers:
+        for source, offer in trial.ready.servers:
             if failure := await source.set_up(self.area):
                 self._journal.flags.add("setup_failed")
                 self._journal.note("setup", text=failure)
             if not source.launch.server.setup_only:
-                await self._connect_arms_server(source, proof)
+                await self._connect_arms_server(source, offer)
         if stack := trial.task.workspace and trial.task.workspace.stack:
             sandbox = stack_of(self.area.sandbox)
             self._journal.flags.update(sandbox.flags)
@@ -71,13 +71,13 @@ class TrialServers(AsyncExitStack):
             calls = (each for each in reversed(journal.events) if each["type"] == "tool")
             raise TrialError(cause, next((each["result"] for each in calls if each["error"]), ""))
 
-    async def _connect_arms_server(self, source: "ServerSource", proof: "Proof") -> None:
+    async def _connect_arms_server(self, source: "ServerSource", offer: "ServerOffer") -> None:
         server, task, events = source.launch.server, self._trial.task, self._journal.events
         self._journal.servers[server.name] = ServerUse(connected=False)
         connecting = self._trial.meter.server(source.connect(self.area))
         connection = await self.enter_async_context(connecting)
         self.callback(self._note_use, connection)
-        if source.describe(connection).version != proof.version:
+        if source.describe(connection).version != offer.version:
             self._journal.flags.add("tools_changed")
         self.connections.append(connection)
         checks = self._trial.services.server_checks

@@ -20,6 +20,8 @@ from liftbench.sandboxes.files import plain_files
 _VARIABLES = ("LIFTBENCH_HANDOVER", "BERBENCH_HANDOVER")
 
 RunStep = Callable[[ReadyAgent, Job], Awaitable[TrialError | None]]
+MAX_HANDOVER_BYTES = 16 * 2**20
+_SECONDS = 120
 
 
 async def run_steps(ready: ReadyArm, whole: Job, run_step: RunStep) -> TrialError | None:
@@ -110,8 +112,6 @@ def _result(
     )
 
 
-MAX_HANDOVER_BYTES = 16 * 2**20
-_SECONDS = 120
 
 
 class Handover:
@@ -123,11 +123,13 @@ class Handover:
         self._seen: dict[str, bytes] = {}
 
     async def make(self) -> None:
-        """If a step put something in its way, that is for the next step to find."""
+        """A failure is ignored: if a step put something in the folder's place, the next step meets
+        it.
+        """
         await self._sandbox.run(Command(["mkdir", "-p", self.folder], timeout=_SECONDS))
 
     async def keep_changes(self, journal: Journal) -> dict[str, str]:
-        """Store each file that is new or changed. Returns the name of its artifact, by its own."""
+        """Store each new or changed file as an artifact. Returns the artifacts' names by file name."""
         pack = ["tar", "-C", self.folder, "-cf", "-", "."]
         packed = await self._sandbox.run(
             Command(pack, timeout=_SECONDS, max_output=MAX_HANDOVER_BYTES)

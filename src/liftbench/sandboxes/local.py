@@ -246,7 +246,12 @@ class LocalBackend(MachineBackend):
                 environment = built / "environment"
                 await asyncio.to_thread(_copy_tree, built / "work", folder / "work")
             yield LocalSandbox(
-                folder, self.settings, agent_install.kits, prefix, environment, workspace.network
+                folder,
+                self.settings,
+                agent_install.shared_folders,
+                prefix,
+                environment,
+                workspace.network,
             )
 
     async def _build(self, recipe: Recipe, built: Path) -> None:

@@ -28,7 +28,8 @@ _LOADS_BY_NAME = re.compile(
 
 def find_entry_files(program: Path, args: Sequence[str], folder: Path) -> list[Path]:
     """The code that the command line names."""
-    words = [*args, *(word for arg in args for word in arg.split())]  # As in `sh -c "..."`.
+    # A script may be named inside an argument, as in `sh -c "..."`.
+    words = [*args, *(word for arg in args for word in arg.split())]
     folders = [*filter(Path.is_dir, runtime.named_paths(words, folder)), folder]
     named = {path for each in folders for path in runtime.named_paths(words, each)}
     if scripts := sorted(path for path in named if path.suffix in runtime.SCRIPT_SUFFIXES):
@@ -111,7 +112,7 @@ def _module_files(name: str, bases: Iterable[Path]) -> Iterator[Path]:
 
 
 def _javascript_files(named: Path) -> Iterator[Path]:
-    """TypeScript imports `./logic.js` to mean `logic.ts`, and `require` needs no ending at all."""
+    """The files that an import may mean: `./logic.js` can be `logic.ts`, and the ending is optional."""
     stem = str(named).removesuffix(named.suffix) if named.suffix in _JAVASCRIPT else str(named)
     for ending in (*_JAVASCRIPT, ".json"):
         yield from (Path(stem + ending), named / f"index{ending}")

@@ -1,4 +1,4 @@
-"""A connection to one server. Like a good client's, it outlasts a remote server's sessions."""
+"""A connection to one server. It opens a new session when a remote server has lost the old one."""
 
 import asyncio
 import time
@@ -58,7 +58,7 @@ class Connection:
         self.private_lines: Sequence[str] = ()
         """Lines of .env, which no result may carry to a model."""
         self.own_folders: dict[str, str] = {}
-        """Folders that were made for this connection, each to a name that all trials share."""
+        """The folders that were made for this connection, each with a name that all trials share."""
         self._endpoint = endpoint
         self._session = McpSession(endpoint, self.log)
         self._expired: dict[McpSession, asyncio.Task[None]] = {}
@@ -183,7 +183,8 @@ class Connection:
             is_crash = isinstance(error, ConnectionError)
             if is_crash and session is self._session:
                 self._is_gone = True
-            # An earlier call can block this one. Any call can be the cause of a crash.
+            # Another trial's earlier call can block this one, and any call can be the cause of a
+            # crash.
             may_be_hit = call.follows_another_trials or (is_crash and call.precedes_another_trials)
             if self.server.shared and may_be_hit:
                 raise DisruptedCallError from None
@@ -212,7 +213,7 @@ class Connection:
             raise error  # It is the server's own answer.
         if mishap == "refused":
             raise RefusedCallError(delivery.status)
-        # Over SSE the session is the connection. Else it is kept, with whatever state it holds.
+        # Over SSE the session ends with the connection. Otherwise it is kept, with its state.
         if mishap == "session_expired" or self.server.transport == "sse":
             self._expire(session)
         self.log.note(f"a request failed ({delivery.status or mishap.replace('_', ' ')})")
@@ -230,7 +231,7 @@ class Connection:
             self._expired[session] = asyncio.create_task(close_later())
 
     async def _live_session(self, clocks: Sequence[Clock]) -> McpSession | None:
-        """None if there is none, and a new one cannot be opened just now."""
+        """The open session, or a new one. None if a new one cannot be opened just now."""
         if self._session.alive and self._session not in self._expired:
             return self._session
         with paused(clocks, since=time.monotonic()):
@@ -255,7 +256,9 @@ class Connection:
         self._session, self._is_gone = session, False
 
     async def revive(self) -> None:
-        """A call that crashes or hangs a shared process must not fail the other trials' calls."""
+        """Restart a shared server, so that a call which crashed or hung it fails no other trial's
+        calls.
+        """
         async with self._renewing:
             if self.server.url is None and not await self._is_responsive():
                 await self._session.close()

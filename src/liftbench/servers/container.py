@@ -1,4 +1,4 @@
-"""Builds the image that a server runs from in Docker, where what was built for the host cannot."""
+"""Builds a server's Docker image, since what was installed for the host may not run in one."""
 
 import re
 import shlex
@@ -17,12 +17,12 @@ from liftbench.sandboxes.layout import HOME
 from liftbench.servers import code
 from liftbench.servers.launch import Launch, unchanging_files
 from liftbench.servers.named_paths import data_paths
-from liftbench.servers.runners import PackageCall, read_call
+from liftbench.servers.packages import PackageCall, read_call
 
 _NODE_PROGRAMS = {"node", "npx", "npm", "yarn", "pnpm", "corepack"}
 _PINNED = re.compile(r".(@|==)\d+\.\d+\.\d+")
 _FOUND = "/sandbox/package"
-"""Two lines: the package's program, and its version."""
+"""This file has two lines: the package's program, and its version."""
 
 # npm's rule: the package's only program, else the one named after it.
 _FIND_NPM_PROGRAM = f"""
@@ -88,7 +88,8 @@ async def _prepare(server: Server, backend: DockerBackend, settings: Settings) -
 
     def fill(context: archive.Archive) -> None:
         context.folder(f"files{HOME}", 0o777)
-        context.folder("files/tmp", 0o1777)  # Or a copy beneath it would close it.
+        # Without this, copying a file into /tmp would make the folder read-only for other users.
+        context.folder("files/tmp", 0o1777)
         for parent in sorted({each.path.parent for each in data if not each.path.is_dir()}):
             if archive.is_copied(parent):  # A database needs room beside it for its journal.
                 context.folder(f"files{parent}", 0o777)
@@ -148,7 +149,7 @@ def _dockerfile(
     lines += ["COPY files/ /", "WORKDIR " + re.sub(r"""[$'"\\]""", r"\\\g<0>", place)]
     steps = [*server.install, *([_download_step(runner, package)] if package else [])]
     if steps:
-        # It runs as the agent's user, who differs from task to task.
+        # The server runs as the agent's user, who differs from task to task.
         # In a step of its own, this would copy every file into another layer.
         steps[-1] = f"({steps[-1]}\n) && chmod -R a+rwX {HOME} {shlex.quote(place)}"
     return [*lines, *map(run_line, steps)]

@@ -28,7 +28,10 @@ _EXPIRED = re.compile(r"(no valid|invalid|unknown|expired) session|session (id )
                       r"|server not initialized", re.IGNORECASE)  # fmt: skip
 
 Mishap = Literal["session_expired", "not_sent", "dropped", "refused"]
-"""Only after `dropped` may the server have acted. `refused` is for a rate limit or the login."""
+"""How a request failed. Only after `dropped` may the server have acted on it.
+
+`refused` is for a rate limit or a rejected login.
+"""
 
 
 @dataclass
@@ -36,7 +39,7 @@ class Delivery:
     """What became of a request. The SDK hides the HTTP status, so the client writes it here."""
 
     clocks: Sequence[Clock] = ()
-    """These stand still while the request waits for a rate limit."""
+    """The agents' clocks, which stand still while the request waits for a rate limit."""
     mishap: Mishap | None = None
     status: str | None = None
 
@@ -130,7 +133,7 @@ def paused(clocks: Sequence[Clock], *, since: float) -> Iterator[None]:
 
 
 def _retry_after(response: httpx2.Response) -> float | None:
-    """In seconds. The header holds either a number of them or a date."""
+    """The seconds that the Retry-After header asks for. It holds either a number or a date."""
     value = response.headers.get("retry-after", "").strip()
     if re.fullmatch(r"\d+(\.\d+)?", value):
         return float(value)
@@ -140,7 +143,7 @@ def _retry_after(response: httpx2.Response) -> float | None:
 
 
 class _OneMessage(httpx2.AsyncByteStream):
-    """The SDK limits an event of a stream, but would read any other body to its end."""
+    """Limits the size of a plain response. The SDK limits only the events of a stream."""
 
     def __init__(self, body: httpx2.AsyncByteStream) -> None:
         self._body = body
@@ -157,7 +160,7 @@ class _OneMessage(httpx2.AsyncByteStream):
 
 
 class _SessionStream(httpx2.AsyncByteStream):
-    """An SSE session ends with its stream. Knowing that at once keeps the next call from being lost."""
+    """Notes when an SSE stream ends, and its session with it, so that the next call is not lost."""
 
     def __init__(self, body: httpx2.AsyncByteStream, end_session: Callable[[], None]) -> None:
         self._body = body

@@ -48,9 +48,9 @@ class Launch:
     """The folder of a downloaded package. Some keep their data in it."""
     entry_files: tuple[Path, ...] = ()
     used_files: tuple[Path, ...] = ()
-    """What the entry files import or read, and the data files that the settings name."""
+    """The files that the entry files import or read, and the data files that the settings name."""
     hidden_files: tuple[Path, ...] = ()
-    """What its code or settings name, but it is not to see."""
+    """The files that its code or settings name, but that it is not allowed to see."""
     package_version: str | None = None
     image: str | None = None
 
@@ -91,7 +91,7 @@ class Launch:
 
 
 def starts_a_container(server: Server) -> bool:
-    """The engine then does the reading and writing, and no sandbox of ours holds it."""
+    """Whether the command is one like `docker run`, whose reads and writes no sandbox of ours holds."""
     return Path(server.command or "").name in CONTAINER_PROGRAMS
 
 
@@ -126,7 +126,7 @@ def prepare(
     needs_folder = not installed or server.cwd or any(p.is_relative_to(folder) for p in pointed_at)
     mounts = {
         *runtime.runtime_of(program, search_path),
-        *runtime.runtime_of(launcher, search_path),  # The server may call it too.
+        *runtime.runtime_of(launcher, search_path),  # The server may run its launcher too.
         *map(runtime.with_project, [program, *pointed_at]),
         *runtime.named_paths(_path_values(env, server), folder),
         *server.mounts,
@@ -160,7 +160,9 @@ def prepare(
 def unchanging_files(
     used: Sequence[Path], data: Sequence[NamedPath], isolation: Isolation, hidden: Collection[Path]
 ) -> tuple[Path, ...]:
-    """Data counts only where the server's own writes cannot change it."""
+    """The files whose change makes it another server. Data counts only if its writes cannot change
+    it.
+    """
     files = [p for p in used if p.suffix in runtime.SCRIPT_SUFFIXES or isolation in _ISOLATED]
     if isolation != "none":  # A log changes whenever the server is used, and is not its data.
         files += [each.path for each in data if each.path.is_file() and each.path.suffix != ".log"]

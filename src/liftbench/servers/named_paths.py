@@ -2,12 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
+from liftbench.core.sandbox import Program
+from liftbench.sandboxes.private_writes import MAX_COPY, copy_folder, fits
 from liftbench.sandboxes.runtime import SCRIPT_SUFFIXES
 
 CONTAINER_PROGRAMS = ("docker", "podman")
@@ -26,22 +29,23 @@ _TAKES_A_WORD = re.compile(
 )
 _AS_URL = re.compile(r"(?:(?:sqlite|duckdb)[\w+]*:///|file:(?://)?)([^?]+)")
 _MOUNT_SOURCE = re.compile(r"(?:^|,)(?:src|source)=([^,]+)")
+_BESIDE_A_DATABASE = ("", "-wal", "-shm", ".wal")
 
 
 @dataclass(frozen=True)
 class NamedPath:
     word: str
-    """The argument, or the variable's value."""
+    """The whole argument, or the variable's value."""
     text: str
     """The part of it that names the path."""
     path: Path
-    """A file that the server is to make need not exist."""
+    """It need not exist, since the server may be meant to make it."""
 
 
 def data_paths(
     program: Path, args: Sequence[str], env: Mapping[str, str], folder: Path, *, is_package: bool
 ) -> list[NamedPath]:
-    """Without the server's own code, and without what a placeholder names."""
+    """The data paths in a server's settings, without its own code and what a placeholder names."""
     if program.name in CONTAINER_PROGRAMS:
         named = list(_in_container_mounts(args))
     else:
@@ -91,3 +95,49 @@ def _located(word: str, text: str, folder: Path) -> NamedPath | None:
         if path.suffix not in SCRIPT_SUFFIXES and (path.is_file() or path.is_dir() or will_be_made):
             return NamedPath(word, text, path)
     return None
+
+
+
+
+def too_large(named: Sequence[NamedPath], hidden: Collection[Path]) -> Path | None:
+    folders = (each.path for each in named if each.path.is_dir())
+    return next((path for path in folders if not fits(path.resolve(), MAX_COPY, hidden)), None)
+
+
+def make_copies(
+    named: Sequence[NamedPath], into: Path, hidden: Collection[Path]
+) -> dict[Path, Path]:
+    """Returns the copy of each path. Copies that exist already stay as they are. This blocks."""
+    copies: dict[Path, Path] = {}
+    for number, path in enumerate(sorted({each.path for each in named})):
+        if outer := next((up for up in path.parents if up in copies), None):
+            copies[path] = copies[outer] / path.relative_to(outer)
+            continue
+        copy = copies[path] = into / str(number) / path.name
+        if copy.parent.exists():
+            continue
+        copy.parent.mkdir(parents=True)
+        if path.is_dir():
+            copy_folder(path.resolve(), copy, hidden)
+        elif path.resolve() not in hidden:
+            for ending in _BESIDE_A_DATABASE:
+                if Path(f"{path}{ending}").exists():
+                    shutil.copy2(f"{path}{ending}", f"{copy}{ending}")
+    return copies
+
+
+def pointed_at(program: Program, named: Sequence[NamedPath], copies: dict[Path, Path]) -> Program:
+    words = {each.word: _with_path(each, copies[each.path]) for each in named}
+    return replace(
+        program,
+        argv=[words.get(word, word) for word in program.argv],
+        env={name: words.get(value, value) for name, value in program.env.items()},
+    )
+
+
+def _with_path(named: NamedPath, copy: Path) -> str:
+    # The path is looked for after the flag or scheme, in which a short name such as `db` may occur
+    # too.
+    start = named.word.find("=") + 1 if named.word.startswith("-") else 0
+    start = max(start, named.word.find("://") + 1)
+    return named.word[:start] + named.word[start:].replace(named.text, str(copy), 1)

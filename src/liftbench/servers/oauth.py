@@ -25,7 +25,7 @@ _KEYRING_SERVICE, _KEYRING_NAME = "liftbench", "key for server logins"
 
 
 async def log_in(server: Server, settings: Settings) -> BrowserAuth:
-    """Ahead of the first connection, whose start-up timeout is too short for a person."""
+    """Log in ahead of the first connection, whose start-up timeout is too short for a person."""
     assert server.url
     store = await asyncio.to_thread(_open_store, settings.home / "logins")
     auth = BrowserAuth("liftbench", store=store)
@@ -51,7 +51,8 @@ def _settings_for(client: OAuthClient, discovery: Discovery) -> ServerSettings:
         ),
         scopes=client.scopes,
         redirect_uri=client.redirect_uri or "http://127.0.0.1:0/callback",
-        allow_fixed_redirect_uri=True,  # A client that is registered by hand has one.
+        # A client that was registered by hand has a fixed redirect address.
+        allow_fixed_redirect_uri=True,
     )
 
 
@@ -62,7 +63,7 @@ def _open_store(folder: Path) -> OAuthStore:
         if (key := keyring.get_password(_KEYRING_SERVICE, _KEYRING_NAME)) is None:
             keyring.set_password(_KEYRING_SERVICE, _KEYRING_NAME, secrets.token_hex(32))
             key = keyring.get_password(_KEYRING_SERVICE, _KEYRING_NAME)
-    except KeyringError:  # There is none, as on most servers and in CI.
+    except KeyringError:  # This machine has no keyring, like most servers and CI machines.
         return plain
     return (
         _EncryptedStore(FileOAuthStore(folder / "encrypted", encryption_key=key), plain)
@@ -72,7 +73,7 @@ def _open_store(folder: Path) -> OAuthStore:
 
 
 class _EncryptedStore:
-    """Moves a login that was stored without a keyring over when it is first read."""
+    """Keeps logins encrypted. One that was stored without a keyring is moved here when first read."""
 
     def __init__(self, encrypted: OAuthStore, plain: OAuthStore) -> None:
         self._encrypted = encrypted

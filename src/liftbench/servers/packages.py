@@ -13,16 +13,32 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from liftbench.core.errors import PreflightError
-from liftbench.servers.runners import PackageCall, read_call
 
 DOWNLOAD_SECONDS = 600
-# Offline, npm would retry for over a minute before it used its cache, and uv would never use its.
+# Offline, npm would retry for over a minute before it used its cache, and uv would never use its
+# own.
 _WITHOUT_RETRIES = {
     "npm_config_fetch_retries": "0",
     "npm_config_fetch_timeout": "20000",
     "UV_HTTP_RETRIES": "0",
 }
 _FROM_THE_CACHE = {"npm_config_offline": "true", "UV_OFFLINE": "1"}
+_NPX_VALUE_FLAGS = {"--package", "-p", "--registry", "--cache", "--prefix", "--loglevel",
+                    "--userconfig", "--workspace", "-w"}  # fmt: skip
+_UVX_SWITCHES = re.compile(
+    r"-[qvnU]+|--(no-.*|quiet|verbose|isolated|offline|refresh|reinstall|upgrade|native-tls"
+    r"|system-certs|managed-python|compile-bytecode|lfs)$"
+)
+
+
+@dataclass(frozen=True)
+class PackageCall:
+    download: tuple[str, ...]
+    """The runner's arguments that fetch the package. A command after them runs in its environment."""
+    word: str
+    is_command: bool
+    """Whether `word` is a command. Otherwise it is an npm package, whose manifest names one."""
+    args: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -115,3 +131,41 @@ def _download(probe: Sequence[str], folder: Path, env: Mapping[str, str]) -> str
         why = done.stderr[-2000:].strip() or f"it exited with {done.returncode}, and said nothing"
         raise PreflightError(f"{runner} could not download it:\n{why}")
     return done.stdout.strip().splitlines()[-1]
+
+
+
+
+
+
+def read_call(runner: str, args: Sequence[str]) -> PackageCall | None:
+    """None when it is no package runner, or has to be run as it is."""
+    return {"npx": _npx, "uvx": _uvx}.get(runner, lambda _: None)(args)
+
+
+def _has(flags: Sequence[str], *names: str) -> bool:
+    return any(flag.partition("=")[0] in names for flag in flags)
+
+
+def _npx(args: Sequence[str]) -> PackageCall | None:
+    at = 0
+    while at < len(args) and args[at].startswith("-"):
+        at += 2 if args[at] in _NPX_VALUE_FLAGS else 1
+    flags = [arg for arg in args[:at] if arg != "--"]
+    if at >= len(args) or _has(flags, "-c", "--call"):
+        return None
+    is_command = _has(flags, "-p", "--package")
+    download = ("--yes", *flags, *([] if is_command else [f"--package={args[at]}"]), "--")
+    return PackageCall(download, args[at], is_command, tuple(args[at + 1 :]))
+
+
+def _uvx(args: Sequence[str]) -> PackageCall | None:
+    at = 0
+    while at < len(args) and args[at].startswith("-"):
+        at += 1 if "=" in args[at] or _UVX_SWITCHES.match(args[at]) else 2
+    # An env file is read by uvx when it starts the program, so uvx has to.
+    if at >= len(args) or _has(args[:at], "--env-file"):
+        return None
+    download, command = tuple(args[:at]), args[at]
+    if not _has(download, "--from"):
+        download, command = (*download, "--from", command), re.split(r"[@\[=<>~!]", command)[0]
+    return PackageCall(download, command, True, tuple(args[at + 1 :]))

@@ -1,4 +1,4 @@
-"""Mends the results of sloppy servers before the SDK would refuse them whole."""
+"""Repairs the results of sloppy servers, which the SDK would otherwise refuse whole."""
 
 import base64
 import json
@@ -26,8 +26,8 @@ def to_message(data: dict[str, Any]) -> types.JSONRPCMessage:
         return types.JSONRPCError(jsonrpc="2.0", id=data.get("id"), error=error)
 
 
-async def mend(message: Any, call_next: Any) -> dict[str, Any]:
-    """SDK middleware."""
+async def repair(message: Any, call_next: Any) -> dict[str, Any]:
+    """Middleware for the SDK, which repairs each result before the SDK validates it."""
     result: dict[str, Any] = await call_next(message)
     if message.method == "initialize":
         return _greeting(_without_nulls(result))
@@ -40,7 +40,7 @@ async def mend(message: Any, call_next: Any) -> dict[str, Any]:
 
 
 def image_type(data: bytes) -> str | None:
-    """Providers refuse an image whose bytes are not of the type that its label says."""
+    """The type that the bytes really have. Providers refuse an image whose label says another."""
     if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
         return "image/webp"
     return next((kind for start, kind in _IMAGE_STARTS.items() if data.startswith(start)), None)
@@ -68,7 +68,7 @@ def _object(value: Any) -> dict[str, Any]:
 
 
 def _tool(tool: Any) -> dict[str, Any] | None:
-    """One odd tool must not cost the others, nor one odd field its tool."""
+    """Repair a tool's definition, so that one odd field loses neither this tool nor the others."""
     if not (isinstance(tool, dict) and isinstance(tool.get("name"), str)):
         return None
     schema = _input_schema(tool.get("inputSchema") or tool.get("input_schema"))
@@ -105,14 +105,14 @@ def _call_result(result: dict[str, Any]) -> dict[str, Any]:
         content = rest.get("toolResult", rest)
         content = content.get("content", content) if isinstance(content, dict) else content
     if not isinstance(result.get("structuredContent", {}), dict) and "resultType" not in result:
-        # Only from the stateless revision on may it be other than an object.
+        # Before the stateless revision, structured content had to be an object.
         result["structuredContent"] = {"result": result["structuredContent"]}
     blocks = content if isinstance(content, list) else [content]
     return {**result, "content": [_block(each) for each in blocks if each not in (None, "", {})]}
 
 
 def _block(block: Any) -> Any:
-    """One odd block must not cost the model the others."""
+    """Repair a block of content, so that one odd block does not lose the others."""
     if isinstance(block, dict):
         block = {name: value for name, value in block.items() if name != "annotations"}
         if block.get("type") == "image" and isinstance(block.get("data"), str):

@@ -17,7 +17,7 @@ _DSN_PASSWORD = re.compile(
     r"|^[\w.-]+:([^@]+)@(?:tcp|unix)\("
 )
 _SHELL_WORD = re.compile(r""""([^"]*)"|'([^']*)'|([^\s"']+)""")
-# Forty hexadecimal digits are a commit.
+# Forty hexadecimal digits are a commit's id, not a token.
 _TOKEN = re.compile(r"(?![0-9a-f]{40}$)(?=.*[A-Za-z0-9]{20})[\w=-]+")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=-]{20,}")
 
@@ -28,14 +28,14 @@ def secret_values(pairs: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def secrets_in(words: Sequence[str]) -> list[str]:
-    """Those that a flag, a header or a part of a URL names as such."""
+    """The values that a flag, a header or a part of a URL names as secret."""
     return secret_values(_named_in(words))
 
 
 def buried_in(words: Sequence[str]) -> Iterator[str]:
-    """Those inside a word: a shell's command line, JSON, or a URL that is its own key.
+    """The secrets inside a word: in a shell's command line, in JSON, or a URL that is its own key.
 
-    Also a word that nothing names, but that looks like a token.
+    A word that nothing names as a secret counts too, if it looks like a token.
     """
     for word in words:
         if "=" not in word.rstrip("=") and _TOKEN.fullmatch(word) and is_random(word):
@@ -47,13 +47,14 @@ def buried_in(words: Sequence[str]) -> Iterator[str]:
         for address in _URL.findall(word):
             with suppress(ValueError):
                 url = urlsplit(address)
-                yield from secret_values(re.findall("([^&=]+)=([^&]+)", url.query))  # As typed.
+                # The values are also taken as they were typed, without decoding.
+                yield from secret_values(re.findall("([^&=]+)=([^&]+)", url.query))
                 path = url.path.split("/") if url.scheme in ("http", "https") else []
                 yield from filter(is_random, [url.username or "", *path])
 
 
 def in_address(address: str) -> list[str]:
-    """For one whose path may hold a commit or a digest, which must stay readable."""
+    """The secrets in an address whose path may hold a commit or a digest, which must stay readable."""
     with suppress(ValueError):
         url = urlsplit(address)
         bare = [url._replace(path="", fragment="").geturl()]
@@ -67,7 +68,7 @@ def is_random(part: str) -> bool:
 
 
 def without_secrets(words: Sequence[str]) -> list[str]:
-    """Even those that are too short to be blanked in all text. A variable's name is none."""
+    """Blank the secrets, even those too short to blank in all text. A variable's name is no secret."""
     found = {each for each in (*secrets_in(words), *buried_in(words)) if each and "${" not in each}
     if not found:
         return list(words)

@@ -19,7 +19,7 @@ from liftbench.core.journal import Clock
 from liftbench.core.sandbox import Process
 from liftbench.core.version import VERSION
 from liftbench.servers.http import DELIVERY, Delivery, Mishap, ServerHttpClient
-from liftbench.servers.repair_results import mend
+from liftbench.servers.repair_results import repair
 from liftbench.servers.stdio import MAX_MESSAGE_BYTES, ServerLog, stdio_transport
 
 MAX_TOOLS = 10_000
@@ -36,7 +36,7 @@ class Endpoint:
     start: Callable[[], AbstractAsyncContextManager[Process]]
     """Starts a stdio server. It is never called for one with a URL."""
     legacy: bool = False
-    """Begin with the handshake, without first asking for the stateless revision."""
+    """Whether to begin with the handshake, without first asking for the stateless revision."""
     auth: httpx2.Auth | None = None
     root: str | None = None
     """The folder to give the server as its root. With None, roots are not announced."""
@@ -109,7 +109,7 @@ class McpSession:
             asking.cancel()  # The SDK then tells the server to stop.
 
     async def refresh_tools(self, clocks: Sequence[Clock]) -> None:
-        """Lists them again if the server has said that they changed."""
+        """List the tools again if the server has said that they changed."""
         async with self._listing:
             if self._list_is_stale:
                 self._list_is_stale = False
@@ -136,7 +136,7 @@ class McpSession:
             client_info=types.Implementation(name="liftbench", version=VERSION),
             list_roots_callback=self._roots if self._endpoint.root else None,
             message_handler=self._hear,
-            middleware=[mend],
+            middleware=[repair],
             validate_tool_results=False,
             cache=None,
         )
@@ -188,7 +188,8 @@ class McpSession:
                     server.url,
                     http_client=http,
                     max_sse_event_size=MAX_MESSAGE_BYTES,
-                    keep_open_on_network_error=True,  # Or one lost call would end the others.
+                    # Without this, one lost call would end the others.
+                    keep_open_on_network_error=True,
                 ) as streams,
             ):
                 yield streams

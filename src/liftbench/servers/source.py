@@ -14,21 +14,21 @@ import httpx2
 from mcp.client.session import DISCOVER_TIMEOUT_SECONDS
 
 from liftbench.core.errors import TrialError
-from liftbench.core.sandbox import WorkArea
+from liftbench.core.sandbox import Process, WorkArea
 from liftbench.sandboxes import Settings
 from liftbench.servers.connection import Connection
 from liftbench.servers.launch import Launch
 from liftbench.servers.session import FIRST_STATELESS_REVISION, Endpoint, StartError
-from liftbench.servers.setup import run_setup
 from liftbench.servers.starter import Starter
+from liftbench.servers.stdio import ServerLog, copy_to_log
 
 
-class OpenSite(Protocol):
+class OpenWorkArea(Protocol):
     def __call__(self, *, sandboxed: bool) -> AbstractAsyncContextManager[WorkArea]: ...
 
 
 @dataclass(frozen=True)
-class Proof:
+class ServerOffer:
     """What a server offered when it was started."""
 
     tools: tuple[str, ...]
@@ -42,14 +42,14 @@ class Proof:
 
 
 class ServerSource(AsyncExitStack):
-    def __init__(self, launch: Launch, settings: Settings, open_site: OpenSite) -> None:
+    def __init__(self, launch: Launch, settings: Settings, open_work_area: OpenWorkArea) -> None:
         super().__init__()
         self.launch = launch
         self.starter = Starter(launch, settings)
         self.private_lines: tuple[str, ...] = ()
         """Lines of .env that its results must not carry to a model."""
         self._settings = settings
-        self._open_site = open_site
+        self._open_work_area = open_work_area
         self._legacy = False
         self._is_proven = False
         self._auth: httpx2.Auth | None = None
@@ -64,13 +64,13 @@ class ServerSource(AsyncExitStack):
             return None
         starting = self.starter.start(area, server.setup_command)
         failure = await run_setup(starting, server.setup_timeout)
-        if failure and server.setup_only:  # It is all of the treatment.
+        if failure and server.setup_only:  # The set-up is all that this server adds to the arm.
             raise TrialError("server_start", failure)
         return failure
 
-    async def prove(self, area: WorkArea) -> Proof:
+    async def prove(self, area: WorkArea) -> ServerOffer:
         if self.launch.server.setup_only:
-            return Proof((), (), "", 0, self._code[:16], None)
+            return ServerOffer((), (), "", 0, self._code[:16], None)
         if self.launch.server.oauth:
             from liftbench.servers.oauth import log_in
 
@@ -78,34 +78,34 @@ class ServerSource(AsyncExitStack):
         if self.starter.open_egress and not self.launch.image:
             await self._download_what_it_needs()
         with self.starter.keeping_writes():
-            proof = await self._prove_either_way(area)
+            offer = await self._prove_either_way(area)
         self._is_proven = True
-        return proof
+        return offer
 
     async def _download_what_it_needs(self) -> None:
-        """One start with the whole network, and with no task's files for it to remember."""
-        async with self._open_site(sandboxed=True) as empty:
+        """Start it once with the whole network, and without any task's files that it could remember."""
+        async with self._open_work_area(sandboxed=True) as empty:
             with self.starter.keeping_writes(with_network=True), suppress(StartError):
                 async with self._fresh(empty):
                     pass
 
-    async def _prove_either_way(self, area: WorkArea) -> Proof:
+    async def _prove_either_way(self, area: WorkArea) -> ServerOffer:
         try:
-            proof = await self._prove(area)
+            offer = await self._prove(area)
         except StartError as error:
             # Some older servers ignore the newer revision's first request, or die of it.
             if error.timed_out and self.launch.server.startup_timeout > DISCOVER_TIMEOUT_SECONDS:
                 raise
             self._legacy = True
-            proof = await self._prove(area)
-        self._legacy = proof.protocol < FIRST_STATELESS_REVISION
-        return proof
+            offer = await self._prove(area)
+        self._legacy = offer.protocol < FIRST_STATELESS_REVISION
+        return offer
 
-    async def _prove(self, area: WorkArea) -> Proof:
+    async def _prove(self, area: WorkArea) -> ServerOffer:
         async with self.connect(area) as connection:
             return self.describe(connection)
 
-    def describe(self, connection: Connection) -> Proof:
+    def describe(self, connection: Connection) -> ServerOffer:
         tools = sorted(connection.tools, key=lambda tool: tool.name)
         offered = [[tool.name, tool.description, tool.input_schema] for tool in tools]
         stable = json.dumps([offered, connection.instructions], sort_keys=True)
@@ -113,7 +113,7 @@ class ServerSource(AsyncExitStack):
         for folder, name in connection.own_folders.items():
             stable = stable.replace(json.dumps(folder)[1:-1], name)
         network = " behind the proxy" if self.starter.open_egress else ""
-        return Proof(
+        return ServerOffer(
             tools=tuple(tool.name for tool in tools),
             hidden_tools=tuple(connection.hidden_tools),
             protocol=connection.protocol,
@@ -149,7 +149,7 @@ class ServerSource(AsyncExitStack):
         async with self._starting:
             if self._shared is None:
                 async with AsyncExitStack() as life:
-                    own_site = self._open_site(sandboxed=self.launch.sandboxed)
+                    own_site = self._open_work_area(sandboxed=self.launch.sandboxed)
                     area = await life.enter_async_context(own_site)
                     self._shared = await life.enter_async_context(self._fresh(area))
                     self.push_async_exit(life.pop_all())
@@ -174,3 +174,20 @@ class ServerSource(AsyncExitStack):
             yield connection
         finally:
             await connection.close()
+
+
+async def run_setup(start: AbstractAsyncContextManager[Process], seconds: float) -> str | None:
+    """Returns what went wrong, if anything. As in mcpbr, a failure does not stop the trial."""
+    log = ServerLog()
+    async with start as process:
+        process.stdin.close()
+        copying = asyncio.gather(copy_to_log(process.stdout, log), copy_to_log(process.stderr, log))
+        try:
+            async with asyncio.timeout(seconds):
+                code = await process.wait()
+            await asyncio.wait([copying], timeout=0.2)
+        except TimeoutError:
+            return f"setup_command took over {seconds:g} s"
+        finally:
+            copying.cancel()
+    return f"setup_command exited with {code}: {log.take()[-500:].strip()}" if code else None

@@ -16,8 +16,8 @@ from liftbench.core.sandbox import Egress, Process, Program, WorkArea, Writes
 from liftbench.core.text import fill, slug
 from liftbench.sandboxes import Settings, private_host
 from liftbench.sandboxes.host import start_on_host
-from liftbench.servers.copies import make_copies, pointed_at
 from liftbench.servers.launch import Launch
+from liftbench.servers.named_paths import make_copies, pointed_at
 from liftbench.servers.paths import PathMap
 
 
@@ -42,7 +42,9 @@ class Starter:
         return area.workdir if self._launch.sandboxed else str(area.folder)
 
     def root(self, area: WorkArea) -> str | None:
-        """Servers let a client's root replace the folders in their settings, so those get none."""
+        """The root to announce. A server whose settings name folders gets none, as it would replace
+        them.
+        """
         launch = self._launch
         words = (*launch.server.args, *launch.server.env.values())
         names_part_of_it = any("{workdir}/" in word and not Path(word).suffix for word in words)
@@ -114,16 +116,17 @@ class Starter:
         if self._keeps_first_writes and self._first_writes:
             return Writes(self._first_writes, are_kept=True)
         launch = self._launch
-        if launch.server.setup_command:  # The server has to find what that prepared.
+        if launch.server.setup_command:  # The server has to find what its set-up command prepared.
             return Writes(self._own(area), are_kept=True, are_shared=launch.server.shared)
         is_private = launch.isolation == "private_host"
         if launch.server.shared and is_private and private_host.can_keep_writes():
-            return Writes(self._own(area), are_kept=True)  # Its files outlast a crash.
+            # Its files must outlast a crash and a restart.
+            return Writes(self._own(area), are_kept=True)
         return Writes(self._own(area), earlier=self._first_writes) if self._first_writes else None
 
     def _own(self, area: WorkArea) -> Path:
         """The folder for the server's writes. A shared server has one for the whole run."""
         if self._shared_folder:
             return self._shared_folder
-        # Beside the site's folder, it is removed when that is and no agent sees it.
+        # Beside the work area's folder, it is removed with that, and no agent sees it.
         return area.folder.with_name(f"server-{slug(self._launch.server.name)}")

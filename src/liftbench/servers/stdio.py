@@ -60,7 +60,8 @@ async def stdio_transport(
 
     async def notice_exit(process: Process) -> None:
         log.note(f"exited with code {await process.wait()}")
-        await asyncio.sleep(0.2)  # For its last words. A child may hold the pipe open for ever.
+        # This gives its last output time to arrive. A child may hold the pipe open for ever.
+        await asyncio.sleep(0.2)
         incoming_end.close()
         closed.set()
 
@@ -124,7 +125,8 @@ async def _receive(
 
 def _parse(line: bytes, log: ServerLog) -> list[types.JSONRPCMessage]:
     # A banner printed without a line end runs into the first message.
-    start = 0 if re.match(rb"\[\s*\{", line) else line.find(b"{")  # Else it is a batch.
+    # A line that opens with `[{` is a batch of messages.
+    start = 0 if re.match(rb"\[\s*\{", line) else line.find(b"{")
     if start >= 0 and b'"jsonrpc"' in line:
         with suppress(ValueError, AttributeError, RecursionError):
             # Python's parser takes the NaN and the half surrogates that a stricter one refuses.

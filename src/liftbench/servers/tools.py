@@ -50,7 +50,7 @@ class CurrentTools(Sequence[Tool]):
 
 @dataclass(frozen=True)
 class _Caller:
-    """Unlike a partial function it compares by value, so an unchanged list equals the last."""
+    """Calls one tool. Unlike a partial it compares by value, so an unchanged list equals the last."""
 
     connection: Connection
     tool: str
@@ -154,7 +154,7 @@ async def _rendered(
 
 
 def as_sent(result: types.CallToolResult) -> Result:
-    """Without the defaults that the SDK fills in."""
+    """The result as the server sent it, without the defaults that the SDK fills in."""
     fields = result.model_dump(by_alias=True, exclude_unset=True, exclude={"structured_content"})
     if result.structured_content is not None:  # It may be nested deeper than pydantic goes.
         fields["structuredContent"] = result.structured_content

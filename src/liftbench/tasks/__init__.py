@@ -43,7 +43,7 @@ class Card:
     """How its grading was checked, and whether on real rows or on cases of our own."""
     needs: tuple[str, ...] = ()
     departures: tuple[str, ...] = ()
-    """From the makers' protocol."""
+    """The ways in which it departs from its makers' protocol."""
 
 
 Filter = Literal["difficulty", "category", "tags"]
@@ -69,18 +69,22 @@ class Benchmark:
     Empty if the user must name one. Their `dataset:` may be any of these, or a local path.
     """
     columns: tuple[str, ...]
-    """Those that every row must have."""
+    """The columns that every row must have."""
     to_task: Callable[[Row], Task | None] | Callable[[Row, Any], Task | None]
-    """Its second argument is the options, if it declares any. None leaves out an unwanted row."""
+    """Makes a task of a row, or None to leave the row out. It also gets the options, if there are
+    any.
+    """
     subset: str | tuple[str, ...] | None = None
-    """The hub's. With a tuple, each row gets a column `subset`, and `index` counts within it."""
+    """The subset on the hub. With several, each row gets a column `subset`, and `index` counts in
+    it.
+    """
     split: str = "test"
     limits: Mapping[str, float] = field(default_factory=dict)
     """Its own defaults for an experiment's limits."""
     caveat: str | None = None
-    """What a reader must know about its own dataset."""
+    """A warning for every run on the benchmark's own dataset."""
     locate: Callable[[Sequence[Task], Sources], list[Task]] | None = None
-    """For repository tasks: gives the chosen ones their environments."""
+    """Gives the chosen tasks of a repository benchmark their environments."""
     card: Card | None = None
     read: Callable[[Path], Iterable[Record]] | None = None
     """Yields (place, dict) from a file or folder in the makers' layout, in a fixed order.
@@ -89,21 +93,24 @@ class Benchmark:
     `Row.folder` is that folder, or the file's. See `rows.read_records` for ordinary files.
     """
     hub_files: tuple[str, ...] = ()
-    """Patterns, in place of `subset`, that may hold {split}. `read` gets the download's folder."""
+    """Patterns for the hub's files, in place of `subset`. They may hold {split}.
+
+    `read` then gets the download's folder.
+    """
     usual_subsets: tuple[str, ...] = ()
-    """Those that are fetched when no filter names any. Default: all."""
+    """The subsets to fetch when no filter names any. By default all are fetched."""
     lacks: Callable[[Path], str | None] | None = None
-    """A warning about a copy of the data that can be run, but not quite as it should be."""
+    """Gives a warning about a copy of the data that can be run, but not quite as it should be."""
     options: type[Options] | None = None
     is_task_folders: bool = False
-    """Each task is a folder, whose links are checked when it is read and not when it is fetched."""
+    """Whether each task is a folder, whose links are checked when it is read and not when fetched."""
     needs_judge: bool = False
-    """Its graders call `Grading.ask_judge`, so the experiment must name a `judge_model`."""
+    """Whether its graders call `Grading.ask_judge`, so that the experiment needs a `judge_model`."""
     has_broken_tasks: bool = False
-    """Some references fail, depending on the image, so `check_reference` is on unless set."""
+    """Whether some references fail, depending on the image. `check_reference` is then on by default."""
     filters: Mapping[Filter, str | Callable[[Row], object]] = field(default_factory=dict)
     """What `filter_difficulty` and the like look at: a column, or a row's label or list of them."""
     screen: Callable[[Iterable[Row], Sequence[str], list[str]], Iterable[Row]] = lambda rows, *_: (
         rows
     )
-    """Sees all rows before any is chosen, with `task_ids` and the warnings, which it may add to."""
+    """Filters all rows before any is chosen. It also gets `task_ids`, and the warnings to add to."""

@@ -25,7 +25,9 @@ _IMAGE_SIGNATURES = {
 
 
 def read_folder(folder: Path, around: Path | None = None) -> Workspace:
-    """Without its git history, which may hold the answer. Its links may lead into `around` too."""
+    """Read a folder without its git history, which may hold the answer. Links may lead into
+    `around`.
+    """
     files, executable, size = {}, [], 0
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder)
@@ -41,7 +43,7 @@ def read_folder(folder: Path, around: Path | None = None) -> Workspace:
 
 
 def _is_plain_file_of(folder: Path, link: Path) -> bool:
-    """Not one such as `.env` or `.git/config`."""
+    """Whether a link leads to a file of the folder that is not hidden, as `.env` is."""
     if not is_inside(link, folder):
         return False
     return not any(part[0] == "." for part in link.resolve().relative_to(folder.resolve()).parts)
@@ -69,7 +71,7 @@ def row_images(row: Row, column: str) -> tuple[Image, ...]:
 
 
 def _image(row: Row, value: Any) -> Image:
-    if isinstance(value, dict):  # The hub's form.
+    if isinstance(value, dict):  # This is the form in which the hub stores an image.
         value = value.get("bytes") or value.get("path")
     try:
         if isinstance(value, bytes):

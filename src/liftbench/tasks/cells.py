@@ -4,19 +4,19 @@ import re
 
 
 class Cell(str):
-    """From a table, where a spreadsheet or pandas may have rewritten what was typed."""
+    """Text from a table, where a spreadsheet or pandas may have rewritten what was typed."""
 
 
 class RegionalCell(Cell):
-    """From a file of a kind that spreadsheets write where the decimal mark is a comma."""
+    """Text from a kind of file that spreadsheets write in countries whose decimal mark is a comma."""
 
 
 class UnusableCell(Cell):
-    """Its text says why it has no value. That is a fault only if its column is used."""
+    """A cell without a value. Its text says why. That is a fault only if its column is used."""
 
 
 class SpelledNumber(float):
-    """Keeps its spelling: 3.10 is not 3.1 to an exact match."""
+    """A number that keeps its spelling, because 3.10 is not 3.1 to an exact match."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -36,7 +36,7 @@ _SWALLOWED_COMMAND = re.compile(
 
 
 def damage_to(value: object, *, can_be_edited: bool) -> str | None:
-    """What shows that a program has put something else in the place of what the user meant."""
+    """Say how a program such as Excel has replaced what the user meant, if there is a sign of that."""
     if isinstance(value, Cell) and _SPREADSHEET_ERROR.fullmatch(value.strip()):
         return (
             f"holds {value.strip()}, which stands for a missing value. Fill it in, or remove the row. "

@@ -112,12 +112,12 @@ class CustomTasks:
 
     @cached_property
     def _defining_columns(self) -> list[str]:
-        """The template is not among them, so that two wordings of it can be compared."""
+        """The columns that identify a task. The template does not, so two wordings can be compared."""
         others = [self.answer_field or "answer", self.image_field, self.files_field]
         return [*self.shown_columns, *filter(None, others)]
 
     def _answers(self, row: Row) -> list[str]:
-        """Any of them is right. A script or a judge is given one, or none."""
+        """The row's right answers. A script or a judge is given one at most."""
         column = self.answer_field or "answer"
         if self.answer_field is None and "answer" not in row.values:
             return []

@@ -18,7 +18,7 @@ from liftbench.tasks.rows import READERS
 _RENAMED = {
     "gsm8k": "openai/gsm8k",
     "openai_humaneval": "openai/openai_humaneval",
-    # The same tasks, with the columns that grading needs.
+    # These copies have the same tasks, with the columns that grading needs.
     **{
         f"{owner}/swe-bench{part.lower()}": f"SWE-bench/SWE-bench{part}"
         for owner in ("princeton-nlp", "swe-bench")
@@ -45,7 +45,7 @@ def fetch(
 def fetch_subsets(
     dataset: str, subsets: Sequence[str], split: str, environ: Mapping[str, str]
 ) -> tuple[dict[str | None, list[Path]], str]:
-    """All at one commit, whichever of them are asked for first."""
+    """Fetch several subsets, all at one commit, whichever of them was first asked for."""
     name, commit = dataset.partition("@")[0], _fetch(dataset, (), lambda *_: [], environ)[1]
     return {each: fetch(f"{name}@{commit}", each, split, environ)[0] for each in subsets}, commit
 
@@ -70,7 +70,7 @@ def other_copies(files: Iterable[Path]) -> list[Path]:
     caches = {each for path in files for each in path.parents if each.name.startswith("datasets--")}
     found = []
     for cache in sorted(caches):
-        converted = cache.parent.parent / "datasets"  # That of the `datasets` library.
+        converted = cache.parent.parent / "datasets"  # This is the cache of the `datasets` library.
         name = cache.name.removeprefix("datasets--").replace("--", "___")
         # That library turns a name such as ai2_ARC into snake case.
         wanted = name.replace("_", "").lower()
@@ -133,7 +133,7 @@ def _download(
 def choose_files(
     listed: Sequence[str], configs: Sequence[Mapping[str, Any]], subset: str | None, split: str
 ) -> list[str]:
-    """By the dataset card's `configs` if it has them, else by the words in the files' paths."""
+    """Choose by the dataset card's `configs` if it has them, else by the words in the files' paths."""
     data = sorted(name for name in listed if Path(name.removesuffix(".gz")).suffix in READERS)
     # A workbook beside other data is a copy for people to look at.
     data = [name for name in data if not name.endswith((".xlsx", ".xlsm"))] or data

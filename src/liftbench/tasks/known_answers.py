@@ -13,14 +13,14 @@ from liftbench.tasks.rows import Row
 ListAnswers = Literal["any_of", "literal"] | None
 
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
-# As Python, JSON and NumPy write one. NumPy puts no commas.
+# A list of texts as Python, JSON and NumPy write one. NumPy puts no commas.
 _LIST_OF_TEXT = re.compile(rf"\[\s*(?:{_QUOTED}[,\s]*+)++\]", re.DOTALL)
 _SHORTENED = re.compile(r"-?\d(?:[.,](\d{1,5}))?E\+(?:1[1-9]|[2-9]\d)")
 _ADDED_BY_PANDAS = re.compile(r"(-?\d+)\.0|(\d{4}-\d\d-\d\d) 00:00:00")
 
 
 def known_answers(row: Row, column: str, lists: ListAnswers) -> list[str]:
-    """Any of them is right."""
+    """The row's right answers, any one of which passes."""
     value = row.raw(column)
     if isinstance(value, dict) or (isinstance(value, list) and lists is None):
         hint = "; if any item is right, set list_answers: any_of" * isinstance(value, list)
@@ -50,13 +50,15 @@ def written_answer(row: Row, column: str) -> str:
 
 
 def spellings(row: Row, column: str, answer: str) -> list[str]:
-    """In a table, 7.0 may be a version, or what pandas made of 7."""
+    """The ways in which an answer may be meant: in a table, 7.0 is a version or what pandas made of
+    7.
+    """
     added = isinstance(row.raw(column), Cell) and _ADDED_BY_PANDAS.fullmatch(answer)
     return [answer, added[1] or added[2]] if added else [answer]
 
 
 def refuse_shortened(row: Row, column: str, *, least_decimals: int = 0) -> None:
-    """Excel saves a long number to CSV as it shows it, with six digits at most."""
+    """Refuse a number that Excel has cut to six digits, as it does when it saves a long one to CSV."""
     cell = row.raw(column)
     found = isinstance(cell, Cell) and _SHORTENED.fullmatch(cell.strip())
     if found and len(found[1] or "") >= least_decimals:
@@ -74,7 +76,7 @@ def _items(row: Row, text: str) -> list[str]:
 
 
 def _shortest(value: float) -> str:
-    """A column of 32-bit numbers gives 0.1 as 0.10000000149011612."""
+    """The shortest spelling of a value. A column of 32-bit numbers gives 0.1 as 0.10000000149011612."""
     short = float(f"{value:.7g}")
     with suppress(OverflowError):
         if struct.unpack("f", struct.pack("f", short))[0] == value and not value.is_integer():

@@ -1,4 +1,4 @@
-"""The containers of these benchmarks: a Debian or Ubuntu image with more packages."""
+"""The containers of InterCode and AgentBench: a Debian or Ubuntu image with more packages."""
 
 import gzip
 import json
@@ -84,7 +84,7 @@ def machine(image: str, packages: str, *steps: str, workdir: str = "/") -> Stack
 
 
 def database(options: DatabaseMachine, tables: bytes, *, fold_names: bool = False) -> Workspace:
-    """A running server, which has been fed the SQL `tables`."""
+    """A workspace with a running MariaDB server, which has been fed the SQL in `tables`."""
     stack = machine(
         options.image,
         "mariadb-server-core mariadb-client-core python3-pymysql",

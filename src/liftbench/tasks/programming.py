@@ -1,4 +1,4 @@
-"""What the benchmarks of this package have in common."""
+"""What the programming benchmarks have in common."""
 
 import json
 from collections.abc import Mapping

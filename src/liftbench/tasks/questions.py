@@ -8,7 +8,7 @@ from pydantic import Field
 
 from liftbench.core.task import Task
 from liftbench.graders.answer_file import InReplyOrFile
-from liftbench.graders.choices import Choice
+from liftbench.graders.answers import Choice
 from liftbench.tasks import Options
 from liftbench.tasks.rows import Row
 from liftbench.worlds.files import AnswerFile
@@ -33,7 +33,9 @@ def has(row: Row, column: str) -> bool:
 
 
 def first_of(row: Row, *columns: str) -> str:
-    """For a column that each copy of a dataset names its own way."""
+    """The text of whichever of the columns the row has, as copies of a dataset name them
+    differently.
+    """
     return row.optional_text(next((each for each in columns if each in row.values), columns[0]))
 
 

@@ -25,7 +25,7 @@ _OFFLINE = "To work offline, set `dataset:` to a local copy."
 
 
 class DownloadedRow(Row):
-    """Its author does not know this machine, so it may name only files that came with it."""
+    """A row from a download. It may name only files that came with it, and none of the user's."""
 
 
 def fetch(
@@ -49,12 +49,12 @@ def fetch(
 
 
 def _is_task(folder: Path) -> bool:
-    """Its links are for its containers, and its reader follows none that leads out."""
+    """Whether it is a task folder, whose links are for its containers and are not followed here."""
     return any((folder / name).exists() for name in ("task.toml", "task.yaml", "scripts/eval.py"))
 
 
 def _once(folder: Path, fill: Callable[[Path], None]) -> None:
-    """The folder appears whole or not at all."""
+    """Fill the folder unless it exists. It appears whole or not at all."""
     from filelock import FileLock
 
     if folder.exists():
@@ -73,7 +73,7 @@ def _once(folder: Path, fill: Callable[[Path], None]) -> None:
 
 
 def _check_out(url: str, commit: str, path: str, environ: Mapping[str, str], folder: Path) -> None:
-    """With the user's git settings, which may hold a proxy, but not their line ends or hooks."""
+    """The user's git settings apply, as they may hold a proxy, except for line ends and hooks."""
     elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     env = {name: value for name, value in environ.items() if name not in elsewhere}
     env["GIT_TERMINAL_PROMPT"] = "0"

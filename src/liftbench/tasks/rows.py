@@ -25,7 +25,7 @@ from liftbench.tasks.workbooks import Sheet, visible_sheets
 
 MAX_LINE_CHARACTERS = 64 * 2**20
 MAX_WHOLE_BYTES = 512 * 2**20
-"""Of a file that is read at once, after it is unpacked."""
+"""The limit for a file that is read at once, after it is unpacked."""
 MAX_COLUMNS = 20_000
 MAX_ROWS = 2_000_000
 _HEADER_WITHIN_LINES = 30
@@ -37,7 +37,7 @@ _TEXT_FORMULA = re.compile(r'\A="([^"]*)"\Z')
 _PARQUET_ROWS_AT_ONCE = 16  # A row may hold megabytes of images or tests.
 
 Record = tuple[str, Any]
-"""A place in a file, and what stands there."""
+"""A place in a file, for messages, and the value that stands there."""
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -50,9 +50,9 @@ class Row:
     place: str
     index: int
     values: Mapping[str, Any]
-    """By `column_key`."""
+    """The row's cells, by the `column_key` of their columns' names."""
     folder: Path
-    """What paths in the row are relative to."""
+    """The folder that paths in the row are relative to."""
 
     def error(self, problem: str) -> UsageError:
         return UsageError(f"{self.place}: {problem}")
@@ -81,7 +81,7 @@ class Row:
         return text
 
     def digest(self, columns: Iterable[str]) -> str:
-        """The same in any order of columns and in any format of file."""
+        """A digest of these cells, which is the same in any order of columns and any format of file."""
         keys = sorted({column_key(name) for name in columns} & self.values.keys())
         cells = [" ".join(self.optional_text(key).split()) for key in keys]
         return sha256(json.dumps(cells).encode()).hexdigest()[:16]
@@ -123,7 +123,7 @@ def to_rows(records: Iterable[Record], folder: Path) -> Iterator[Row]:
 
 
 def read_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
-    """`columns` tells a CSV file's header from a title above it."""
+    """Yield a file's rows. `columns` is needed to tell a CSV file's header from a title above it."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in READERS:
         raise UsageError(f"{path}: cannot read '{suffix}' files; use {', '.join(READERS)}")
@@ -255,7 +255,7 @@ def _csv_rows(
 
 
 def _holds_other_rows(cells: Sequence[str], width: int) -> bool:
-    """Many programs write tabs without any quoting, so that a quote is only a character there."""
+    """Whether a quoted cell has swallowed other rows, as when tabs were written without quoting."""
     first, *others = "\t".join(cells).split("\n")
     is_row = width > 1 and first.count("\t") == width - 1
     # A cell of the last column may well have several lines, but not ones that look like rows.
@@ -309,7 +309,7 @@ def _sheets_header(sheet: Sheet, wanted: set[str]) -> tuple[int, list[str]]:
 def _find_header(
     path: Path, top: Sequence[str], columns: Sequence[str]
 ) -> tuple[int, str, list[str]]:
-    """The number of its last line, its separator and its names."""
+    """Return the number of the header's last line, its separator and its names."""
     wanted = set(map(column_key, columns))
     candidates = [
         *_records_at_the_top(path, top),
@@ -333,8 +333,11 @@ def _find_header(
 
 
 def _records_at_the_top(path: Path, top: Sequence[str]) -> list[tuple[int, str, list[str]]]:
-    """With each separator; for each line, first with the one that makes the most cells."""
-    usual = "\t" if ".tsv" in path.name.lower() else ","  # All that one column has to go by.
+    """Read the first lines with each separator. For each line, the one that makes most cells is
+    first.
+    """
+    # A file of one column has no separator, so only its name can decide.
+    usual = "\t" if ".tsv" in path.name.lower() else ","
     found = []
     for separator in _SEPARATORS:
         reader = csv.reader(top, delimiter=separator, skipinitialspace=True)

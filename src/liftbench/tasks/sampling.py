@@ -17,13 +17,13 @@ class UnknownTaskError(UsageError):
         self.task = task
 
 
-def lottery(seed: int, *names: object) -> bytes:
+def random_key(seed: int, *names: object) -> bytes:
     """A random sort key that depends on nothing else: not on row order, nor on Python's version."""
     return blake2b(repr((seed, *names)).encode(), digest_size=8).digest()
 
 
 def pick(tasks: Iterable[Task], ids: Sequence[str], benchmark: str) -> list[Task]:
-    """An id may be given as in the data, too: HumanEval/0, or 7 for mine_7."""
+    """Pick tasks by id. An id may also be given as in the data: HumanEval/0, or 7 for mine_7."""
     forms = {given: {given, given.replace("/", "_"), f"{benchmark}_{given}"} for given in ids}
     asked = set().union(*forms.values())
     picked = []
@@ -41,7 +41,7 @@ def pick(tasks: Iterable[Task], ids: Sequence[str], benchmark: str) -> list[Task
 
 def sample(tasks: Iterable[Task], size: int | None, strategy: str, seed: int) -> list[Task]:
     def key(task: Task) -> bytes:
-        return lottery(seed, "sample", task.id)
+        return random_key(seed, "sample", task.id)
 
     if size is None:
         return list(tasks)
@@ -54,11 +54,11 @@ def sample(tasks: Iterable[Task], size: int | None, strategy: str, seed: int) ->
     for task in tasks:
         sizes[task.stratum] += 1
         insort(strata[task.stratum], task, key=key)
-        del strata[task.stratum][size:]  # No stratum can win more seats than there are.
-    # Seats in proportion to size, by the Sainte-Lague method.
-    seats = (
+        del strata[task.stratum][size:]  # No stratum can give more tasks than the sample has.
+    # Each stratum gives tasks in proportion to its size, by the Sainte-Lague method.
+    shares = (
         ((rank + 0.5) / sizes[stratum], key(task), task)
         for stratum, members in strata.items()
         for rank, task in enumerate(members)
     )
-    return [task for *_, task in heapq.nsmallest(size, seats, key=lambda seat: seat[:2])]
+    return [task for *_, task in heapq.nsmallest(size, shares, key=lambda seat: seat[:2])]

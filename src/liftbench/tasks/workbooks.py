@@ -29,7 +29,9 @@ class Sheet:
         formulas.reset_dimensions()
 
     def rows(self) -> Iterator[list[Any]]:
-        """From the first, with the empty ones. Cells merged downwards all have the top one's value."""
+        """All rows from the first, even empty ones. Cells merged downwards all get the top one's
+        value.
+        """
         merged, above = self._merged_downwards(), dict[int, tuple[int, Any]]()
         for number, pair in enumerate(zip(self._values.rows, self._formulas.rows, strict=True), 1):
             cells = [_shown(*twins) for twins in zip(*pair, strict=True)]
@@ -43,7 +45,9 @@ class Sheet:
             yield cells
 
     def _merged_downwards(self) -> dict[int, list[tuple[int, int]]]:
-        """By its first row, each range's column from 0 and its last row."""
+        """The ranges that are merged downwards, by first row, each as its column from 0 and its
+        last row.
+        """
         from openpyxl.worksheet.cell_range import CellRange
 
         # The library tells of merged cells only if it holds every cell in memory.
@@ -63,7 +67,8 @@ def visible_sheets(content: bytes, name: object, limit: int) -> Iterator[list[Sh
         with ZipFile(BytesIO(content)) as archive:
             if sum(each.file_size for each in archive.infolist()) > limit:
                 raise too_large(name, limit)
-        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions that it drops.
+        # The library warns of styles and extensions that it drops.
+        with warnings.catch_warnings(action="ignore"):
             values = load_workbook(BytesIO(content), read_only=True, data_only=True)
             formulas = load_workbook(BytesIO(content), read_only=True)
         with closing(values), closing(formulas):

@@ -16,6 +16,8 @@ _OF_PROJECTS = re.compile(
     r"\.(git(hub|lab|ignore|attributes|keep).*|changeset|.*(rc|config|ignore)(\..+)?)"
 )
 _GENERIC_WORDS = {"mcp", "server", "tools", "python", "python3", "node", "main", "index", "latest"}
+_MIN_LINE_CHARACTERS = 12
+_SHARE_OF_LINES = 0.6
 
 
 async def top_level_names(sandbox: Sandbox) -> frozenset[str]:
@@ -67,8 +69,6 @@ def _names_of(server: Server) -> set[str]:
     return {word for word in re.split(r"[\W_]+", names) if len(word) > 3} - _GENERIC_WORDS
 
 
-_MIN_LINE_CHARACTERS = 12
-_SHARE_OF_LINES = 0.6
 
 
 def _bare(text: str) -> str:

@@ -1,1 +1,1 @@
-"""The vendors' coding agents. `adapter` is the path that they share; each has a file of its own."""
+"""The vendors' coding agents, a file for each. `adapter` and `session` hold what they share."""

@@ -104,13 +104,17 @@ class Cli(Generic[Options]):
 
     def _fetch_install(self, request: InstallRequest) -> AgentInstall:
         options = self._options(request.arm)
-        kits = [install(self.name, self.package, options.version, request)]
+        shared_folders = [install(self.name, self.package, options.version, request)]
         added = {"plugins": options.plugins, "skills": folders.skills_in(options.skills)}
-        kits += [folders.snapshot(kind, paths, request) for kind, paths in added.items() if paths]
-        return AgentInstall(tuple(kits))
+        shared_folders += [
+            folders.snapshot(kind, paths, request) for kind, paths in added.items() if paths
+        ]
+        return AgentInstall(tuple(shared_folders))
 
     async def _try_out(self, arm: Arm, sandbox: Sandbox, agent_install: AgentInstall) -> None:
         """An image may lack a library that it needs, which should be known before any spend."""
-        program = f"{sandbox.shared_folder_path(agent_install.kits[0])}/{self.package.program}"
+        program = (
+            f"{sandbox.shared_folder_path(agent_install.shared_folders[0])}/{self.package.program}"
+        )
         outcome = await sandbox.run(Command([program, "--version"], timeout=_START_SECONDS))
         files.require(outcome, f"starting {self.name}")

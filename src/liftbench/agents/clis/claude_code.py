@@ -35,10 +35,10 @@ _CAUSES = {
     "refusal": "refusal",
 }
 _QUIET = {
-    "IS_SANDBOX": "1",  # Or it refuses to run as root.
+    "IS_SANDBOX": "1",  # Without this it refuses to run as root.
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "DISABLE_AUTOUPDATER": "1",
-    "ENABLE_CLAUDEAI_MCP_SERVERS": "false",  # The connectors of a subscription's account.
+    "ENABLE_CLAUDEAI_MCP_SERVERS": "false",  # These are the connectors of a subscription's account.
 }
 
 
@@ -54,11 +54,11 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
     async def prepare(self) -> Launch:
         options, arm = self.options, self.job.arm
         env = {**_QUIET, **self._endpoint(), **self._models(), **self._behaviour()}
-        # Said again here, where it outranks the `env` in a repository's own settings.
+        # The variables are repeated in the settings, which outrank those of a task's repository.
         settings: dict[str, Any] = {"env": {k: v for k, v in env.items() if k not in arm.env}}
         args = ["--print", "--output-format", "stream-json", "--verbose", *self._tools()]
         args += ["--mcp-config", await self.write("mcp.json", self._mcp_config())]
-        if options.has_plugins:  # The strict flag would drop their servers too.
+        if options.has_plugins:  # The strict flag would drop the plugins' servers too.
             settings["disabledMcpjsonServers"] = await self._repository_servers()
             args += [f"--plugin-dir={folder}" for folder in self.plugins]
         else:
@@ -83,7 +83,7 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
     def _endpoint(self) -> dict[str, str]:
         if self.options.subscription:
             return {}
-        # The gateway does the waiting. These few are for a stream that breaks off.
+        # The gateway retries failed calls. These few retries are for a stream that breaks off.
         env = {"CLAUDE_CODE_MAX_RETRIES": "4"}
         if self.model.provider != "bedrock":
             return env | {
@@ -95,7 +95,7 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
             "CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1",
             "ANTHROPIC_BEDROCK_BASE_URL": self.gateway.url,
             "AWS_BEARER_TOKEN_BEDROCK": self.gateway.token,
-            "AWS_REGION": "us-east-1",  # It needs one. The gateway knows the real one.
+            "AWS_REGION": "us-east-1",  # It needs a region. The gateway signs for the real one.
         }
 
     def _models(self) -> dict[str, str]:
@@ -121,7 +121,8 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
         if options.thinking_budget:
             env["MAX_THINKING_TOKENS"] = str(options.thinking_budget)
             env["CLAUDE_CODE_DISABLE_ADAPTIVE_THINKING"] = "1"
-        if self.job.arm.effort:  # Or it is left out for a model that the CLI does not know.
+        # Without this, the effort is left out for a model that the CLI does not know.
+        if self.job.arm.effort:
             env["CLAUDE_CODE_ALWAYS_ENABLE_EFFORT"] = "1"
         return env
 
@@ -131,7 +132,7 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
             return options.defer_tools
         if options.kept_tools == [] or _SEARCH in options.disallowed_native_tools:
             return False
-        # Its search answers with a kind of block that only Anthropic's own models take.
+        # Tool search answers with a kind of block that only Anthropic's own models take.
         return self.model.provider in ("anthropic", "bedrock")
 
     def _tools(self) -> list[str]:
@@ -167,7 +168,7 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
                     )
             case {"type": "system", "subtype": "notification", "key": "plain-mode"}:
                 self.job.journal.flags.add("plain_mode")
-            # The CLI words its own errors as messages of this model.
+            # The CLI reports its own errors as messages from the model `<synthetic>`.
             case {"type": "assistant", "message": message} if message["model"] != "<synthetic>":
                 # Each block of a reply is an event, and each repeats the reply's usage.
                 self._calls[message["id"]] = message["usage"]
@@ -189,7 +190,7 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
         return CliError(message, status, cause)
 
     async def own_usage(self) -> tuple[Usage, bool]:
-        # The closing total has subagents and side calls in it; `usage` beside it has not.
+        # `modelUsage` covers the whole session, with subagents and side calls. `usage` does not.
         if totals := self._result.get("modelUsage"):
             keys = (
                 "inputTokens",

@@ -1,4 +1,4 @@
-"""The CLIs drop a setting that a Claude model lacks without a word, and two arms would be the same."""
+"""Refuses settings that a Claude model lacks. The CLIs would drop them without a word."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -29,7 +29,7 @@ _SWITCHES = {
     "goals": "features.goals",
     "update_plan": "tools.update_plan.enabled",
 }
-# And for these, only a field in its catalog of models.
+# These tools can be turned off only by a field in its catalog of models.
 _CATALOG_SWITCHES: dict[str, Mapping[str, Any]] = {
     "apply_patch": {"apply_patch_tool_type": None},
     "extras": {"experimental_supported_tools": []},
@@ -37,7 +37,7 @@ _CATALOG_SWITCHES: dict[str, Mapping[str, Any]] = {
 _QUIET = {
     "check_for_update_on_startup": False,
     "analytics.enabled": False,
-    "features.apps": False,  # The connectors of a subscription's account.
+    "features.apps": False,  # Apps are the connectors of a subscription's account.
     "features.api_key_model_discovery": False,  # It waits 5 s for a list that is not there.
     "features.unbounded_connection_retries": False,  # An outage would look like a slow agent.
 }
@@ -93,7 +93,7 @@ class CodexSession(CliSession[CodexOptions]):
             "base_url": f"{self.gateway.url}/v1",
             "env_key": "CODEX_API_KEY",
             "wire_api": "responses",
-            "request_max_retries": 1,  # The gateway does the waiting.
+            "request_max_retries": 1,  # The gateway retries failed calls.
         }
         return {"model_provider": "gateway", "model_providers.gateway": provider}
 
@@ -117,7 +117,8 @@ class CodexSession(CliSession[CodexOptions]):
             name: {
                 "url": server.url,
                 "http_headers": server.headers,
-                "required": True,  # Or a slow one is left out without a word.
+                # Without this, a server that starts slowly is left out without a word.
+                "required": True,
                 "startup_timeout_sec": server.start_seconds,
                 "tool_timeout_sec": server.call_seconds,
                 "omit_tools_from": ["deferred"] if self.options.defer_tools is False else None,
@@ -126,14 +127,14 @@ class CodexSession(CliSession[CodexOptions]):
         }
 
     async def _add_plugins(self) -> None:
-        kit = self.shared_folder_of("plugins")
-        assert kit
+        shared = self.shared_folder_of("plugins")
+        assert shared
         await self.copy_in("plugins", f"{self.folder}/{MARKET}")
-        for name, content in market_files(kit.folder).items():
+        for name, content in market_files(shared.folder).items():
             await self.write(f"{MARKET}/{name}", content)
         await self._codex("plugin", "marketplace", "add", f"{self.folder}/{MARKET}")
         for plugin in self.options.plugins:
-            await self._codex("plugin", "add", f"{name_of(kit.folder / plugin.name)}@{MARKET}")
+            await self._codex("plugin", "add", f"{name_of(shared.folder / plugin.name)}@{MARKET}")
 
     async def _codex(self, *args: str) -> bytes:
         outcome = await self.step([self.program, *args])
@@ -155,7 +156,8 @@ class CodexSession(CliSession[CodexOptions]):
             case {"type": "turn.completed"}:
                 self._completed, self.fault = True, None
             case {"type": "turn.failed", "error": {"message": message}}:
-                if message.startswith("{"):  # Of a 400 it gives the body alone.
+                # For a status of 400 it prints only the response's body.
+                if message.startswith("{"):
                     self.fault = CliError(message, 400)
                 else:
                     status = re.search(r"(?:unexpected|last) status:? (\d{3})", message)
@@ -166,7 +168,7 @@ class CodexSession(CliSession[CodexOptions]):
             raise TrialError("server_start", f"the agent reports: {found[0]}")
 
     async def own_usage(self) -> tuple[Usage, bool]:
-        """From its logs, since the closing event leaves subagents out."""
+        """The usage is read from its logs, since the closing event leaves subagents out."""
         search = ["grep", "-rhF", '"type":"token_usage_record"', f"{self.folder}/sessions"]
         # A subagent's log may begin with a copy of its parent's.
         calls = {
@@ -183,7 +185,7 @@ def name_of(plugin: Path) -> str:
 
 
 def market_files(plugins: Path) -> dict[str, dict[str, Any]]:
-    """What to write over a copy of this folder of plugins."""
+    """The files that turn a copy of this folder of plugins into a marketplace, by their paths."""
     folders = sorted(plugins.iterdir())
     listed = [{"name": name_of(folder), "source": f"./{folder.name}"} for folder in folders]
     changed = {".claude-plugin/marketplace.json": {"name": MARKET, "plugins": listed}}
@@ -195,7 +197,7 @@ def market_files(plugins: Path) -> dict[str, dict[str, Any]]:
 
 
 def _with_servers_required(path: Path) -> dict[str, Any] | None:
-    """Or Codex goes on without one that is slow or dead, and says nothing."""
+    """Mark a plugin's servers as required, or Codex would silently go on without a dead one."""
     with suppress(FileNotFoundError, ValueError, AttributeError, TypeError):
         content: dict[str, Any] = json.loads(path.read_bytes())
         servers = content.get("mcpServers", content if path.name == _SERVERS else {})
@@ -206,7 +208,7 @@ def _with_servers_required(path: Path) -> dict[str, Any] | None:
 
 
 def _toml(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """Dotted keys, whose values are written as in JSON. None is left out."""
+    """Write a table as TOML lines with dotted keys. A value of None is left out."""
     for key, value in table.items():
         if isinstance(value, Mapping):
             yield from _toml(value, f"{prefix}{key}.")
@@ -216,7 +218,7 @@ def _toml(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def _read_login(path: Path) -> dict[str, Any]:
-    """Without the refresh token: its first use in a sandbox would end the user's own login."""
+    """The refresh token is left out, as its first use in a sandbox would end the user's own login."""
     try:
         tokens = json.loads(path.read_bytes())["tokens"]
         kept = {name: tokens[name] for name in ("access_token", "id_token", "account_id")}
@@ -235,11 +237,13 @@ def _login_tokens(arm: Arm) -> list[str]:
 
 
 def _build(platform: Platform, version: str) -> str:
-    return f"@openai/codex@{version}-{platform.os}-{platform.cpu}"  # Static, so for any libc.
+    # The build is static, so it suits any libc.
+    return f"@openai/codex@{version}-{platform.os}-{platform.cpu}"
 
 
 def _arrange(unpacked: Path) -> Path:
-    (target,) = (unpacked / "vendor").iterdir()  # All of it: Codex runs its siblings.
+    # The whole folder is kept, since Codex runs the other programs in it.
+    (target,) = (unpacked / "vendor").iterdir()
     return target
 
 
@@ -253,7 +257,7 @@ def _check(arm: Arm, options: CodexOptions, tasks: Sequence[Task]) -> None:
     for plugin in options.plugins:
         name_of(plugin)
     if options.skills:
-        options.require_tool("shell", "skills")  # It reads them with a command.
+        options.require_tool("shell", "skills")  # Codex reads a skill with a shell command.
 
 
 CODEX = Cli(

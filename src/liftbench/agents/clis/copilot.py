@@ -67,8 +67,8 @@ class CopilotSession(CliSession[CliOptions]):
         args += ["--usage-output-file", f"{self.folder}/usage.json"]
         # It does not start without CA roots, even for plain HTTP.
         env = {"SSL_CERT_FILE": self.ca_roots, **self._endpoint()}
-        if (self.job.agent_install.kits[0].folder / _UNPACKED).is_dir():
-            env["COPILOT_CLI_DIST_DIR"] = f"{self.kit}/{_UNPACKED}"
+        if (self.job.agent_install.shared_folders[0].folder / _UNPACKED).is_dir():
+            env["COPILOT_CLI_DIST_DIR"] = f"{self.shared}/{_UNPACKED}"
         return Launch(args, env)
 
     def message_args(self) -> list[str]:
@@ -76,7 +76,8 @@ class CopilotSession(CliSession[CliOptions]):
         return [f"--resume={self.session_id}"] if self.session_id else []
 
     def _endpoint(self) -> dict[str, str]:
-        # Its catalog, which picks the prompt and the limits, has claude-sonnet-5.5 for ...-5-5.
+        # Its catalog, which picks the prompt and limits, writes claude-sonnet-5-5 as claude-
+        # sonnet-5.5.
         name = self.model.name.removeprefix("anthropic/").removeprefix("openai/")
         listed = re.sub(r"^(claude-[a-z]+-\d+)-(\d\d?)(-\d{8})?$", r"\1.\2", name)
         if self.options.subscription:
@@ -144,7 +145,7 @@ class CopilotSession(CliSession[CliOptions]):
                 self.fault = CliError(data["message"], data.get("statusCode"))
 
     def _check_statuses(self) -> None:
-        """Its own servers are among them, as disabled."""
+        """Copilot's built-in servers are listed too, as disabled, and are passed over."""
         used = ((name, status) for name, status in self._statuses.items() if status != "disabled")
         self.check_servers([{"name": name, "status": status} for name, status in used])
 
@@ -164,7 +165,10 @@ def _build(platform: Platform, version: str) -> str:
 
 
 def _arrange(unpacked: Path) -> Path:
-    """Take out the 235 MB that it would unpack in every trial. It may not run on this machine."""
+    """Unpack once the 235 MB that Copilot would unpack in every trial.
+
+    That is done without running it, since the build may be for another platform.
+    """
     with (unpacked / "copilot").open("rb") as program:
         with mmap.mmap(program.fileno(), 0, access=mmap.ACCESS_READ) as content:
             start = next((found.start(1) for found in _ARCHIVE.finditer(content)), None)
@@ -186,7 +190,7 @@ def _check(arm: Arm, options: CliOptions, tasks: Sequence[Task]) -> None:
             "copilot's subscription needs GitHub's API, where the answer to a repository task "
             "may be read; use an API key"
         )
-    for plugin in options.plugins:  # It passes over a broken one without a word.
+    for plugin in options.plugins:  # Copilot passes over a broken plugin without a word.
         plugin_name(plugin, _MANIFESTS)
     if options.skills:
         options.require_tool("skill", "skills")

@@ -1,4 +1,4 @@
-"""An arm's plugins and skills as kits: copies, named by what they hold."""
+"""Copies an arm's plugins and skills into shared folders that are named by their contents."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from liftbench.agents import InstallRequest
 from liftbench.core.errors import PreflightError, UsageError, describe
 from liftbench.core.sandbox import SharedFolder
 
-# History and keys are no part of a plugin, and the agent can read all that is in a kit.
+# History and keys are no part of a plugin, and the agent can read all of a shared folder.
 _LEFT_OUT = (".git", ".env", ".venv", "__pycache__", ".DS_Store")
 
 
@@ -24,7 +24,7 @@ def plugins_in(paths: Sequence[Path]) -> list[Path]:
 
 
 def plugin_name(folder: Path, places: Sequence[str]) -> str:
-    """From its manifest, in the first of the places where a CLI looks for one."""
+    """The name in a plugin's manifest, which is in the first of `places` that has one."""
     for place in places:
         if (manifest := folder / place / "plugin.json").is_file():
             try:
@@ -52,7 +52,7 @@ def _distinct(kind: str, folders: list[Path]) -> list[Path]:
 
 
 def snapshot(kind: str, folders: Sequence[Path], request: InstallRequest) -> SharedFolder:
-    """A copy, so that editing a plugin during a run does not change the arm halfway."""
+    """Copy the folders, so that editing a plugin during a run does not change the arm halfway."""
     root = request.home / "agents"
     # A plugin's folder is often the one that holds the experiment, and its answers.
     hidden = {path.resolve() for path in (*request.hidden, request.home)}
@@ -78,7 +78,7 @@ def snapshot(kind: str, folders: Sequence[Path], request: InstallRequest) -> Sha
 
 
 def make_readable(folder: Path) -> None:
-    """Whatever the umask: in a container the agent is another user."""
+    """Let every user read the files, whatever the umask. In a container the agent is another user."""
     for path in [folder, *folder.rglob("*")]:
         path.chmod(0o755 if path.is_dir() or os.access(path, os.X_OK) else 0o644)
 

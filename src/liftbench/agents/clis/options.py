@@ -34,7 +34,7 @@ class CliOptions(NativeToolOptions, SealedOptions):
 
     @property
     def has_plugins(self) -> bool:
-        """One that is already in the image is turned on by `args` or `pre`."""
+        """Whether the arm has plugins: its own, or some in the image that `args` or `pre` turn on."""
         by_command = any(re.search(r"\b(claude|codex|copilot) plugin\b", line) for line in self.pre)
         return bool(self.plugins) or by_command or self.has_flag("--plugin-dir")
 

@@ -18,25 +18,25 @@ from liftbench.core.sandbox import Platform, SharedFolder
 from liftbench.sandboxes.tars import tarfile
 
 CA_ROOTS = "ca-roots.pem"
-"""In every CLI's kit, since a task's image may have none."""
+"""This file is put beside every CLI, since a task's image may have no certificates."""
 _NPM_SECONDS = 1800
 _ONE_QUICK_TRY = ("--fetch-retries=0", "--fetch-timeout=3000")
-# All the arms of a run get one answer, even if a release comes out between them.
+# It is looked up once, so that all arms get one version even if a release comes out meanwhile.
 _latest: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
 class Package:
     name: str
-    """On npm. It only launches the native build, and needs Node for that."""
+    """The package's name on npm. It needs Node only to launch the native build, so it is not used."""
     version: str
-    """The one that the tests run."""
+    """The default version, which is the one that the tests run."""
     build: Callable[[Platform, str], str]
     """npm's name for the native build of a version."""
     program: str
-    """Its path in the kit."""
+    """The program's path in the shared folder."""
     arrange: Callable[[Path], Path] = lambda unpacked: unpacked
-    """Given the unpacked build, returns the folder that becomes the kit."""
+    """Given the unpacked build, it returns the folder that becomes the shared one."""
 
 
 def install(
@@ -55,17 +55,17 @@ def install(
             _latest[package.name] = _look_up_latest(package.name, downloaded, request, root)
         version = _latest[package.name]
     name = f"{agent}-{version}-{suffix}"
-    kit = SharedFolder(name, root / name)
-    if not kit.folder.exists():
+    shared = SharedFolder(name, root / name)
+    if not shared.folder.exists():
         with FileLock(root / f"{name}.lock"):
-            if not kit.folder.exists():
+            if not shared.folder.exists():
                 request.say(f"Installing {name}")
-                _download(package, package.build(platform, version), kit.folder, request)
-    return kit
+                _download(package, package.build(platform, version), shared.folder, request)
+    return shared
 
 
 def _newest_downloaded(root: Path, prefix: str, suffix: str) -> str | None:
-    names = (kit.name for kit in root.glob(f"{prefix}*{suffix}"))
+    names = (shared.name for shared in root.glob(f"{prefix}*{suffix}"))
     versions = (name.removeprefix(prefix).removesuffix(suffix) for name in names)
     releases = [version for version in versions if re.fullmatch(r"\d+\.\d+\.\d+", version)]
     return max(releases, key=lambda version: [*map(int, version.split("."))], default=None)
@@ -86,7 +86,8 @@ def _look_up_latest(
 
 
 def _download(package: Package, build: str, target: Path, request: InstallRequest) -> None:
-    for leftover in target.parent.glob(f".{target.name}.*"):  # Of a run that was killed.
+    # These were left by a run that was killed.
+    for leftover in target.parent.glob(f".{target.name}.*"):
         shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as name:
         scratch = Path(name)
@@ -99,7 +100,7 @@ def _download(package: Package, build: str, target: Path, request: InstallReques
             (folder / package.program).chmod(0o755)
             shutil.copy(certifi.where(), folder / CA_ROOTS)
             make_readable(folder)
-            folder.rename(target)  # Only a whole kit ever has its name.
+            folder.rename(target)  # The folder gets its name only once it is complete.
         except (OSError, ValueError, EOFError, tarfile.TarError) as error:
             raise PreflightError(f"cannot install {build}: {describe(error)}") from error
 

@@ -64,9 +64,9 @@ class CliSession(ABC, Generic[Options]):
         assert job.gateway and job.sandbox and job.arm.model
         self.job, self.options = job, options
         self.gateway, self.sandbox, self.model = job.gateway, job.sandbox, job.arm.model
-        self.kit = self.sandbox.shared_folder_path(job.agent_install.kits[0])
-        self.program = f"{self.kit}/{program}"
-        self.ca_roots = f"{self.kit}/{CA_ROOTS}"
+        self.shared = self.sandbox.shared_folder_path(job.agent_install.shared_folders[0])
+        self.program = f"{self.shared}/{program}"
+        self.ca_roots = f"{self.shared}/{CA_ROOTS}"
         self.folder = f"{self.sandbox.home}/{self.folder_name}"
         self.web = allows_web(job.task)
         self.fault: CliError | None = None
@@ -98,7 +98,7 @@ class CliSession(ABC, Generic[Options]):
         try:
             self._require_finished(outcome, has_answered=job.journal.usage.replies > replies_before)
         except TrialError:
-            await sealed.run_post()  # What it has left is graded all the same.
+            await sealed.run_post()  # The agent is still graded on what it has left.
             raise
         return job.journal.reply
 
@@ -173,7 +173,9 @@ class CliSession(ABC, Generic[Options]):
             self.job.journal.reply = encodable(text)
 
     def check_servers(self, reported: Sequence[Event]) -> None:
-        """Stops the trial at once: the CLI would work on without them, and be paid for it."""
+        """Stop the trial at once if a server is not connected. The CLI would work on without it,
+        paid.
+        """
         for server in reported:
             if server["status"] != "connected":
                 detail = f"the agent reports the server '{server['name']}' as {server['status']}"
@@ -195,18 +197,20 @@ class CliSession(ABC, Generic[Options]):
     @property
     def plugins(self) -> list[str]:
         """The plugins' folders in the sandbox."""
-        kit = self.shared_folder_of("plugins")
-        root = kit and self.sandbox.shared_folder_path(kit)
+        shared = self.shared_folder_of("plugins")
+        root = shared and self.sandbox.shared_folder_path(shared)
         return [f"{root}/{plugin.name}" for plugin in self.options.plugins]
 
     def shared_folder_of(self, kind: str) -> SharedFolder | None:
-        kits = self.job.agent_install.kits
-        return next((kit for kit in kits if kit.name.startswith(f"{kind}-")), None)
+        shared_folders = self.job.agent_install.shared_folders
+        return next(
+            (shared for shared in shared_folders if shared.name.startswith(f"{kind}-")), None
+        )
 
     async def copy_in(self, kind: str, target: str) -> None:
-        if kit := self.shared_folder_of(kind):
+        if shared := self.shared_folder_of(kind):
             script = 'mkdir -p "$2" && cp -R "$1/." "$2"'
-            argv = ["sh", "-c", script, "sh", self.sandbox.shared_folder_path(kit), target]
+            argv = ["sh", "-c", script, "sh", self.sandbox.shared_folder_path(shared), target]
             files.require(await self.step(argv), f"copying the {kind}")
 
     async def write(self, name: str, content: str | Mapping[str, Any]) -> str:
@@ -227,7 +231,7 @@ def allows_web(task: Task) -> bool:
 
 
 def events_in(data: bytes) -> Iterator[Event]:
-    """JSON lines. A line that was cut short, or that a hook printed, is passed over."""
+    """Read JSON lines. A line that was cut short, or that a hook printed, is passed over."""
     for line in data.splitlines():
         with suppress(ValueError, RecursionError):
             if isinstance(event := json.loads(line.decode(errors="replace")), dict):
@@ -237,7 +241,7 @@ def events_in(data: bytes) -> Iterator[Event]:
 def tokens_in(
     usages: Iterable[Event], keys: Sequence[str], *, input_has_cache: bool = False
 ) -> Tokens:
-    """The sum. `keys` are a CLI's names for input, output, cache reads and cache writes."""
+    """Add up the usages. `keys` are a CLI's names for input, output, cache reads and cache writes."""
     total = Tokens()
     for usage in usages:
         sent, output, read, written = (int(usage.get(key) or 0) for key in keys)

@@ -48,7 +48,7 @@ def _verdict(passed: bool, answer: str, detail: str | None = None) -> Grade:
 
 @dataclass(frozen=True)
 class Answered(InReplyOrFile):
-    """Grading needs no sandbox, but a task whose set-up fails is broken all the same."""
+    """It opens a sandbox only to check the reference, since a task whose set-up fails is broken."""
 
     async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
         async with grading.fresh_sandbox():
@@ -78,7 +78,7 @@ class PassesChecks(Grader):
     checks: tuple[Script, ...]
     example: Script
     is_question: bool
-    """The example works out the answer, so a trial that gives none cannot pass."""
+    """Whether the task asks for an answer, so that a trial which gives none cannot pass."""
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         answer, fault = json.loads(work.files or b'["", "nothing was checked"]')
@@ -170,7 +170,7 @@ class SameTables(Grader):
     """The agent never learns the hash, so it gains nothing by tampering with its own server."""
 
     tables: tuple[tuple[str, str], ...]
-    """Each one's name and list of columns, as SQL."""
+    """The name and the list of columns of each table, as SQL."""
     digest: str
 
     @property

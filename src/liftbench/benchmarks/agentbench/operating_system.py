@@ -95,7 +95,7 @@ def _matching(row: Row, match: Any) -> tuple[Grader, str | None]:
 
 
 def _grader(row: Row) -> tuple[Grader, str | None]:
-    """With the reference. Among the checks, null stands for the example."""
+    """Return the grader and the reference. Among the row's checks, null stands for its example."""
     evaluation = _part(row, "evaluation")
     if "match" in evaluation:
         return _matching(row, evaluation["match"])

@@ -9,16 +9,16 @@ from liftbench.core.grading import Grade, Grading, Work
 from liftbench.core.sandbox import Command
 from liftbench.graders.programs import script
 from liftbench.graders.programs.functions import InOneFile, answer, below, definition, verdict
-from liftbench.graders.programs.referenced import Referenced
+from liftbench.graders.programs.referenced import ReferenceCheckedGrader
 
 _SECONDS = 240.0
 _ENV = {"TZ": "UTC", "OMP_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True)
-class UnitTests(Referenced, InOneFile):
+class UnitTests(ReferenceCheckedGrader, InOneFile):
     stub: str
-    """What the agent starts from."""
+    """The code that the agent starts from."""
     head: str
     """Imports, constants and the signature, which a solution need not repeat."""
     name: str
@@ -30,13 +30,15 @@ class UnitTests(Referenced, InOneFile):
         proof = secrets.token_hex(16)
         whole = below(f"{self.head}\n    pass", needed_by(self.name, code))
         job = json.dumps({"code": whole, "entry": self.name, "tests": self.tests, "proof": proof})
-        command = Command(script("unit_runner.py"), job.encode(), grading.timeout or _SECONDS, _ENV)
+        command = Command(
+            script(__package__, "unit_runner.py"), job.encode(), grading.timeout or _SECONDS, _ENV
+        )
         async with grading.fresh_sandbox(for_grading=True) as sandbox:
             return verdict(await sandbox.run(command), proof)
 
 
 def needed_by(name: str, code: str) -> str:
-    """Its imports and the definitions that the function reaches, so no example call is run."""
+    """The code's imports and the definitions that the function reaches, without any example call."""
     try:
         statements = ast.parse(code).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):

@@ -36,7 +36,7 @@ def _graded(reward: float, answer: str | None, detail: str) -> Grade:
 
 @dataclass(frozen=True)
 class HandedIn(InReplyOrFile):
-    """Says why a reference fails, as it is only ever compared with itself."""
+    """The answer is compared with the reference, so a reference fails only by breaking or varying."""
 
     async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
         try:
@@ -68,7 +68,7 @@ class SameEffect(Grader):
 
 
 async def _effect(commands: str, grading: Grading) -> tuple[Outcome, dict[str, str] | None]:
-    # On stdin, since an argument may be neither long nor hold a zero.
+    # The commands go to stdin, since an argument may be neither long nor hold a zero byte.
     argv = ["bash", "-c", 'exec bash -c "$(cat)" </dev/null 2>&1']
     seconds = grading.timeout or _BASH_SECONDS
     async with grading.fresh_sandbox() as sandbox:
@@ -87,7 +87,7 @@ class SameRows(Grader):
         if not (query := _handed_in(work.reply)):
             return Grade(False, "no_answer")
         async with grading.fresh_sandbox() as sandbox:
-            try:  # First, as the answer may change the tables.
+            try:  # The reference runs first, as the answer may change the tables.
                 wanted = await database.query(sandbox, self.database, self.query, grading.timeout)
             except database.QueryError as error:
                 raise TrialError("broken_task", f"the reference query fails: {error}") from None

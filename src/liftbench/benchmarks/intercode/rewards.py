@@ -27,7 +27,7 @@ def similarity(first: str, second: str) -> float:
 def bash_parts(
     changes: Mapping[str, str], wanted: Mapping[str, str], output: str, wanted_output: str
 ) -> dict[str, float]:
-    """A change is git's status and path, with a new file's hash."""
+    """The parts of the Bash reward. A change is git's status and path, with a new file's hash."""
     both_new = [each for each in changes.keys() & wanted.keys() if each.startswith(("A ", "?? "))]
     alike = [changes[each] == wanted[each] for each in both_new] or [True]
     shares = {

@@ -127,7 +127,7 @@ def _sql_task(row: Row, options: DatabaseMachine) -> Task:
 
 
 def _signatures(row: Row, tests: str) -> str:
-    """Of the reference's functions that the tests call, and the plain records that they make."""
+    """The signatures of the reference's functions that the tests call, and of the records they make."""
     try:
         with warnings.catch_warnings(action="ignore"):  # Many have a regex with a bad escape.
             defined = ast.parse(row.text("gold")).body

@@ -11,7 +11,7 @@ from liftbench.core.errors import TrialError
 from liftbench.core.grading import Grade, Grading, Needs, Work
 from liftbench.core.sandbox import Sandbox
 from liftbench.core.text import fill, shorten
-from liftbench.graders.programs.referenced import Referenced
+from liftbench.graders.programs.referenced import ReferenceCheckedGrader
 from liftbench.graders.runners import run_tests
 from liftbench.replies.code_blocks import code_blocks
 from liftbench.sandboxes import files
@@ -41,7 +41,7 @@ class Language:
     enable: tuple[bytes, bytes] | None = None
     """A pattern in the tests and its replacement, which turn on those that start out skipped."""
     own_folder: str | None = None
-    """Where a solution may add files."""
+    """The folder in which a solution may add files."""
 
 
 LANGUAGES = {
@@ -78,7 +78,7 @@ def listing(contents: Mapping[str, bytes]) -> str:
 
 
 @dataclass(frozen=True)
-class Exercise(Referenced):
+class Exercise(ReferenceCheckedGrader):
     name: str
     language: str
     stubs: Mapping[str, bytes]
@@ -132,7 +132,7 @@ class Exercise(Referenced):
             for path, data in written.items()
             if data != left.get(f"{_LAST_TRY}/{path}", self.stubs.get(path))
         }
-        # Beside edits, a reply's code blocks are remarks on them.
+        # If the agent edited files, its reply's code blocks are only remarks on them.
         return {**self.stubs, **written, **({} if edited else self._in_reply(work.reply))}
 
     def _is_solution(self, path: str) -> bool:

@@ -62,7 +62,7 @@ def _named_files(row: Row, contents: Mapping[str, bytes]) -> list[list[str]]:
 
 
 def _example(language: str, stubs: list[str], examples: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Java's examples have their own names. The others stand for the stub with their suffix."""
+    """The example solution by the stubs' names. Java's match by name, and the others by suffix."""
     folder = LANGUAGES[language].own_folder
     by_suffix = {PurePosixPath(path).suffix: path for path in stubs}
     places = {

@@ -20,7 +20,7 @@ from liftbench.graders.patches.grader import (
     MAX_LOG_BYTES,
     TEST_PATCH_NOT_APPLIED,
     PatchGrader,
-    Tested,
+    TestOutcome,
 )
 from liftbench.sandboxes import files
 
@@ -60,7 +60,7 @@ class SweBench(PatchGrader):
     def count_guards(self) -> int:
         return len(self.pass_to_pass)
 
-    async def run_tests(self, sandbox: Sandbox, seconds: float, changed: set[str]) -> Tested:
+    async def run_tests(self, sandbox: Sandbox, seconds: float, changed: set[str]) -> TestOutcome:
         script, report = f"{sandbox.tmpdir}/eval.sh", f"{sandbox.tmpdir}/liftbench-junit.xml"
         text, has_report = self.script(sandbox.workdir, report)
         files.require(await files.write_file(sandbox, script, text.encode()), "writing the script")
@@ -77,7 +77,7 @@ class SweBench(PatchGrader):
         argv = ["sh", "-c", 'exec bash "$1" 2>&1', "sh", script]
         outcome = await sandbox.run(Command(argv, b"", seconds, env, MAX_LOG_BYTES))
         if outcome.limit:
-            return Tested(log=outcome.text, trouble=f"tests_{outcome.limit}")
+            return TestOutcome(log=outcome.text, trouble=f"tests_{outcome.limit}")
         junit = (await files.read_file(sandbox, report)).stdout if has_report else None
         tested = await asyncio.to_thread(self.read, outcome.text, junit)
         if is_hooked and tested.resolved:
@@ -97,7 +97,9 @@ class SweBench(PatchGrader):
         return make_test_spec({**vars(self), **lists, "image": ""})
 
     def script(self, workdir: str, report: str) -> tuple[str, bool]:
-        """The official one, but its runner writes a report too. True if that is pytest's."""
+        """The official script, changed so that its runner writes a report too. Also whether it is
+        pytest.
+        """
         hooks = shlex.quote(f"{posixpath.dirname(report)}/{_HOOKS}")
         lines, has_report, is_set_up = self._spec().eval_script.split("\n"), False, False
         for number, line in enumerate(lines):
@@ -111,7 +113,7 @@ class SweBench(PatchGrader):
                 lines[number] = f"export LIFTBENCH_RESULTS={hooks}/results {search_path}; {line}"
         return "\n".join(lines), has_report
 
-    def read(self, log: str, junit: bytes | None = None) -> Tested:
+    def read(self, log: str, junit: bytes | None = None) -> TestOutcome:
         from swebench.harness import grading
 
         spec = self._spec()
@@ -130,7 +132,7 @@ class SweBench(PatchGrader):
 
         set_up, _, output = log.partition(START)
         to_fix, to_keep = map(results, lists)
-        tested = Tested(resolved, log, to_fix, to_keep, test_output=output.rpartition(END)[0])
+        tested = TestOutcome(resolved, log, to_fix, to_keep, test_output=output.rpartition(END)[0])
         if failure := _TEST_PATCH_FAILS.search(set_up):
             # The official harness runs whatever tests are there, so `resolved` stays as it is.
             doubts = ("the hidden tests were not applied",) * resolved

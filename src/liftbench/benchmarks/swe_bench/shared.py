@@ -55,5 +55,5 @@ def names(row: Row, column: str) -> tuple[str, ...]:
 
 
 def patch(row: Row, column: str) -> str:
-    """A spreadsheet trims the line end that git needs."""
+    """A patch with the last line end put back, which a spreadsheet trims and git needs."""
     return row.text(column).removesuffix("\n") + "\n"

@@ -1,4 +1,4 @@
-"""A task's docker-compose.yaml to a stack."""
+"""Turns a task's docker-compose.yaml into a stack."""
 
 import io
 import re
@@ -43,7 +43,7 @@ class Compose:
         self.file = checked(ComposeFile, self._filled(task.yaml(self._file)), self._file)
 
     def stack(self, main: str, base: Service, *, online: bool) -> Stack:
-        """`base` has what the main service gets where the file does not say."""
+        """`base` holds the main service's settings where the file gives none."""
         sections = {main: ServiceSection(), **self.file.services}
         services = {name: self._service(name, each, main) for name, each in sections.items()}
         services[main] = _over(base, services[main])
@@ -159,7 +159,9 @@ class Compose:
             raise UnusableError(f"{self._file}: these depend on each other: {circle}") from None
 
     def _check_copies(self, sections: Mapping[str, ServiceSection]) -> None:
-        """Each service gets a copy, so one would not see what another writes."""
+        """Refuse a host folder that several services write to. Each gets a copy, so none would
+        share.
+        """
         binds = [m for each in sections.values() for m in each.volumes if m.type == "bind"]
         uses = Counter(Path(each.source) for each in binds)
         for each in binds:
@@ -211,7 +213,7 @@ def _over(base: Service, own: Service) -> Service:
         key: value for key, (value, default) in values.items() if value != default
     }
     if base.build and not base.image:
-        given.pop("image", None)  # Then it only names what is built.
+        given.pop("image", None)  # Beside `build`, `image` only names what is built.
     return replace(replace(base, **given), env=(*own.env, *base.env))
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 MAX_SERVICES = 32
-# They concern the host, a terminal or the end of a container, so no task can tell.
+# These keys concern the host, a terminal or the end of a container, so no task notices them.
 _WITHOUT_EFFECT = {
     *("ports", "expose", "labels", "logging", "pull_policy", "platform", "tty", "stdin_open"),
     *("init", "restart", "stop_grace_period", "stop_signal", "version"),

@@ -49,7 +49,7 @@ def name_of(path: Path) -> str:
 
 
 def holds_tasks(path: Path) -> bool:
-    """A project of `liftbench task` is never taken for one, whatever its repository holds."""
+    """Whether it holds task folders. A project of `liftbench task` never counts, whatever it holds."""
     try:
         is_project = any((path / name).is_dir() for name in (".liftbench", ".ber"))
         return path.is_dir() and not is_project and any(find(path))

@@ -1,29 +1,41 @@
-"""A folder in Harbor's format to a task."""
+"""Turns a folder in Harbor's format into a task."""
 
 import posixpath
 import re
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from liftbench.benchmarks.task_folders import compose
-from liftbench.benchmarks.task_folders.harbor_schema import TaskFile
-from liftbench.benchmarks.task_folders.harbor_stack import FILE, is_online, server_of, stack_in
+from liftbench.benchmarks.task_folders.harbor_schema import (
+    Environment,
+    McpServer,
+    Networked,
+    TaskFile,
+)
 from liftbench.benchmarks.task_folders.harbor_verifier import MAIN, Hook, Rewards
-from liftbench.benchmarks.task_folders.options import FolderSettings
 from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError, checked, lacking
+from liftbench.benchmarks.task_folders.screening import FolderSettings
 from liftbench.benchmarks.task_folders.separate_verifier import Artifact, SeparateRewards
 from liftbench.benchmarks.task_folders.verifier import Script, TaskContainers
-from liftbench.core.stack import Stack
+from liftbench.core.stack import IDLE, Health, OwnServer, Service, Stack
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
 
 _TEST, _SOLVE = "tests/test.sh", "solution/solve.sh"
 _CANARY = re.compile(r"(?=.*canary)(?:<!--.*-->|#.*)", re.IGNORECASE)
 _READ_FOR_NAMES = 2**20
+FILE = "task.toml"
+_LOGS = {
+    "VERIFIER_LOGS": "/logs/verifier",
+    "AGENT_LOGS": "/logs/agent",
+    "ARTIFACTS": "/logs/artifacts",
+}
+_MAIN_IMAGE = "hb__main"
 
 
 def read(task: TaskFolder, options: FolderSettings) -> tuple[Task, dict[str, Any]]:
-    """Also gives its metadata."""
+    """Return the task and its metadata."""
     file = checked(TaskFile, task.toml(FILE), FILE)
     task.notes.extend(f"{FILE} has the unknown key `{key}`" for key in file.unknown_keys())
     if file.steps:
@@ -54,7 +66,7 @@ def read(task: TaskFolder, options: FolderSettings) -> tuple[Task, dict[str, Any
 
 
 def _instruction(text: str) -> str:
-    """Without the canary lines that it opens with."""
+    """The instruction without the canary lines that it opens with."""
     lines = text.split("\n")
     first = next(
         (n for n, line in enumerate(lines) if not _CANARY.fullmatch(line.strip())), len(lines)
@@ -108,7 +120,7 @@ def _grader(task: TaskFolder, file: TaskFile, stack: Stack, options: FolderSetti
 
 
 def _verifiers_stack(task: TaskFolder, file: TaskFile) -> tuple[Stack | None, bool]:
-    """Also whether its image has the tests in it."""
+    """Return the separate verifier's stack, and whether its image has the tests in it."""
     own = file.verifier.environment
     if not (own or file.verifier.environment_mode == "separate"):
         return None, False
@@ -140,3 +152,104 @@ def _reward_files(task: TaskFolder) -> tuple[str, ...]:
             with path.open("rb") as text:
                 named.update(re.findall(rb"reward(?:\.txt|\.json|kit)", text.read(_READ_FOR_NAMES)))
     return ("reward.txt",) if named == {b"reward.txt"} else Rewards.files
+
+
+
+
+def is_online(table: Networked, otherwise: bool) -> bool:
+    if table.allowed_hosts and table.network_mode != "allowlist":
+        raise UnusableError(f'{FILE}: allowed_hosts needs network_mode = "allowlist"')
+    if table.allowed_hosts:
+        raise lacking(FILE, "a network allowlist")
+    return otherwise if table.network_mode is None else table.network_mode == "public"
+
+
+def stack_in(task: TaskFolder, name: str, table: Environment, *, uploads: bool = True) -> Stack:
+    """`uploads` is false for the tests' own folder, which their image already holds."""
+    unsupported = {
+        "Windows": table.os.lower() != "linux",
+        "TPUs": table.tpu,
+        "skills_dir": table.skills_dir,
+    }
+    for feature in filter(unsupported.get, unsupported):
+        raise lacking(FILE, feature)
+    folder, env = task.path / name, task.resolve(table.env, FILE)
+    has_compose, has_dockerfile = (
+        task.has(f"{name}/{each}") for each in (compose.FILE, "Dockerfile")
+    )
+    if not (table.docker_image or has_compose or has_dockerfile):
+        raise UnusableError(f"there is no {name}/Dockerfile, {compose.FILE} or docker_image")
+    main = Service(
+        MAIN,
+        table.docker_image,
+        command=IDLE,
+        env=env,
+        memory_mb=table.memory_mb or table.memory,
+        cpus=table.cpus,
+        gpus=table.gpus,
+    )
+    try:
+        main = replace(main, build=task.build(folder) if has_dockerfile else None)
+    except UnusableError:
+        if not table.docker_image:  # With a prebuilt image, the Dockerfile was only a fallback.
+            raise
+    online = is_online(table, table.allow_internet)
+    stack = Stack(main, starts_online=online, online=online)
+    if has_compose:
+        stack = compose.Compose(task, folder, _variables(task, name, main)).stack(
+            MAIN, main, online=online
+        )
+    elif uploads and not has_dockerfile and folder.is_dir():
+        stack = replace(stack, main=replace(main, copies=((task.tree(name), "."),)))
+    stack = replace(
+        stack,
+        main=replace(stack.main, workdir=table.workdir or stack.main.workdir),
+        open_folders=tuple(_LOGS.values()),
+        build_seconds=table.build_timeout_sec,
+    )
+    if check := table.healthcheck:
+        timing = (check.interval_sec, check.timeout_sec, check.retries, check.start_period_sec)
+        stack = replace(stack, ready=Health(("bash", "-c", check.command), *timing))
+    return stack
+
+
+def server_of(task: TaskFolder, table: McpServer, stack: Stack) -> OwnServer:
+    if not (table.command if table.transport == "stdio" else table.url):
+        needed = "command" if table.transport == "stdio" else "url"
+        raise UnusableError(f"{FILE}: the MCP server {table.name} needs a {needed}")
+    if table.transport == "stdio":
+        return OwnServer(table.name, "stdio", (table.command, *table.args))
+    try:
+        url = urlsplit(table.url)
+        is_own = url.scheme == "http" and url.port != 0 and stack.service_at(url.hostname or "")
+    except ValueError as error:
+        raise UnusableError(f"{FILE}: the url of {table.name} is not valid: {error}") from None
+    if not is_own:
+        raise lacking(
+            FILE, f"an MCP server ({table.name}) that is not plain HTTP to a service of the task"
+        )
+
+    def filled(found: re.Match[str]) -> str:
+        return task.resolve({"": found[0]}, FILE)[0][1]
+
+    headers = tuple(
+        (key, re.sub(r"\$\{[^}]{0,1000}\}", filled, text)) for key, text in table.headers.items()
+    )
+    return OwnServer(
+        table.name, "sse" if table.transport == "sse" else "http", (), table.url, headers
+    )
+
+
+def _variables(task: TaskFolder, name: str, main: Service) -> dict[str, str]:
+    """The variables that Harbor sets for Compose."""
+    return {
+        **dict(main.env),
+        **{f"ENV_{key}_PATH": path for key, path in _LOGS.items()},
+        **{f"HOST_{key}_PATH": compose.LOG_MOUNT + path for key, path in _LOGS.items()},
+        "CONTEXT_DIR": str(task.path / name),
+        "MAIN_IMAGE_NAME": _MAIN_IMAGE,
+        "PREBUILT_IMAGE_NAME": main.image or "",
+        "TEST_DIR": "/tests",
+        "CPUS": f"{main.cpus or 1:g}",
+        "MEMORY": f"{main.memory_mb or 2048}M",
+    }

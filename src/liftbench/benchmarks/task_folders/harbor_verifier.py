@@ -32,7 +32,8 @@ MAIN = "main"
 _MAX_REWARD_BYTES = 2**20
 _GROUPS = range(61_000, 64_000)  # Within what a rootless engine maps, and unused by Debian.
 _EMPTY = "[ -L /logs ] && rm /logs; rm -rf {0}; mkdir -p /logs {0}; chmod 777 /logs {0}"
-_PAUSE_SECONDS = 0.5  # In it, a process that keeps writing the reward gives itself away.
+# During this pause, a process that keeps writing the reward gives itself away.
+_PAUSE_SECONDS = 0.5
 _RUN = f"""folder=$1; shift; (exec "$@" </dev/null >"$folder/test-stdout.txt" 2>&1 9<&-)
 : >"$folder/.ended"; sleep {_PAUSE_SECONDS}; exit"""
 _WRITTEN_LATE = "find {0} -maxdepth 1 -name 'reward.*' -newer {0}/.ended"
@@ -65,7 +66,7 @@ class Hook:
 class Rewards(FolderGrader):
     hooks: tuple[Hook, ...] = ()
     files: tuple[str, ...] = ("reward.json", "reward.txt")
-    """The first that is there counts."""
+    """The files that may hold the reward. The first one that exists counts."""
     key: str | None = None
     lowest: float = 0.0
     highest: float = 1.0

@@ -45,7 +45,7 @@ def unset(file: str, name: str) -> UnusableError:
 class TaskFolder:
     path: Path
     variables: Mapping[str, str]
-    """All that it may have of the user's: a downloaded task must not help itself to their keys."""
+    """The only variables of the user's that it may read. A downloaded task must not get their keys."""
     notes: list[str] = field(default_factory=list)
     """What the user should know, though the task can be run."""
 
@@ -78,7 +78,7 @@ class TaskFolder:
             return decode(self._read(name), Path(name).name).replace("\r\n", "\n")
 
     def script(self, name: str) -> str:
-        """It goes into the container as it is, where these would make it fail for every agent."""
+        """Read a script, and refuse a BOM or CRLF, with which it would fail for every agent."""
         content = self._read(name)
         if content.partition(b"\n")[0].endswith(b"\r") or content.startswith(b"\xef\xbb\xbf"):
             raise UnusableError(f"{name}: it has Windows line ends or a BOM, which bash cannot run")

@@ -1,19 +1,44 @@
-"""Names the task folders that cannot be run."""
+"""The `benchmark_options` of task folders, and the check that names those which cannot be run."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated
 
-from liftbench.benchmarks.task_folders.options import CommonSettings
+from pydantic import AfterValidator, Field
+
 from liftbench.core.errors import UsageError
 from liftbench.core.task import Task
 from liftbench.core.text import count
+from liftbench.tasks import Options
 from liftbench.tasks.rows import Row
+
+
+class CommonSettings(Options):
+    skip_unusable: bool = Field(
+        False, description="Run the other tasks when some are invalid or unsupported."
+    )
+    agent_network: bool = Field(
+        True, description="`false` keeps the agent offline, whatever a task allows."
+    )
+
+
+class FolderSettings(CommonSettings):
+    timeout_multiplier: float = Field(
+        1.0, gt=0, le=1000, description="Scales each task's time for the agent and the tests."
+    )
+    variables: dict[str, str] = Field({}, description="Values for the `${NAME}` in a task's files.")
+    reward_key: str | None = Field(
+        None, description="The number in `reward.json` that counts, if it has several."
+    )
+    reward_range: Annotated[tuple[float, float], AfterValidator(_rising)] = Field(
+        (0.0, 1.0), description="The rewards that become the scores 0 and 1."
+    )
 
 
 def screen(
     options: CommonSettings, rows: Iterable[Row], asked: Sequence[str], warnings: list[str]
 ) -> Iterator[Row]:
-    """Before any sample is drawn, so that what is named does not depend on the seed."""
+    """Check all rows before any sample is drawn, so that the faults do not depend on the seed."""
     faults, usable = [], []
     notes: defaultdict[str, list[str]] = defaultdict(list)
     for row in rows:
@@ -44,3 +69,9 @@ def screen(
 def task_of(row: Row, options: CommonSettings) -> Task:
     task: Task = row.raw("task")
     return task
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if not ends[0] < ends[1]:
+        raise ValueError("must be [lowest, highest]")
+    return ends

@@ -24,7 +24,7 @@ _SMALLEST_BLOCK = 512
 @dataclass(frozen=True)
 class Artifact:
     source: str
-    """Absolute. It has the same path in the verifier."""
+    """An absolute path, which is the same in the verifier."""
     service: str = MAIN
     exclude: tuple[str, ...] = ()
 
@@ -50,7 +50,8 @@ class SeparateRewards(Rewards):
                                 each.service, each.source, MAX_WORKSPACE_BYTES
                             )
                             _add(each, packed, kept)
-                    await stack.end_processes()  # So that they cannot touch a sidecar's evidence.
+                    # The agent's processes must not be able to touch a sidecar's evidence.
+                    await stack.end_processes()
         except OverflowError:
             return None
         return buffer.getvalue()
@@ -111,7 +112,7 @@ def _stays_inside(link: PurePosixPath, target: str) -> bool:
 
 
 def _excludes(pattern: str, path: PurePosixPath) -> bool:
-    """As `tar --exclude`, in a folder that is packed as `.`."""
+    """Whether `tar --exclude` would leave the path out of a folder that is packed as `.`."""
     parts, ends = (".", *path.parts), range(2, len(path.parts) + 2)
     runs = ("/".join(parts[start:end]) for end in ends for start in range(end))
     return any(fnmatchcase(run, pattern) for run in runs)

@@ -42,7 +42,7 @@ async def programs_that_cannot_fail(
 def tests_that_must_fail(
     argv: Sequence[str], files: Sequence[tuple[Tree, str]], *, with_pytest: bool
 ) -> Iterator[tuple[str, tuple[tuple[str, bytes], ...]]]:
-    """Each is what a pass would mean, and the test files to replace."""
+    """Yield each control run as what it would mean if it passed, and the test files to replace."""
     contents = dict(_files_of(files))
     scripts = [path for path in contents if path.endswith(".sh") and path in " ".join(argv)]
     if with_pytest and any(b"pytest" in contents[path] for path in scripts):

@@ -1,4 +1,4 @@
-"""A folder in Terminal-Bench 1's format to a task."""
+"""Terminal-Bench 1: turns a folder into a task, and reads its tests' output."""
 
 import re
 import secrets
@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field, RootModel
 
 from liftbench.benchmarks.task_folders import compose
 from liftbench.benchmarks.task_folders.harbor_schema import Seconds
-from liftbench.benchmarks.task_folders.options import FolderSettings
 from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError, checked, lacking
+from liftbench.benchmarks.task_folders.screening import FolderSettings
 from liftbench.benchmarks.task_folders.verifier import (
     Evidence,
     FolderGrader,
@@ -59,7 +59,7 @@ class _Typed(BaseModel):
 
 
 def read(task: TaskFolder, options: FolderSettings) -> tuple[Task, dict[str, Any]]:
-    """Also gives its metadata."""
+    """Return the task and its metadata."""
     file = checked(_TaskFile, task.yaml(_FILE), _FILE)
     if file.parser_name not in PARSERS:
         raise lacking(_FILE, f"the parser {file.parser_name}")

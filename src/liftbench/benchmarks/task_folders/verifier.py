@@ -22,7 +22,7 @@ STEP_SECONDS = 120
 REFERENCE_SECONDS = 3600.0
 _READ_LOG_BYTES = 8 * 2**20
 _KEPT_LOG_CHARACTERS = 100_000
-# The image's own files there stay, as the makers leave them. /etc/hostname is as old as the trial.
+# Removes what the agent put in /tests, which is newer than /etc/hostname. The image's files stay.
 _REMOVE_PLANTED = """[ -d /tests ] && [ ! -L /tests ] || rm -f /tests
 case $PWD/ in /tests/*) ;; *) find /tests -mindepth 1 -cnewer /etc/hostname -delete;; esac"""
 
@@ -31,7 +31,7 @@ case $PWD/ in /tests/*) ;; *) find /tests -mindepth 1 -cnewer /etc/hostname -del
 class Script:
     argv: tuple[str, ...]
     files: tuple[tuple[Tree, str], ...] = ()
-    """Each is put at its path first."""
+    """Files to copy in before it runs, each with its path."""
     executable: str | None = None
     env: Pairs = ()
     user: str | None = None
@@ -55,10 +55,10 @@ class Script:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Stored as the trial's work."""
+    """What the tests gave. It is stored as the trial's work."""
 
     tests: str
-    """Their digest."""
+    """The digest of the tests."""
     log: str
     results: Mapping[str, float] = field(default_factory=dict)
     """Empty if the tests gave none."""
@@ -73,7 +73,10 @@ class Evidence:
 
 
 async def as_root(sandbox: StackSandbox, script: str) -> str:
-    """A failure shows later, as tests without a result: the agent may have broken any program."""
+    """Run a script as root and ignore a failure, since the agent may have broken any program.
+
+    A failure that matters shows later, as tests without a result.
+    """
     command = Command(["sh", "-c", script], timeout=STEP_SECONDS)
     return (await sandbox.run_as(ROOT, command)).stdout.decode(errors="replace")
 
@@ -158,7 +161,7 @@ class FolderGrader(Grader):
         return Grade(False, "tests_timeout" if evidence.timed_out else "no_result", detail=detail)
 
     async def _own_doubts(self, evidence: Evidence, grading: Grading) -> list[str]:
-        """Those that the task's own solution does not raise too."""
+        """The signs of tampering that the task's own solution does not show too."""
         doubts = list(evidence.doubts)
         for afresh in (False, True):  # A kept check may be from before the task's image changed.
             if doubts and self.solution:
@@ -171,7 +174,9 @@ class FolderGrader(Grader):
         return doubts
 
     async def _require_sound(self, grading: Grading, detail: str) -> None:
-        """Or an agent that breaks the tests would be left out of the pairs, and gain by it."""
+        """Raise only if the task is broken. An agent that breaks the tests must fail, not be left
+        out.
+        """
         if self.solution and not (await grading.check_reference(False)).fault:
             return
         async with grading.fresh_sandbox() as sandbox:

@@ -16,7 +16,7 @@ _FRAME = """\
 {material}
 
 Give your reasons briefly. Then end with one line: `STATUS: ` and the one word."""
-# Each has the makers' criteria.
+# Each of these prompts has the makers' criteria.
 _ANSWERED = """\
 Does the answer solve the request? Say Unsolved if it is an apology, or no direct and positive \
 response. Otherwise say Unsure if the answer alone is too little to tell, and else Solved or \

@@ -19,7 +19,7 @@ _RESULT_CHARACTERS = 1024  # The makers' limit.
 
 
 async def _call(client: httpx2.AsyncClient, url: str, body: dict[str, str]) -> tuple[str, bool]:
-    """The text, and whether it is an error."""
+    """Return the result's text, and whether it is an error."""
     try:
         response = await client.post(url, json=body)
         if response.status_code in _NOT_THE_CALLS_FAULT:
@@ -54,7 +54,7 @@ async def serve(url: str, key: str, tools: dict[str, Any]) -> None:
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
 
     async with httpx2.AsyncClient(timeout=_SECONDS, headers={"toolbench_key": key}) as client:
-        try:  # Any answer will do. Without one, no model should be paid.
+        try:  # Any answer shows that the service is up. If it is not, no model should be paid.
             await client.head(url)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             sys.exit(f"service_url cannot be reached: {error or type(error).__name__}")

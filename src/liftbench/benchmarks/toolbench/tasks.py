@@ -52,7 +52,7 @@ _APIS = TypeAdapter(list[_Api])
 
 
 def _standard(name: str) -> str:
-    """As the service knows it."""
+    """The name in the form in which the service knows it."""
     plain = re.sub(r"[^\u4e00-\u9fa5a-zA-Z0-9^]+", "_", name).lower().strip("_")
     return f"get_{plain}" if plain[:1].isdigit() else plain
 

@@ -30,7 +30,7 @@ ANSWER_HOSTS = (
     "huggingface.co",
     "webarena.dev",
 )
-"""Where the tasks are published with their answers."""
+"""The hosts on which the tasks are published with their answers."""
 _PROGRAMS = (
     *("chromium-headless-shell", "chromium", "google-chrome"),
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
@@ -43,7 +43,7 @@ _WATCH_SECONDS = 10
 class Browser(World):
     start_urls: tuple[str, ...]
     sites: Pairs
-    """The task's, by name."""
+    """The addresses of the task's sites, by name."""
     logins: tuple[str, ...]
     looks: tuple[Look, ...]
     checks_url: bool
@@ -136,7 +136,7 @@ class _OpenBrowser(OpenWorld, AsyncExitStack):
         self._evidence = b""
         self._playwright = playwright
         self._tabs: list[Page] = []
-        """In the order in which they last navigated."""
+        """The tabs, in the order in which they last navigated."""
         self._dialogs: list[Dialog] = []
         self._outage: str | None = None
         self._has_failed_request = asyncio.Event()
@@ -153,7 +153,7 @@ class _OpenBrowser(OpenWorld, AsyncExitStack):
         return self._evidence
 
     async def require_sites(self) -> None:
-        """Not through the browser, which the agent may have closed."""
+        """Check that the sites answer. The browser is not used, since the agent may have closed it."""
         client = await self._playwright.request.new_context(timeout=_PAGE_MILLISECONDS)
         try:
             for _, url in self._world.sites:
@@ -256,7 +256,7 @@ class _OpenBrowser(OpenWorld, AsyncExitStack):
         from playwright.async_api import Error
 
         for dialog in self._dialogs:
-            with suppress(Error):  # The agent has answered it.
+            with suppress(Error):  # The agent has already answered the dialog.
                 await dialog.dismiss()
         await asyncio.sleep(self._world.settle_seconds)  # Its last click may still be loading.
         used = [tab for tab in self._tabs if tab.url != "about:blank"] or self._tabs

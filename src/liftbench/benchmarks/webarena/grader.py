@@ -86,7 +86,7 @@ def is_at(url: str, wanted: str) -> bool:
 
 @dataclass(frozen=True)
 class Content:
-    """What one look at a page must find."""
+    """What one check of a page must find."""
 
     exact: str | None = None
     phrases: tuple[str, ...] = ()
@@ -104,7 +104,7 @@ class WebChecks(Grader):
     answer: Answer | None = None
     url: str | None = None
     contents: tuple[Content, ...] = ()
-    """One for each look of the task's stage."""
+    """One for each of the browser's page checks."""
 
     def check(self) -> None:
         if not (find_spec("playwright") and find_spec("nltk")):

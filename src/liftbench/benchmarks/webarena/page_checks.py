@@ -1,4 +1,4 @@
-"""One look at a page, for WebArena's `program_html`. The makers' `func:` is matched, never run."""
+"""One check of a page, for WebArena's `program_html`. The makers' `func:` is matched, never run."""
 
 import asyncio
 import re
@@ -36,7 +36,7 @@ async def visit(page: "Page", url: str) -> None:
 class Look:
     url: str
     locator: str
-    """Empty takes the whole page."""
+    """An empty locator takes the whole page."""
     preparations: tuple[str, ...] = ()
 
     @property

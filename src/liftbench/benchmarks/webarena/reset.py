@@ -19,13 +19,14 @@ class Reset:
         self._command = command
 
     def __str__(self) -> str:
-        """For a trial's identity."""
+        """This text stands for it in a trial's fingerprint."""
         return self._command or ""
 
     async def run_if_due(self) -> None:
         if not (self._command and self.is_due):
             return
-        with TemporaryFile() as log:  # A server that it starts would hold a pipe open.
+        # Output goes to a file, since a server that the command starts would hold a pipe open.
+        with TemporaryFile() as log:
             process = await asyncio.create_subprocess_shell(
                 self._command,
                 stdin=asyncio.subprocess.DEVNULL,
@@ -40,7 +41,8 @@ class Reset:
                 raise TrialError("sandbox_error", f"reset_command took over {_SECONDS} s") from None
             finally:
                 if process.returncode is None:
-                    with suppress(ProcessLookupError, PermissionError):  # macOS, for a zombie.
+                    # macOS raises PermissionError for a zombie process.
+                    with suppress(ProcessLookupError, PermissionError):
                         os.killpg(process.pid, signal.SIGKILL)
             if code:
                 log.seek(max(log.seek(0, os.SEEK_END) - 500, 0))

@@ -1,5 +1,6 @@
-"""Trials on a Dask cluster. The plan, retries, stopping rules, ledger and store stay here.
+"""Runs trials on a Dask cluster. The plan, retries, stopping rules, ledger and store stay here.
 
-On this machine `joining` sets a `fleet` up, `seats` places each trial and `remote` follows it.
-Each worker runs a `station`, which a `link` reaches through the `bridge` in Dask's processes.
+On this machine `joining` sets up a `fleet` of workers, `placement` picks one for each trial, and
+`remote` follows the trial. Each worker runs a `worker_process`, which a `link` reaches through the
+`bridge` in Dask's own processes.
 """

@@ -1,7 +1,7 @@
 """What runs inside Dask's processes. It is sent by value, so it imports nothing of liftbench.
 
-It only passes bytes between a client and a station. They are no task's arguments or result, so
-Dask does not log, show or keep them.
+It only passes bytes between the client and a worker process. They are not the arguments or result
+of any Dask task, so Dask does not log, show or keep them.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from typing import Any
 
 OPERATION = "liftbench"
 CHUNK = 2**20
-_STATION = "liftbench.features.cluster.worker_process"
+_WORKER_PROCESS = "liftbench.features.cluster.worker_process"
 _SECONDS_TO_TIDY_UP = 60
 _LAST_WORDS = 4000
 
@@ -49,7 +49,7 @@ def open_worker(dask_worker: Any) -> None:
                 await comm.write(has_code := code.exists())
                 if not has_code:
                     await asyncio.to_thread(_unpack, await comm.read(), code)
-                await _run_station(comm, code)
+                await _run_worker_process(comm, code)
         finally:
             await comm.close()
 
@@ -63,12 +63,12 @@ def _unpack(archive: bytes, code: Path) -> None:
         partial.rename(code)
 
 
-async def _run_station(comm: Any, code: Path) -> None:
-    """The end of its stdin tells a station to stop, also when this process is killed."""
+async def _run_worker_process(comm: Any, code: Path) -> None:
+    """The worker process stops at the end of its stdin, and so also when this process is killed."""
     search_path = os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryFile() as log:
-        station = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", _STATION),
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", _WORKER_PROCESS),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=log,
@@ -76,13 +76,14 @@ async def _run_station(comm: Any, code: Path) -> None:
             start_new_session=True,
             limit=CHUNK,
         )
-        stdin, stdout = station.stdin, station.stdout
+        stdin, stdout = process.stdin, process.stdout
         assert stdin and stdout
 
         async def feed() -> None:
             while True:
                 stdin.write(await comm.read())
-                with suppress(ConnectionError):  # `report` still has its last words to send.
+                # `report` still has the process's last output to send.
+                with suppress(ConnectionError):
                     await stdin.drain()
 
         async def report() -> None:
@@ -97,8 +98,8 @@ async def _run_station(comm: Any, code: Path) -> None:
             async with asyncio.timeout(_SECONDS_TO_TIDY_UP):
                 await stdout.read()
         except TimeoutError:
-            station.kill()
-        await station.wait()
+            process.kill()
+        await process.wait()
 
 
 async def _pass_on(source: Any, target: Any) -> None:

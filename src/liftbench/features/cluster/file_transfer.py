@@ -1,6 +1,6 @@
-"""Objects that name this machine's files, made usable on one that shares no file system.
+"""Makes objects that name this machine's files usable on a worker with another file system.
 
-A station keeps its copies in two trees that mirror the client's paths. Tasks have their own, so
+A worker keeps its copies in two trees that mirror the client's paths. Tasks have their own tree, so
 that a server which may read its folder finds no answers there.
 """
 
@@ -24,8 +24,8 @@ _NOT_FOR_SERVERS = (".git", ".env", "__pycache__")
 
 
 @dataclass(frozen=True)
-class Place:
-    """Arrives as the path of the station's copy."""
+class RemotePath:
+    """A path on this machine, which arrives on a worker as the path of the worker's copy."""
 
     path: Path
     tree: Literal["setup", "tasks"]
@@ -34,16 +34,19 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Packed:
     packed: bytes
-    needs: tuple[Place, ...]
+    needs: tuple[RemotePath, ...]
 
 
-def pack(value: object) -> Parcel:
-    """A bare path is taken for a task's, and has to be sent. A `Place` is the caller's to send."""
+def pack(value: object) -> Packed:
+    """Pickle a value. A bare path counts as a task's file and is listed among the needed ones.
+
+    The caller has to send the files of a `Place` in the tree `setup` itself.
+    """
     packer = _Packer(file := io.BytesIO())
     packer.dump(value)
-    return Parcel(file.getvalue(), tuple(packer.needs))
+    return Packed(file.getvalue(), tuple(packer.needs))
 
 
 def unpack(packed: bytes, root: Path) -> Any:
@@ -58,21 +61,21 @@ def unpack(packed: bytes, root: Path) -> Any:
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self.needs: dict[Place, None] = {}
+        self.needs: dict[RemotePath, None] = {}
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Path):
-            self.needs[value := Place(value, "tasks")] = None
-        if isinstance(value, Place):
+            self.needs[value := RemotePath(value, "tasks")] = None
+        if isinstance(value, RemotePath):
             if value.tree == "tasks":
-                self.needs[Place(value.path, "tasks")] = None
+                self.needs[RemotePath(value.path, "tasks")] = None
             return _locate, (_inner_name(value), value.prefix)
         if isinstance(value, str) and not isinstance(value, Enum):
             return str, (str(value),)  # Text from a file knows its folder, which is not needed.
         return super().reducer_override(value)
 
 
-def _inner_name(place: Place) -> str:
+def _inner_name(place: RemotePath) -> str:
     return place.tree + os.path.abspath(place.path)  # noqa: PTH100
 
 
@@ -82,7 +85,7 @@ def _locate(name: str, prefix: str | None, root: Path = Path()) -> Path | str:
     return path if prefix is None else f"{prefix}{path}"
 
 
-def archive(places: Iterable[Place], private: Collection[Path] = ()) -> bytes:
+def archive(places: Iterable[RemotePath], private: Collection[Path] = ()) -> bytes:
     file, hidden = io.BytesIO(), {path.resolve() for path in private}
     with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as tar:
         for place in places:
@@ -93,7 +96,7 @@ def archive(places: Iterable[Place], private: Collection[Path] = ()) -> bytes:
     return file.getvalue()
 
 
-def _add(tar: tarfile.TarFile, place: Place, hidden: set[Path]) -> None:
+def _add(tar: tarfile.TarFile, place: RemotePath, hidden: set[Path]) -> None:
     source, name, size = place.path.resolve(), _inner_name(place), 0
 
     def wanted(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
@@ -115,7 +118,7 @@ def _add(tar: tarfile.TarFile, place: Place, hidden: set[Path]) -> None:
 
 
 def extract(data: bytes, root: Path) -> None:
-    """What is there stays, as a trial may be reading it."""
+    """Files that exist already are left alone, as a trial may be reading them."""
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
         new = (entry for entry in tar if not os.path.lexists(root / entry.name))
         tar.extractall(root, new, filter="tar")

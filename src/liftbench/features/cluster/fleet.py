@@ -9,7 +9,7 @@ from typing import Any
 from liftbench.core.errors import LiftbenchError, PreflightError, TrialError, UsageError, describe
 from liftbench.core.text import count
 from liftbench.features.cluster import messages as m
-from liftbench.features.cluster.file_transfer import Parcel
+from liftbench.features.cluster.file_transfer import Packed
 from liftbench.features.cluster.link import Link
 from liftbench.features.cluster.placement import Placement
 from liftbench.features.cluster.worker_setup import WorkerSetup
@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_SIGNS_OF_LIFE = 30.0
 _MAX_WARNINGS = 10
 
 Inbox = Callable[[m.Step | m.Record | None], None]
-"""Gets None when the worker is lost."""
+"""Receives the messages about one try, and None if its worker is lost."""
 
 
 class Fleet:
@@ -31,7 +31,7 @@ class Fleet:
         assert prepared.experiment.execution.infrastructure
         self.placement: Placement[Link] = Placement()
         self.inboxes: dict[Link, dict[int, Inbox]] = {}
-        """For each worker that takes trials, by the number of the try."""
+        """For each worker that takes trials, its tries' inboxes by their numbers."""
         self.abort: Callable[[TrialError], None] = lambda why: None
         self._prepared, self._services = prepared, prepared.services
         self._setup = setup
@@ -43,25 +43,27 @@ class Fleet:
         self._packages = package_versions()
         workspaces = filter(None, (task.workspace for task in prepared.experiment.tasks))
         self._environments = {each.environment for each in workspaces if each.image}
-        self._tending: dict[str, asyncio.Task[None]] = {}
+        self._following: dict[str, asyncio.Task[None]] = {}
         self._said: set[str] = set()
         self._faults = 0
         self._first: tuple[Link, m.Ready] | None = None
-        self._experiment: Parcel
+        self._experiment: Packed
 
     async def start(self) -> m.Ready:
-        """Preflight on one worker, so that a fault of the experiment is told once, then on all."""
+        """Run preflight on one worker, so that a fault of the experiment is told once, and then on
+        all.
+        """
         self._services.resources.push_async_callback(self._close)
         addresses, experiment = await self._wait_for_workers(), self._prepared.experiment
         self._experiment = self._setup.pack(experiment, is_first=True)
         faults: list[LiftbenchError] = []
         while addresses and not self._first and len(faults) < 3:
-            faults += filter(None, [await self._enlist(addresses.pop(0))])
+            faults += filter(None, [await self._add_worker(addresses.pop(0))])
         if not self._first:
             raise type(faults[0])(_distinct(faults))
         sound = tuple(task for task in experiment.tasks if task.id not in self._first[1].set_aside)
         self._experiment = self._setup.pack(experiment.with_design(tasks=sound), is_first=False)
-        faults += filter(None, await asyncio.gather(*map(self._enlist, addresses)))
+        faults += filter(None, await asyncio.gather(*map(self._add_worker, addresses)))
         if len(self.inboxes) < self._wanted:
             ready = f"Only {len(self.inboxes)} of the {self._wanted} workers asked for can be used."
             raise PreflightError(f"{ready}\n{_distinct(faults)}")
@@ -72,9 +74,9 @@ class Fleet:
 
     async def _close(self) -> None:
         self.inboxes.clear()
-        for task in self._tending.values():
+        for task in self._following.values():
             task.cancel()
-        await asyncio.gather(*self._tending.values(), return_exceptions=True)
+        await asyncio.gather(*self._following.values(), return_exceptions=True)
 
     async def _wait_for_workers(self) -> list[str]:
         deadline = time.monotonic() + self._patience
@@ -97,12 +99,13 @@ class Fleet:
                 if time.monotonic() - signed > _SECONDS_BETWEEN_SIGNS_OF_LIFE:
                     # A scheduler that sees no task takes itself for idle, and may shut down.
                     self._sign, signed = self._client.submit(int, pure=False), time.monotonic()
-            except Exception as error:  # A client that has given up raises all sorts.
+            # A Dask client that has given up raises errors of many kinds.
+            except Exception as error:
                 return self.abort(TrialError("cluster_error", f"no scheduler: {describe(error)}"))
-            for address in self._tending.keys() - present.keys():
-                self._tending.pop(address).cancel()
-            for address in present.keys() - self._tending.keys():
-                self._enlist(address).add_done_callback(self._note_latecomer)
+            for address in self._following.keys() - present.keys():
+                self._following.pop(address).cancel()
+            for address in present.keys() - self._following.keys():
+                self._add_worker(address).add_done_callback(self._note_late_worker)
             if self.inboxes:
                 staffed = time.monotonic()
             elif time.monotonic() - staffed > self._patience:
@@ -110,17 +113,19 @@ class Fleet:
                     TrialError("cluster_error", f"no worker for {self._patience:g} s")
                 )
 
-    def _note_latecomer(self, outcome: "asyncio.Future[LiftbenchError | None]") -> None:
+    def _note_late_worker(self, outcome: "asyncio.Future[LiftbenchError | None]") -> None:
         if fault := outcome.result():
             self._warn(f"Left out: {fault}")
 
-    def _enlist(self, address: str) -> "asyncio.Future[LiftbenchError | None]":
-        """The outcome is None once the worker takes trials."""
+    def _add_worker(self, address: str) -> "asyncio.Future[LiftbenchError | None]":
+        """Start preflight on a worker. The future gives its fault, or None once it takes trials."""
         outcome = asyncio.get_running_loop().create_future()
-        self._tending[address] = asyncio.create_task(self._tend(Link(address), outcome))
+        self._following[address] = asyncio.create_task(self._follow_worker(Link(address), outcome))
         return outcome
 
-    async def _tend(self, link: Link, outcome: "asyncio.Future[LiftbenchError | None]") -> None:
+    async def _follow_worker(
+        self, link: Link, outcome: "asyncio.Future[LiftbenchError | None]"
+    ) -> None:
         kind: type[LiftbenchError] = PreflightError
         why = "it left the cluster"
         try:
@@ -130,7 +135,7 @@ class Fleet:
             link.send(m.Prepare(self._experiment.packed, self._packages, images, self._dry_run))
             async with aclosing(link.messages(self._client)) as messages:
                 async for message in messages:
-                    self._hear(link, message)
+                    self._receive(link, message)
                     if link in self.inboxes and not outcome.done():
                         outcome.set_result(None)
         except LiftbenchError as error:
@@ -145,7 +150,7 @@ class Fleet:
                 outcome.set_result(kind(told))
             self._lose(link, told)
 
-    def _hear(self, link: Link, message: object) -> None:
+    def _receive(self, link: Link, message: object) -> None:
         ledger = self._services.ledger
         match message:
             case m.Step(number) | m.Record(number):
@@ -161,7 +166,7 @@ class Fleet:
                 self._say(text)
             case m.Abort(cause, detail):
                 self.abort(TrialError(cause, detail))
-            case m.Unfit(reason, is_usage):
+            case m.PreflightFailed(reason, is_usage):
                 raise (UsageError if is_usage else PreflightError)(reason)
             case m.Ready():
                 self._admit(link, message)
@@ -179,7 +184,8 @@ class Fleet:
         link.is_lost = True
         self.placement.remove(link)
         if (inboxes := self.inboxes.pop(link, None)) is not None:
-            self._tending.pop(link.address, None)  # If Dask's worker lives, it starts anew.
+            # If Dask's own worker is still alive, a new worker process is started on it.
+            self._following.pop(link.address, None)
             self._warn(f"Lost {why}. It had {count(len(inboxes), 'trial')} under way.")
             for inbox in list(inboxes.values()):
                 inbox(None)
@@ -198,16 +204,17 @@ class Fleet:
 
 
 def _distinct(faults: list[LiftbenchError]) -> str:
-    """Each begins with its worker's address, and most workers fail alike."""
+    """One fault for each cause. Each begins with its worker's address, and most workers fail alike."""
     by_cause = {str(fault).partition(": ")[2]: str(fault) for fault in faults}
     return "\n".join(list(by_cause.values())[:_MAX_WARNINGS])
 
 
 def _treatment(ready: m.Ready) -> dict[str, object]:
-    """All of a trial's identity that a worker decides."""
+    """The parts of a trial's fingerprint that a worker decides, by how messages name them."""
     servers = {
-        f"the code or tool list of a server in arm {arm}": [each.proof.version for each in proven]
+        f"the code or tool list of a server in arm {arm}": [each.offer.version for each in proven]
         for arm, proven in ready.servers.items()
     }
-    kits = {kit.name for agent in ready.installs for each in agent.values() for kit in each.kits}
-    return {"the kind of sandbox": ready.sandbox, "an agent's build": kits, **servers}
+    installs = (each for agent in ready.installs for each in agent.values())
+    builds = {folder.name for each in installs for folder in each.shared_folders}
+    return {"the kind of sandbox": ready.sandbox, "an agent's build": builds, **servers}

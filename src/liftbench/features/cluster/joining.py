@@ -40,16 +40,16 @@ async def join(
     from liftbench.features.cluster.worker_setup import WorkerSetup
 
     prepared = await check_setup(experiment, services, dry_run=dry_run)
-    setup, rental = WorkerSetup(experiment), None
+    setup, machines = WorkerSetup(experiment), None
     if is_rented:
         _warn_of_loopback(experiment, services)
-        rental = clouds.Rental(infrastructure, services)
-        if not observer.allows_machines(rental.lines()):
+        machines = clouds.CloudMachines(infrastructure, services)
+        if not observer.allows_machines(machines.lines()):
             return None
         if dry_run:
             services.warnings.append("No machine was created, so no sandbox or server was tried.")
             return prepared, LocalExecutor()
-        address, security = await rental.begin()
+        address, security = await machines.begin()
     else:
         address, security = infrastructure.options["address"], _security(infrastructure)
     client = await _connect(services, address, security, infrastructure.wait_seconds * is_rented)
@@ -59,8 +59,8 @@ async def join(
     except OSError as error:
         raise PreflightError(f"the scheduler at {address} was lost: {describe(error)}") from None
     cluster = Cluster(fleet, test_first=is_rented)
-    if rental:
-        rental.has_run_failed = cluster.has_failed
+    if machines:
+        machines.has_run_failed = cluster.has_failed
     workers, each = len(fleet.inboxes), experiment.execution.max_concurrent
     observer.say(f"Cluster: {count(workers, 'worker')}, each with up to {count(each, 'trial')}.")
     return prepared, cluster
@@ -122,7 +122,8 @@ async def _connect(services: Services, address: str, security: Any, patience: fl
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(1)
-        with warnings.catch_warnings(action="ignore"):  # Of versions that do not matter here.
+        # Dask warns of differing versions that do not matter here.
+        with warnings.catch_warnings(action="ignore"):
             client = await distributed.Client(
                 address, security=security, asynchronous=True, set_as_default=False
             )
@@ -149,7 +150,7 @@ def _with_findings(prepared: Prepared, found: "Ready") -> Prepared:
 
             launch = Launch(server, proven.isolation, package_version=proven.package_version)
             source = ServerSource(launch, services.settings, services.sandboxes.work_area)
-            servers.append((source, proven.proof))
+            servers.append((source, proven.offer))
         arms[name] = replace(ready, servers=servers)
     sandboxes = replace(services.sandboxes, name=found.sandbox, reason=found.sandbox_reason)
     sound = tuple(task for task in experiment.tasks if task.id not in found.set_aside)

@@ -1,4 +1,4 @@
-"""One ordered stream of messages to the station on a worker, by way of the scheduler."""
+"""One ordered stream of messages to liftbench's process on a worker, by way of the scheduler."""
 
 import asyncio
 import io
@@ -25,15 +25,15 @@ class Link:
         self.is_lost = False
         self._outgoing = bytearray()
         self._has_outgoing = asyncio.Event()
-        self._has: set[file_transfer.Place] = set()
+        self._has: set[file_transfer.RemotePath] = set()
         self._packing = asyncio.Lock()
 
     def send(self, message: object) -> None:
         self._outgoing += m.frame(message)
         self._has_outgoing.set()
 
-    async def send_files(self, places: Iterable[file_transfer.Place]) -> None:
-        """Each goes once, ahead of any message that is sent after this."""
+    async def send_files(self, places: Iterable[file_transfer.RemotePath]) -> None:
+        """Each file is sent once, ahead of any message that is sent after this call."""
         for place in places:
             if place not in self._has:
                 async with self._packing:
@@ -42,7 +42,7 @@ class Link:
                         self._has.add(place)
 
     async def messages(self, client: Any) -> AsyncGenerator[Any, None]:
-        """Starts the station, and always ends in an error. Leaving it stops the station."""
+        """Start the worker process and yield its messages until an error. Leaving stops the process."""
         from distributed.comm import connect
 
         require_private(self.address)

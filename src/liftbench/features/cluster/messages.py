@@ -1,4 +1,4 @@
-"""What a client and a station tell each other. Both run the same copy of this file."""
+"""What the client and a worker process tell each other. Both run the same copy of this file."""
 
 import pickle
 import struct
@@ -13,7 +13,7 @@ from liftbench.core.trial import Trial
 
 if TYPE_CHECKING:
     from liftbench.servers.launch import Isolation
-    from liftbench.servers.source import Proof
+    from liftbench.servers.source import ServerOffer
 
 _LENGTH = struct.Struct("!Q")
 
@@ -39,7 +39,7 @@ class Frames:
             yield pickle.loads(data)
 
 
-# To a station. A field named `packed` is read with `parcels.unpack`.
+# Messages to a worker. A field named `packed` is read with `file_transfer.unpack`.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Begin:
     number: int
     run_id: str
     packed: bytes
-    """The slot."""
+    """The planned trial."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class DropImages:
     """The workspaces."""
 
 
-# To the client.
+# Messages to the client.
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Note:
 
 @dataclass(frozen=True)
 class ProvenServer:
-    proof: "Proof"
+    offer: "ServerOffer"
     isolation: "Isolation"
     package_version: str | None
 
@@ -108,11 +108,11 @@ class Ready:
     """One for each of `Prepared.agents`."""
     set_aside: dict[str, str]
     images: tuple[str, ...]
-    """Those asked about that it already has."""
+    """The images that the client asked about and that the worker already has."""
 
 
 @dataclass(frozen=True)
-class Unfit:
+class PreflightFailed:
     reason: str
     is_usage: bool = False
 

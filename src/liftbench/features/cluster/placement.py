@@ -11,7 +11,7 @@ _MAX_ROUNDS_OVERTAKEN = 4
 
 
 class Placement(Generic[Worker]):
-    """The image None is one that every worker has."""
+    """Shares out the workers' places for trials. The image None is one that every worker has."""
 
     def __init__(self) -> None:
         self._limit: int | None = None
@@ -35,7 +35,7 @@ class Placement(Generic[Worker]):
         del self._free[worker]
 
     def limit(self, seats: int | None) -> None:
-        """How many may be taken at once, on all workers together."""
+        """Set how many trials may run at once, on all workers together."""
         self._limit = seats
         self._match_soon()
 
@@ -65,7 +65,7 @@ class Placement(Generic[Worker]):
         self._match_soon()
 
     def _match_soon(self) -> None:
-        """Not at once, so that trials which arrive together are placed together."""
+        """Match on the loop's next turn, so that trials which arrive together are placed together."""
         if not self._is_due:
             self._is_due = True
             asyncio.get_running_loop().call_soon(self._match)
@@ -93,7 +93,7 @@ class Placement(Generic[Worker]):
         idlest = [worker for worker, _ in self._free.most_common()]
         nobodys = (image for image in self._waiting if not self._holders[image])
         new = next(nobodys, next(iter(self._waiting)))
-        # Early stopping reads in order, so one trial that waited for ever would hold up all.
+        # Early stopping tests tasks in order, so one trial that waited for ever would hold up all.
         patience = _MAX_ROUNDS_OVERTAKEN * self._most_each * len(self._images)
         for worker in idlest:
             if own := self._waiting.keys() & self._images[worker]:

@@ -161,8 +161,8 @@ class Cluster(Executor):
             planned = replace(
                 planned, ungraded=Ungraded(trial.reported, journal.events, trial.work)
             )
-        parcel, number, ended = pack(planned), next(_numbers), asyncio.Event()
-        await link.send_files(parcel.needs)
+        packed_value, number, ended = pack(planned), next(_numbers), asyncio.Event()
+        await link.send_files(packed_value.needs)
         if (inboxes := self._fleet.inboxes.get(link)) is None:
             return
 
@@ -179,7 +179,7 @@ class Cluster(Executor):
                 ended.set()
 
         inboxes[number] = receive
-        link.send(m.Begin(number, trial.run_id, parcel.packed))
+        link.send(m.Begin(number, trial.run_id, packed_value.packed))
         try:
             await ended.wait()
         except asyncio.CancelledError:

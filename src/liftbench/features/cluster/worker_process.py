@@ -38,26 +38,26 @@ class WorkerProcess:
         self._prepared: Prepared
         self._services: Services
         self._tries: dict[int, asyncio.Task[None]] = {}
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
         self._waiting_for_balance: deque[asyncio.Event] = deque()
         self._warned = 0
 
-    async def serve(self, orders: AsyncIterator[Any]) -> None:
+    async def serve(self, messages: AsyncIterator[Any]) -> None:
         """Returns once the client is gone, with every trial stopped and tidied up."""
         async with asyncio.TaskGroup() as self._group:
-            async for order in orders:
-                await self._obey(order)
-            for task in (*self._chores, *self._tries.values()):
+            async for message in messages:
+                await self._handle(message)
+            for task in (*self._background, *self._tries.values()):
                 task.cancel()
 
-    async def _obey(self, order: object) -> None:
-        match order:
+    async def _handle(self, message: object) -> None:
+        match message:
             case m.Files(archive):
                 await asyncio.to_thread(file_transfer.extract, archive, self._root)
             case m.Prepare():
-                self._chores.add(self._group.create_task(self._serve_run(order)))
+                self._background.add(self._group.create_task(self._serve_run(message)))
             case m.Begin(number):
-                self._tries[number] = self._group.create_task(self._try(order))
+                self._tries[number] = self._group.create_task(self._try(message))
                 await asyncio.sleep(0)  # A task that is cancelled before it starts reports nothing.
             case m.Cancel(number) if number in self._tries:
                 self._tries[number].cancel()
@@ -74,19 +74,19 @@ class WorkerProcess:
         if not self._pipe.is_closing():
             self._pipe.write(m.frame(message))
 
-    async def _serve_run(self, order: m.Prepare) -> None:
+    async def _serve_run(self, message: m.Prepare) -> None:
         """Run preflight, then hold the run's services open until the client is gone."""
-        experiment = _settled(file_transfer.unpack(order.packed, self._root), self._root)
+        experiment = _for_this_machine(file_transfer.unpack(message.packed, self._root), self._root)
         async with open_services(experiment, lambda line: self._send(m.Note(line))) as services:
             try:
-                _require_same(order.packages, package_versions())
+                _require_same(message.packages, package_versions())
                 services.settings.home.mkdir(parents=True, exist_ok=True)
                 with warning_into(services.warnings):
-                    self._prepared = await preflight(experiment, services, dry_run=order.dry_run)
-                ready = await _findings(self._prepared, order.images)
+                    self._prepared = await preflight(experiment, services, dry_run=message.dry_run)
+                ready = await _findings(self._prepared, message.images)
             except (LiftbenchError, OSError) as error:
                 return self._send(
-                    m.Unfit(services.redact(str(error)), isinstance(error, UsageError))
+                    m.PreflightFailed(services.redact(str(error)), isinstance(error, UsageError))
                 )
             self._services = self._prepared.services
             services.ledger.on_charge = lambda cost_usd: self._send(m.Charge(cost_usd))
@@ -111,33 +111,33 @@ class WorkerProcess:
             self._send(m.Note(self._services.redact(warning), is_warning=True))
         self._warned = len(self._services.warnings)
 
-    async def _try(self, order: m.Begin) -> None:
+    async def _try(self, message: m.Begin) -> None:
         def watch(event: Event) -> None:
             event = map_text(event, self._services.redact)
-            self._send(m.Step(order.number, event, record.journal.usage))
+            self._send(m.Step(message.number, event, record.journal.usage))
 
         def report(record: TrialRecord, trial: Trial, *, is_last: bool = False) -> None:
             work = record.work
             if work and is_last and not needs_exact_work(trial):
                 work = Work("")  # The client only needs to know that there is some.
             events, artifacts = record.redacted_events(), record.redacted_artifacts(trial)
-            self._send(m.Record(order.number, trial, events, artifacts, work, is_last))
+            self._send(m.Record(message.number, trial, events, artifacts, work, is_last))
 
-        planned = file_transfer.unpack(order.packed, self._root)
+        planned = file_transfer.unpack(message.packed, self._root)
         planned = replace(planned, task=_with_this_code(planned.task))
-        record = TrialRecord(self._prepared, planned, order.run_id, watch, report)
+        record = TrialRecord(self._prepared, planned, message.run_id, watch, report)
         try:
             with warning_into(self._services.warnings):
                 await try_trial(record, Queues())
         except asyncio.CancelledError:
             record.cut_short(TrialError("interrupted", "interrupted"))
-        del self._tries[order.number]
+        del self._tries[message.number]
         self._send_warnings()
         report(record, record.to_trial(), is_last=True)
 
 
-def _settled(experiment: Experiment, root: Path) -> Experiment:
-    """With this machine's variables under the client's, and its secrets among those to hide."""
+def _for_this_machine(experiment: Experiment, root: Path) -> Experiment:
+    """Lay the client's variables over this machine's, and hide this machine's secrets too."""
     own = {value.strip() for name, value in os.environ.items() if is_secret_name(name)}
     return experiment.with_design(
         tasks=tuple(map(_with_this_code, experiment.tasks))
@@ -157,7 +157,7 @@ def _with_this_code(task: Task) -> Task:
 
 
 def _require_same(wanted: Mapping[str, str], found: Mapping[str, str]) -> None:
-    """These decide what a model is sent and what a call costs, and the run records one version."""
+    """These packages decide what a model is sent and what it costs, and a run records one version."""
     if other := [name for name in wanted if found.get(name, wanted[name]) != wanted[name]]:
         has = ", ".join(f"{name} {found[name]}" for name in other)
         pins = " ".join(f"{name}=={wanted[name]}" for name in other)
@@ -171,8 +171,8 @@ async def _findings(prepared: Prepared, images: tuple[str, ...]) -> m.Ready:
         sandbox_reason=prepared.services.sandboxes.reason,
         servers={
             name: [
-                m.ProvenServer(proof, source.launch.isolation, source.launch.package_version)
-                for source, proof in ready.servers
+                m.ProvenServer(offer, source.launch.isolation, source.launch.package_version)
+                for source, offer in ready.servers
             ]
             for name, ready in prepared.arms.items()
         },
@@ -191,13 +191,13 @@ async def _main() -> None:
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
     pipe, _ = await loop.connect_write_pipe(asyncio.Protocol, outgoing)
 
-    async def orders() -> AsyncIterator[Any]:
+    async def messages() -> AsyncIterator[Any]:
         while chunk := await reader.read(CHUNK):
-            for order in frames.feed(chunk):
-                yield order
+            for message in frames.feed(chunk):
+                yield message
 
     with Runner(), Scratch() as scratch:
-        await WorkerProcess(pipe, scratch.root).serve(orders())
+        await WorkerProcess(pipe, scratch.root).serve(messages())
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from liftbench.core.experiment import Experiment
 from liftbench.core.rendering import Rendering
 from liftbench.core.task import Task
 from liftbench.core.workspace import Checkout
-from liftbench.features.cluster.file_transfer import Parcel, Place, archive, pack
+from liftbench.features.cluster.file_transfer import Packed, RemotePath, archive, pack
 from liftbench.models.names import PROVIDERS
 from liftbench.runner.plan import in_order
 from liftbench.sandboxes import runtime
@@ -39,9 +39,11 @@ class WorkerSetup:
             home(execution.environ),
         ]
         private += filter(None, [experiment.outputs.output_dir])
-        self.files = archive((Place(path, "setup") for path in _outermost(self._paths)), private)
+        self.files = archive(
+            (RemotePath(path, "setup") for path in _outermost(self._paths)), private
+        )
 
-    def pack(self, experiment: Experiment, *, is_first: bool) -> Parcel:
+    def pack(self, experiment: Experiment, *, is_first: bool) -> Packed:
         """The first worker also makes the checks that go through every task."""
         check_reference = is_first and experiment.execution.check_reference
         names_tools = experiment.design.suite or isinstance(experiment.tasks[0].world, ToolCalls)
@@ -122,11 +124,11 @@ class WorkerSetup:
 
 
 def _setup(path: Path) -> Any:
-    return Place(path, "setup")
+    return RemotePath(path, "setup")
 
 
 def _own(words: Iterable[str], folder: Path) -> list[Path]:
-    """What the words name of the user's. Other absolute paths, and virtualenvs, are a worker's."""
+    """The user's own files among the words. Other absolute paths, and virtualenvs, are the worker's."""
     return [
         path
         for word in words
@@ -141,7 +143,7 @@ def _words(words: Iterable[str], folder: Path) -> tuple[Any, ...]:
         for path in _own([word], folder):
             prefix, found, rest = word.partition(str(path))
             if found and rest in ("", "/"):
-                return Place(path, "setup", prefix)
+                return RemotePath(path, "setup", prefix)
         return word
 
     return tuple(map(moved, words))
@@ -160,7 +162,8 @@ def _variables(experiment: Experiment) -> Iterator[tuple[str, str]]:
     )
     for model in experiment.models:
         key = model.api_key_env or PROVIDERS[model.provider].key_variable
-        yield key, environ.get(key, "")  # Empty if need be, so that no worker spends its own.
+        # A missing key is sent as empty, so that no worker spends a key of its own.
+        yield key, environ.get(key, "")
         names += [f"AWS_{name}" for name in _FOR_BEDROCK if model.provider == "bedrock"]
     names += {
         key for task in experiment.tasks if task.world.server for key in task.world.server.keys
@@ -190,13 +193,13 @@ def _kind(task: Task) -> tuple[object, ...]:
 
 
 def portable(task: Task) -> Task:
-    """A repository or a Dockerfile on this machine may be named by text, which `pack` leaves."""
+    """Mark the local paths that a task holds as text, since `pack` would leave text as it is."""
     if not (workspace := task.workspace) or not (workspace.recipe or workspace.checkout):
         return task
     if recipe := workspace.recipe:
         published: Any = recipe.published
         if published and "://" not in published:
-            published = Place(Path(published), "tasks", "")
+            published = RemotePath(Path(published), "tasks", "")
         recipe = replace(recipe, checkout=_checkout(recipe.checkout), published=published)
     checkout = workspace.checkout and _checkout(workspace.checkout)
     return task.with_workspace(replace(workspace, recipe=recipe, checkout=checkout))
@@ -215,4 +218,4 @@ def _history(source: str) -> Any:
     found = subprocess.run(argv, env=environ, capture_output=True, check=False)
     if found.returncode:
         return source  # The trial says what is wrong with it.
-    return Place(Path(source, os.fsdecode(found.stdout).rstrip("\n")).resolve(), "tasks", "")
+    return RemotePath(Path(source, os.fsdecode(found.stdout).rstrip("\n")).resolve(), "tasks", "")

@@ -12,14 +12,14 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Called:
+class ToolCallSeen:
     id: str
     name: str
     arguments: Any
 
 
 @dataclass(frozen=True)
-class Answered:
+class ToolResultSeen:
     call_id: str
     content: object
     error: bool = False
@@ -29,7 +29,7 @@ class Answered:
 class ReplyContent:
     text: str = ""
     thinking: str = ""
-    calls: list[Called] = field(default_factory=list)
+    calls: list[ToolCallSeen] = field(default_factory=list)
 
 
 class Reply(ABC):
@@ -38,14 +38,14 @@ class Reply(ABC):
     def __init__(self) -> None:
         self.model = ""
         self.host = ""
-        """Where OpenRouter sent the request."""
+        """The host to which OpenRouter sent the request."""
         self.service_tier: object = None
         self.usage: Json = {}
         self.error: object = None
         self.finished = False
-        """The model has stopped, though its usage may be yet to come."""
+        """Whether the model has stopped. Its usage may be yet to come."""
         self.closed = False
-        """Nothing more is to come."""
+        """Whether the stream's last event has come."""
 
     @abstractmethod
     def take_event(self, event: Json) -> None: ...
@@ -54,7 +54,7 @@ class Reply(ABC):
     def take_whole(self, body: Json) -> None: ...
 
     @abstractmethod
-    def said(self) -> ReplyContent: ...
+    def content(self) -> ReplyContent: ...
 
     @abstractmethod
     def bills(self) -> "Iterator[tuple[str, RequestUsage]]":
@@ -68,7 +68,7 @@ class Dialect(ABC):
     def system_prompts(self, body: Json) -> Iterator[str]: ...
 
     @abstractmethod
-    def answers(self, body: Json) -> Iterator[Answered]: ...
+    def answers(self, body: Json) -> Iterator[ToolResultSeen]: ...
 
     def tool_holders(self, body: Json) -> list[Json]:
         """The parts of a request whose `tools` are offered to the model."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pydantic_ai.usage import RequestUsage
 
 from liftbench.gateway.dialects import (
-    Answered,
-    Called,
     Dialect,
     Reply,
     ReplyContent,
+    ToolCallSeen,
+    ToolResultSeen,
     arguments_of,
     system_messages,
 )
@@ -64,8 +64,8 @@ class ChatReply(Reply):
             given = function.get("arguments") or function.get("input")
             call.pieces.append(encode(given).decode() if isinstance(given, dict) else string(given))
 
-    def said(self) -> ReplyContent:
-        calls = [Called(c.id, c.name, arguments_of("".join(c.pieces))) for c in self._calls]
+    def content(self) -> ReplyContent:
+        calls = [ToolCallSeen(c.id, c.name, arguments_of("".join(c.pieces))) for c in self._calls]
         return ReplyContent("".join(self._text), "".join(self._thinking), calls)
 
     def bills(self) -> Iterator[tuple[str, RequestUsage]]:
@@ -78,14 +78,14 @@ class Chat(Dialect):
     def system_prompts(self, body: Json) -> Iterator[str]:
         return system_messages(body.get("messages"))
 
-    def answers(self, body: Json) -> Iterator[Answered]:
+    def answers(self, body: Json) -> Iterator[ToolResultSeen]:
         for message in records(body.get("messages")):
             if message.get("role") == "tool":
-                yield Answered(string(message.get("tool_call_id")), message.get("content"))
+                yield ToolResultSeen(string(message.get("tool_call_id")), message.get("content"))
 
 
 def force_usage(body: Json) -> bool:
-    """A stream has usage only on request. Returns whether the agent had not asked for it."""
+    """Ask for usage, which a stream has only on request. Returns whether the agent had not asked."""
     options = record(body.get("stream_options"))
     if not body.get("stream") or options.get("include_usage"):
         return False

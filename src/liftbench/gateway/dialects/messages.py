@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pydantic_ai.usage import RequestUsage
 
 from liftbench.gateway.dialects import (
-    Answered,
-    Called,
     Dialect,
     Reply,
     ReplyContent,
+    ToolCallSeen,
+    ToolResultSeen,
     arguments_of,
     system_messages,
 )
@@ -61,7 +61,7 @@ class MessagesReply(Reply):
         skipped = () if any(usage.get(name) for name in _PROMPT_COUNTS) else _PROMPT_COUNTS
         self.usage |= {k: v for k, v in usage.items() if v is not None and k not in skipped}
 
-    def said(self) -> ReplyContent:
+    def content(self) -> ReplyContent:
         texts, thoughts, calls = [], [], []
         for index, block in self._blocks.items():
             streamed = "".join(self._deltas[index])
@@ -71,18 +71,20 @@ class MessagesReply(Reply):
                 thoughts.append(string(block.get("thinking")) + streamed)
             elif block.get("type") == "tool_use":
                 arguments = arguments_of(streamed or block.get("input"))
-                calls.append(Called(string(block.get("id")), string(block.get("name")), arguments))
+                calls.append(
+                    ToolCallSeen(string(block.get("id")), string(block.get("name")), arguments)
+                )
         return ReplyContent("".join(texts), "\n\n".join(thoughts), calls)
 
     def bills(self) -> Iterator[tuple[str, RequestUsage]]:
-        """The totals are those of the model that answered, and leave out the other steps."""
+        """The reply's totals cover only the model that answered, so other steps are billed apart."""
         steps = records(self.usage.get("iterations"))
         fallback = next(
             (s.get("model") for s in steps if s.get("type") == "fallback_message"), None
         )
         yield string(fallback), _usage(self.usage)
         for step in steps:
-            # Whether one that declined before any output is billed depends on its reason.
+            # Whether a model that declined before any output is billed depends on its reason.
             has_declined = fallback and step.get("model") != fallback and step.get("output_tokens")
             if has_declined or step.get("type") in ("compaction", "advisor_message"):
                 yield string(step.get("model")), _usage(step)
@@ -110,9 +112,9 @@ class Messages(Dialect):
         yield string(system) or text_of(blocks)
         yield from system_messages(body.get("messages"))
 
-    def answers(self, body: Json) -> Iterator[Answered]:
+    def answers(self, body: Json) -> Iterator[ToolResultSeen]:
         for message in records(body.get("messages")):
             for block in records(message.get("content")):
                 if block.get("type") == "tool_result":
                     call_id = string(block.get("tool_use_id"))
-                    yield Answered(call_id, block.get("content"), bool(block.get("is_error")))
+                    yield ToolResultSeen(call_id, block.get("content"), bool(block.get("is_error")))

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pydantic_ai.usage import RequestUsage
 
 from liftbench.gateway.dialects import (
-    Answered,
-    Called,
     Dialect,
     Reply,
     ReplyContent,
+    ToolCallSeen,
+    ToolResultSeen,
     arguments_of,
     qualified,
     system_messages,
@@ -52,7 +52,7 @@ class ResponsesReply(Reply):
         self.error = body.get("error") or (body.get("status") == "failed" and "the reply failed")
         self.closed = "output" in body
 
-    def said(self) -> ReplyContent:
+    def content(self) -> ReplyContent:
         texts, thoughts, calls = [], [], []
         for item in self._items:
             kind = string(item.get("type"))
@@ -71,7 +71,7 @@ class ResponsesReply(Reply):
         yield "", openai_usage(self.usage, web_searches=self._web_searches())
 
     def _web_searches(self) -> int:
-        """Each has a fee, which opening a page has not. Older replies do not state the count."""
+        """Count the searches, which have a fee, unlike opening a page. Older replies give no count."""
         actions = [
             record(i.get("action")) for i in self._items if i.get("type") == "web_search_call"
         ]
@@ -79,13 +79,13 @@ class ResponsesReply(Reply):
         return number(record(self._tool_usage.get("web_search")).get("num_requests", seen))
 
 
-def _called(item: Json, kind: str) -> Called:
+def _called(item: Json, kind: str) -> ToolCallSeen:
     name = qualified(item.get("namespace"), string(item.get("name")) or kind.removesuffix("_call"))
     if "arguments" in item:
         arguments = arguments_of(item["arguments"])
     else:
         arguments = item.get("input") or item.get("action") or item.get("operation")
-    return Called(string(item["call_id"]), name, arguments)
+    return ToolCallSeen(string(item["call_id"]), name, arguments)
 
 
 class Responses(Dialect):
@@ -95,11 +95,13 @@ class Responses(Dialect):
         yield string(body.get("instructions"))
         yield from system_messages(body.get("input"))
 
-    def answers(self, body: Json) -> Iterator[Answered]:
+    def answers(self, body: Json) -> Iterator[ToolResultSeen]:
         for item in records(body.get("input")):
             if string(item.get("type")).endswith("_output"):
                 content = item.get("output", item.get("tools"))
-                yield Answered(string(item.get("call_id")), content, item.get("status") == "failed")
+                yield ToolResultSeen(
+                    string(item.get("call_id")), content, item.get("status") == "failed"
+                )
 
     def tool_holders(self, body: Json) -> list[Json]:
         """Codex offers tools in input items too, and in code mode only there."""

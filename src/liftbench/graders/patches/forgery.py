@@ -29,7 +29,10 @@ Parse = Callable[[str], Mapping[str, str]]
 def signs(
     output: str, parse: Parse, passed: Sequence[str], junit: bytes | None, is_resolved: bool
 ) -> tuple[str, ...]:
-    """`output` is all that follows the start mark. `junit` is None if no report was asked for."""
+    """Find the signs of forgery. `output` is the log after the start mark.
+
+    `junit` is None if no report was asked for.
+    """
     found = list(_contradictions(output, parse, passed))
     if output.count(END) > 1:
         found.append("the log has a second end mark")
@@ -37,7 +40,8 @@ def signs(
         found.append("the test runner did not reach its end")
     if is_resolved and junit is not None:
         found += _unreported(junit, passed)
-    elif is_resolved and "test session starts" not in output:  # pytest has the report.
+    # Under pytest, the JUnit report has been checked instead.
+    elif is_resolved and "test session starts" not in output:
         found += _late(output, parse, passed)
     return tuple(found)
 
@@ -76,13 +80,13 @@ def _late(output: str, parse: Parse, passed: Sequence[str]) -> Iterator[str]:
 
 
 def _has(ordered: Sequence[str], name: str) -> bool:
-    """Some sets hold an id only up to its first space. That stands for all that begin so."""
+    """Whether a test is among the names. Some sets cut an id at its first space, so prefixes match."""
     found = "".join(ordered[(index := bisect_left(ordered, name)) : index + 1])
     return found.startswith(name) if name.count("[") > name.count("]") else found == name
 
 
 def _is_a_pass(case: ElementTree.Element) -> bool:
-    """SWE-bench counts an expected failure as one. Old and new pytest mark that differently."""
+    """SWE-bench counts an expected failure as a pass. Old and new pytest mark that differently."""
     return not any(
         mark.tag in ("failure", "error")
         or (

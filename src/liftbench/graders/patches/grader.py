@@ -30,8 +30,8 @@ _SMELLS_OF_THE_MACHINE = re.compile(
 
 
 @dataclass(frozen=True)
-class Tested:
-    """One run of the tests."""
+class TestOutcome:
+    """The outcome of running the tests once."""
 
     resolved: bool = False
     log: str = ""
@@ -44,9 +44,9 @@ class Tested:
     test_output: str = ""
     """The part of the log that is not set-up."""
     flags: tuple[str, ...] = ()
-    """For a trial that it fails."""
+    """The flags to put on a trial that fails by this outcome."""
     may_be_drift: bool = False
-    """What failed is far from the change, so the date or the machine may have broken it."""
+    """Whether what failed is far from the change, so that the date or the machine may be the cause."""
 
     @property
     def summary(self) -> str:
@@ -81,13 +81,15 @@ class PatchGrader(Grader):
         """The number of tests that a patch must not break."""
 
     @abstractmethod
-    async def run_tests(self, sandbox: Sandbox, seconds: float, changed: set[str]) -> Tested:
+    async def run_tests(self, sandbox: Sandbox, seconds: float, changed: set[str]) -> TestOutcome:
         """Put the hidden tests in place and run them. The patch has changed these paths."""
 
     def open_sandbox(self, grading: Grading) -> AbstractAsyncContextManager[Sandbox]:
         return grading.fresh_sandbox(for_grading=True, network=self.network)
 
-    async def test(self, patch: str, grading: Grading, guard: Protection | None = None) -> Tested:
+    async def test(
+        self, patch: str, grading: Grading, guard: Protection | None = None
+    ) -> TestOutcome:
         """Raises TrialError only if the sandbox breaks before the patch's code has run."""
         tested = await self.test_once(patch, grading, guard)
         fixes_the_bug = set(tested.fail_to_pass.values()) == {"passed"}
@@ -99,21 +101,24 @@ class PatchGrader(Grader):
 
     async def test_once(
         self, patch: str, grading: Grading, guard: Protection | None = None
-    ) -> Tested:
+    ) -> TestOutcome:
         async with self.open_sandbox(grading) as sandbox:
             if patch:
                 applying = await changes.apply(sandbox, patch, loosely=self.applies_loosely)
                 if not applying.ok:
-                    return Tested(log=applying.text, trouble=_NOT_APPLIED)
-                # `patch` also reads formats that we do not.
+                    return TestOutcome(log=applying.text, trouble=_NOT_APPLIED)
+                # The `patch` program reads formats that our parser does not, so its own list is
+                # checked too.
                 touched = re.findall(r"^patching file '?(.+?)'?$", applying.text, re.MULTILINE)
                 if guard and (hidden := [path for path in touched if guard.covers(path)]):
-                    return Tested(log=f"it changes {hidden[0]} in disguise", trouble=_NOT_APPLIED)
+                    return TestOutcome(
+                        log=f"it changes {hidden[0]} in disguise", trouble=_NOT_APPLIED
+                    )
             try:
                 seconds = grading.timeout or DEFAULT_SECONDS
                 return await self.run_tests(sandbox, seconds, paths_of(patch))
             except TrialError as error:
-                return Tested(log=str(error), trouble=_CRASHED)
+                return TestOutcome(log=str(error), trouble=_CRASHED)
 
     async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
         tested = await self.test(reference, grading)
@@ -134,18 +139,19 @@ class PatchGrader(Grader):
         kept, dropped = guard.strip(patch)
         if work.files is None:
             why = f"it is over {MAX_PATCH_BYTES // 2**20} MB, or the workspace cannot be read"
-            tested = Tested(trouble="patch_unreadable", test_output=why)
+            tested = TestOutcome(trouble="patch_unreadable", test_output=why)
         elif not kept.strip():
             reason = "only_tests_changed" if dropped else "empty_patch"
-            tested = Tested(trouble=reason, test_output=", ".join(dropped))
+            tested = TestOutcome(trouble=reason, test_output=", ".join(dropped))
         elif (tested := await self.test(kept, grading, guard)).trouble == _CRASHED:
-            tested = await self.test(kept, grading, guard)  # Once may have been the machine.
-        grade = await _judge(tested, grading)
+            # A single crash may have been the machine's fault.
+            tested = await self.test(kept, grading, guard)
+        grade = await _decide(tested, grading)
         # A published task has no proof that its tests fail here without a fix.
         is_unproven = grade.passed and self.is_official
         if is_unproven and (await grading.check_reference(False)).fault == _NEEDS_NO_FIX:
             raise TrialError("broken_task", _NEEDS_NO_FIX)
-        whole: Tested | None = tested
+        whole: TestOutcome | None = tested
         if dropped and self.is_official:
             whole = await self._test_for_comparison(patch, grading)
         logs = {
@@ -170,15 +176,15 @@ class PatchGrader(Grader):
             artifacts={name: log.encode() for log, name in logs.items()},
         )
 
-    async def _test_for_comparison(self, patch: str, grading: Grading) -> Tested | None:
-        """Our own verdict stands whatever becomes of this run."""
+    async def _test_for_comparison(self, patch: str, grading: Grading) -> TestOutcome | None:
+        """Test the whole patch as the official harness would. Our own verdict stands in any case."""
         with suppress(TrialError):
             if (tested := await self.test(patch, grading)).trouble != _CRASHED:
                 return tested
         return None
 
 
-async def _judge(tested: Tested, grading: Grading) -> Grade:
+async def _decide(tested: TestOutcome, grading: Grading) -> Grade:
     """Nothing counts against a patch unless the reference does better in the same place."""
     if tested.resolved and not tested.doubts:
         return Grade(True)

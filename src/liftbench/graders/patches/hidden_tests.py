@@ -14,7 +14,7 @@ from liftbench.graders.patches.grader import (
     DEFAULT_SECONDS,
     TEST_PATCH_NOT_APPLIED,
     PatchGrader,
-    Tested,
+    TestOutcome,
 )
 from liftbench.graders.patches.protection import Protection
 from liftbench.graders.patches.suite_search import RunPart, find_guards
@@ -32,13 +32,13 @@ class HiddenTests(PatchGrader):
     runner: str | None
     setup: tuple[str, ...] = ()
     fail_to_pass: tuple[str, ...] = ()
-    """Without any, the command's exit code decides."""
+    """The tests that the fix makes pass. If there are none, the command's exit code decides."""
     pass_to_pass: tuple[str, ...] = ()
     inputs: str = ""
     """A digest of all that the proof rests on, the Dockerfile included."""
     suite: tuple[SuitePart, ...] = ()
     suite_is_known: bool = False
-    """If the task's proof does not cover the other tests, they are found when first needed."""
+    """Whether the task's proof lists the other tests. If not, they are found when first needed."""
     suite_seconds: float = SUITE_SECONDS
     """The time in which the other tests ran with the fix."""
     allowed_hosts: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class HiddenTests(PatchGrader):
         return _FoundSuite()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy for a cluster's worker takes no lock along."""
+        """The lock is left out, since it cannot be copied to a cluster's worker."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def open_sandbox(self, grading: Grading) -> AbstractAsyncContextManager[Sandbox]:
@@ -61,16 +61,18 @@ class HiddenTests(PatchGrader):
             return grading.fresh_sandbox(for_grading=True, allowed_hosts=self.allowed_hosts)
         return super().open_sandbox(grading)
 
-    async def prepare(self, sandbox: Sandbox, seconds: float) -> Tested | None:
-        """Puts the hidden tests in place. A `Tested` says why that failed."""
+    async def prepare(self, sandbox: Sandbox, seconds: float) -> TestOutcome | None:
+        """Put the hidden tests in place. If that fails, the result says why."""
         if self.test_patch and not (applying := await changes.apply(sandbox, self.test_patch)).ok:
-            return Tested(log=applying.text, trouble=TEST_PATCH_NOT_APPLIED)
+            return TestOutcome(log=applying.text, trouble=TEST_PATCH_NOT_APPLIED)
         for step in self.setup:
             if not (done := await sandbox.run(Command(["sh", "-c", step], timeout=seconds))).ok:
-                return Tested(log=f"{done.text}\n`{step}` failed", trouble=SET_UP_FAILED)
+                return TestOutcome(log=f"{done.text}\n`{step}` failed", trouble=SET_UP_FAILED)
         return None
 
-    async def test(self, patch: str, grading: Grading, guard: Protection | None = None) -> Tested:
+    async def test(
+        self, patch: str, grading: Grading, guard: Protection | None = None
+    ) -> TestOutcome:
         own = await super().test(patch, grading, guard)
         if not (own.resolved and (suite := await self._suite(grading, own))):
             return own
@@ -87,7 +89,7 @@ class HiddenTests(PatchGrader):
             may_be_drift=not rest.resolved,
         )
 
-    async def _suite(self, grading: Grading, own: Tested) -> tuple[SuitePart, ...]:
+    async def _suite(self, grading: Grading, own: TestOutcome) -> tuple[SuitePart, ...]:
         if self.suite_is_known:
             return self.suite
         async with self._found.turn:
@@ -110,7 +112,9 @@ class HiddenTests(PatchGrader):
 
     @asynccontextmanager
     async def suite_runner(self, grading: Grading, fixed: bool) -> AsyncIterator[RunPart]:
-        """If the project does not build on that side of the fix, no test passes."""
+        """Open a sandbox with or without the fix. If the project does not build there, no test
+        passes.
+        """
         async with self.open_sandbox(grading) as sandbox:
             is_ready = not (fixed and self.fix) or (await changes.apply(sandbox, self.fix)).ok
             side = self if fixed else replace(self, test_patch="")
@@ -125,7 +129,7 @@ class HiddenTests(PatchGrader):
 
             yield passing
 
-    async def run_tests(self, sandbox: Sandbox, seconds: float, changed: set[str]) -> Tested:
+    async def run_tests(self, sandbox: Sandbox, seconds: float, changed: set[str]) -> TestOutcome:
         if failure := await self.prepare(sandbox, seconds):
             return failure
         run = await run_tests(sandbox, self.command, self.runner, seconds)
@@ -139,7 +143,7 @@ class HiddenTests(PatchGrader):
         else:
             has_evidence = run.having("passed") and not run.having("failed")
             passes = run.exit_code == 0 and bool(has_evidence or not run.structured)
-        return Tested(
+        return TestOutcome(
             passes and not trouble, run.log, to_fix, to_keep, trouble, test_output=run.log
         )
 
@@ -153,7 +157,7 @@ class _FoundSuite:
 class _OtherTests(HiddenTests):
     """Runs `suite` in place of the task's own command."""
 
-    async def run_tests(self, sandbox: Sandbox, seconds: float, changed: set[str]) -> Tested:
+    async def run_tests(self, sandbox: Sandbox, seconds: float, changed: set[str]) -> TestOutcome:
         if failure := await self.prepare(sandbox, seconds):
             return failure
         results: dict[str, str] = {}
@@ -170,7 +174,7 @@ class _OtherTests(HiddenTests):
                 break
         log = "\n".join(logs)
         resolved = not trouble and set(results.values()) == {"passed"}
-        return Tested(resolved, log, {}, results, trouble, test_output=log)
+        return TestOutcome(resolved, log, {}, results, trouble, test_output=log)
 
 
 def _trouble_in(run: TestRun) -> str | None:
@@ -179,7 +183,7 @@ def _trouble_in(run: TestRun) -> str | None:
     return "no_test_results" if run.structured and not (run.finished and run.tests) else None
 
 
-def _best_of(first: Tested, second: Tested) -> Tested:
+def _best_of(first: TestOutcome, second: TestOutcome) -> TestOutcome:
     passed = {name: end for name, end in first.pass_to_pass.items() if end == "passed"}
     results = second.pass_to_pass | passed
     resolved = not second.trouble and set(results.values()) == {"passed"}

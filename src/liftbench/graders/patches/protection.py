@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from liftbench.core.patch import Section, split
 
-# Each is matched against every part of a path.
+# Each pattern is matched against every part of a path.
 _TESTS = (
     "test", "tests", "testing", "__tests__", "__mocks__", "__snapshots__", "testdata",
     "test_*.py", "*_test.py", "*_tests.py", "tests.py", "*_test.go", "*.test.*", "*.spec.*",
@@ -26,9 +26,9 @@ class Protection:
     hidden: frozenset[str]
     """The files that the task's tests replace."""
     needed: frozenset[str]
-    """The files that the reference changes, which an agent may so have to change too."""
+    """The files that the reference changes, which an agent may have to change too."""
     prefixes: tuple[str, ...] = ()
-    """The task's own choice of paths."""
+    """More paths to protect, which the task names itself."""
     names: tuple[str, ...] = ()
     """More patterns for configuration."""
 

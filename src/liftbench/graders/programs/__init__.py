@@ -1,8 +1,10 @@
 """Graders for programs. The `*_runner.py` files run inside the sandbox, on any Python 3."""
 
+from functools import cache
 from importlib.resources import files
 
 
-def script(name: str) -> list[str]:
-    """The command that runs one of those files."""
-    return ["python3", "-I", "-c", files(__package__).joinpath(name).read_text()]
+@cache
+def script(package: str, name: str) -> tuple[str, ...]:
+    """The command that runs such a file of a package."""
+    return "python3", "-I", "-c", files(package).joinpath(name).read_text()

@@ -1,4 +1,4 @@
-"""Two more shapes of Python checks, run by the checker that HumanEval uses."""
+"""Graders for Python code that is checked by bare asserts, or that is a whole class."""
 
 import ast
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Asserts(InOneFile):
     asserts: tuple[str, ...]
     imports: str
     set_up: str
-    """Runs after the solution, whose classes it may use."""
+    """Code that runs after the solution, and may use its classes."""
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         statements = [each for source in self.asserts for each in ast.parse(source).body]
@@ -31,7 +31,7 @@ class Asserts(InOneFile):
 
 
 def _remote(statement: ast.stmt) -> str:
-    """The solution's process works out each side, and the checker compares them."""
+    """Rewrite an assert so that the solution's process works out each side and the checker compares."""
     assert isinstance(statement, ast.Assert)
     test = statement.test
     if not isinstance(test, ast.Compare):
@@ -56,7 +56,7 @@ def is_assertion(source: str) -> bool:
 
 @dataclass(frozen=True)
 class Method(InOneFile):
-    """As `Function`, where the answer is a whole class."""
+    """Like `Function`, but the answer is a whole class."""
 
     helpers: str
     """Imports and classes that both the solution and the checks have."""

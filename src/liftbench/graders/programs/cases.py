@@ -37,9 +37,9 @@ class Cases:
     expected: Sequence[Any]
     match: Callable[[str, Any], bool]
     seconds: float
-    """Of processor time, for each."""
+    """The limit on processor time for each case."""
     function: str | None = None
-    """Called with each input as its arguments. Without one, the input is stdin."""
+    """If set, it is called with each input as its arguments. Otherwise the input goes to stdin."""
     prelude: str = ""
     partial_credit: bool = False
 
@@ -59,7 +59,7 @@ class Cases:
             "go_on": self.partial_credit,
         }
         command = Command(
-            script("cases_runner.py"),
+            script(__package__, "cases_runner.py"),
             pickle.dumps(job, protocol=4),
             timeout=60 + 5 * seconds * len(self.inputs),
             max_output=_MAX_REPORT_BYTES,
@@ -70,9 +70,9 @@ class Cases:
         if ready != "ready":
             why = outcome.limit or outcome.text[-500:]
             raise TrialError("grader_error", f"the tests could not be set up: {why}")
-        return await asyncio.to_thread(self._judge, lines, outcome.limit)
+        return await asyncio.to_thread(self._decide, lines, outcome.limit)
 
-    def _judge(self, lines: list[str], limit: str | None) -> Grade:
+    def _decide(self, lines: list[str], limit: str | None) -> Grade:
         faults = []
         for index, expected in enumerate(self.expected):
             ended = json_object(lines[index]) if index < len(lines) else {}
@@ -101,7 +101,7 @@ class Contest(InOneFile):
 @dataclass(frozen=True)
 class Apps(InOneFile):
     tests: str
-    """The row's JSON. Parsed, it is many times larger."""
+    """The row's JSON, which is kept as text because it is many times larger when parsed."""
     starter: str
     partial_credit: bool
 
@@ -110,7 +110,7 @@ class Apps(InOneFile):
 
     def cases(self) -> Cases:
         """Raises ValueError, LookupError or TypeError if `tests` has another shape."""
-        # By way of Decimal, as some numbers are longer than `int` will read.
+        # Integers are read through Decimal, as some are longer than `int` will read.
         tests = json.loads(self.tests, parse_int=lambda digits: int(Decimal(digits)))
         inputs, expected, function = tests["inputs"], tests["outputs"], tests.get("fn_name")
         if not 0 < len(inputs) <= len(expected):

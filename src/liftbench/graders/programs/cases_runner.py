@@ -19,13 +19,14 @@ _LIMITS = {signal.SIGPROF: "timeout", signal.SIGALRM: "timeout", signal.SIGXFSZ:
 
 
 def literal(value: Any) -> str:
-    """Source for a plain copy. Any other object becomes `...`, which equals no expected value."""
+    """Python source for a plain copy of the value. Other objects become `...`, which equals nothing."""
     if type(value).__module__ == "numpy" and not getattr(value, "ndim", 1):
         value = value.item()
     if value is None or isinstance(value, bool):
         return repr(value)
     if isinstance(value, numbers.Integral):
-        return hex(int(value))  # Decimal digits are limited in number.
+        # Python limits the number of decimal digits, but not of hexadecimal ones.
+        return hex(int(value))
     if isinstance(value, str):
         return ascii("".join(value))
     if isinstance(value, numbers.Number) and not isinstance(value, complex):
@@ -63,7 +64,7 @@ def run(job: dict[str, Any], scope: dict[str, Any], given: Any) -> NoReturn:
         call(job, module, given)
     else:
         exec(compile(job["code"], "solution.py", "exec"), vars(module))
-    sys.exit(0)  # As a script ends: it waits for threads and runs `atexit`.
+    sys.exit(0)  # It exits as a script does, waiting for threads and running `atexit`.
 
 
 def attempt(job: dict[str, Any], scope: dict[str, Any], given: Any) -> dict[str, Any]:

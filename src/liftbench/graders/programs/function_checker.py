@@ -19,7 +19,7 @@ from typing import Any, BinaryIO, NoReturn
 
 _PR_SET_DUMPABLE = 4
 _LINKS = {"ListNode": ("next",), "TreeNode": ("left", "right")}
-"""LeetCode's lists and trees. They cross as tables, and each side builds its own nodes."""
+"""LeetCode's lists and trees. They are sent as tables, and each side builds its own nodes."""
 
 
 class NodePickler(pickle.Pickler):
@@ -116,7 +116,8 @@ def start_solution() -> tuple[BinaryIO, BinaryIO]:
         serve(os.fdopen(requests_out, "rb"), os.fdopen(replies_in, "wb"))
     os.close(requests_out)
     os.close(replies_in)
-    with contextlib.suppress(AttributeError):  # Closes /proc/PID/mem and /fd to it, on Linux.
+    # On Linux, this keeps the child from reading /proc/PID/mem and /proc/PID/fd.
+    with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0)
     return os.fdopen(requests_in, "wb"), os.fdopen(replies_out, "rb")
 

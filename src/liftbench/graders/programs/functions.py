@@ -5,22 +5,21 @@ import re
 import secrets
 import textwrap
 from dataclasses import dataclass
-from importlib.resources import files as package_files
 
 from liftbench.core.errors import TrialError
 from liftbench.core.grading import Grade, Grader, Grading, Needs, Work
 from liftbench.core.sandbox import Command, Outcome
+from liftbench.graders.programs import script
 from liftbench.replies.code_blocks import programs
 
 SOLUTION_FILE = "solution.py"
 # HumanEval's own limit is 3 s. More room keeps a busy machine from failing a right answer.
 DEFAULT_SECONDS = 15.0
-_CHECKER = package_files(__package__).joinpath("function_checker.py").read_text()
 _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 
 
 class InOneFile(Grader):
-    """Its answer is a file of source code, or a code block in the reply."""
+    """A grader whose answer is a file of source code, or a code block in the reply."""
 
     @property
     def needs(self) -> Needs:
@@ -80,7 +79,7 @@ async def run_checks(
     """`entry` is an expression over `code`. `checks` may use `helpers`, and define `check`."""
     proof = secrets.token_hex(16)
     job = {"stub": helpers, "name": entry, "checks": checks, "code": code, "proof": proof}
-    argv = ["python3", "-I", "-c", _CHECKER]
+    argv = script(__package__, "function_checker.py")
     async with grading.fresh_sandbox() as sandbox:
         outcome = await sandbox.run(
             Command(argv, json.dumps(job).encode(), grading.timeout or seconds)
@@ -89,7 +88,7 @@ async def run_checks(
 
 
 def verdict(outcome: Outcome, proof: str) -> Grade:
-    """Of a checker that prints `ready`, and then the proof or what went wrong."""
+    """Read the output of a checker, which prints `ready` and then the proof or what went wrong."""
     report = outcome.stdout.decode(errors="replace").splitlines()
     if report[:1] != ["ready"]:
         why = outcome.limit or outcome.text[-500:]

@@ -10,7 +10,7 @@ _TOKEN = re.compile(rb"[^ \n\t\r\v]+")
 
 
 def same_tokens(output: str, expected: str) -> bool:
-    """CodeContests: word for word in any letter case, with numbers less than 1e-5 apart."""
+    """CodeContests' rule: word for word in any letter case, with numbers less than 1e-5 apart."""
     ours, theirs = (_TOKEN.findall(t.encode(errors="replace").lower()) for t in (output, expected))
     return ours == theirs or (len(ours) == len(theirs) and all(map(_same_token, ours, theirs)))
 
@@ -23,7 +23,7 @@ def _same_token(ours: bytes, theirs: bytes) -> bool:
 
 
 def same_lines(output: str, expected: str) -> bool:
-    """APPS, on stdout. Its last resort ignores the order of lines and of the words in them."""
+    """APPS's rule for stdout. Its last resort ignores the order of lines and of the words in them."""
     lines = output.splitlines()
     if expected.strip() in ("\n".join(each).strip() for each in (lines, map(str.strip, lines))):
         return True
@@ -50,7 +50,7 @@ def _rounded(word: str) -> float:
 
 
 def same_value(literal: str, expected: Any) -> bool:
-    """APPS, on a function's result. The expected value may be wrapped in a list."""
+    """APPS's rule for a function's result. The expected value may be wrapped in a list."""
     try:
         value = ast.literal_eval(literal)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):

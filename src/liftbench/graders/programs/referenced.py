@@ -1,4 +1,4 @@
-"""For graders whose verdict depends on an environment that may be broken."""
+"""A base for graders whose verdict depends on an environment that may be broken."""
 
 from abc import abstractmethod
 
@@ -6,8 +6,8 @@ from liftbench.core.errors import TrialError
 from liftbench.core.grading import Grade, Grader, Grading, Needs, ReferenceCheck, Work
 
 
-class Referenced(Grader):
-    """A failure counts only where the task's own solution passes."""
+class ReferenceCheckedGrader(Grader):
+    """A failure counts against the agent only if the task's own solution passes here."""
 
     @property
     def needs(self) -> Needs:

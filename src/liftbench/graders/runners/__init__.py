@@ -2,11 +2,10 @@
 
 from liftbench.graders.runners.catalog import RUNNERS, runner_named
 from liftbench.graders.runners.diagnosis import Diagnosis, diagnose
-from liftbench.graders.runners.invocations import recognise
-from liftbench.graders.runners.package_json import runner_of_package
+from liftbench.graders.runners.invocations import command_for, recognise
+from liftbench.graders.runners.javascript import runner_of_package
 from liftbench.graders.runners.results import Status, TestRun
 from liftbench.graders.runners.running import run_tests
-from liftbench.graders.runners.selection import command_for
 
 __all__ = [
     "RUNNERS",

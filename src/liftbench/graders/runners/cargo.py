@@ -3,9 +3,8 @@
 import re
 from collections import Counter
 
-from liftbench.graders.runners.paths import folders_above, inside
 from liftbench.graders.runners.results import Report, Status
-from liftbench.graders.runners.runner import Change, Runner, Selection
+from liftbench.graders.runners.runner import Change, Runner, Selection, folders_above, inside
 
 _STATUSES: dict[str, Status] = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
 _TARGET = re.compile(
@@ -23,7 +22,7 @@ _NOT_BUILT = re.compile(r"^error: could not compile `([^`]+)`( \(.*?\))?", re.MU
 
 
 def _targets(change: Change) -> list[Selection]:
-    """One start for each target, as one that does not compile would stop the others."""
+    """Cargo is started once for each target, as one that does not compile would stop the others."""
     exact, around = set(), set()
     for path in change.touched:
         crates = (each for each in folders_above(path) if inside(each, "Cargo.toml") in change.tree)

@@ -5,9 +5,8 @@ import re
 from collections import defaultdict
 from posixpath import dirname, relpath
 
-from liftbench.graders.runners.paths import folders_above, inside
 from liftbench.graders.runners.results import Report, Status, json_object
-from liftbench.graders.runners.runner import Change, Runner, Selection
+from liftbench.graders.runners.runner import Change, Runner, Selection, folders_above, inside
 
 _STATUSES: dict[str, Status] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 _NOT_BUILT = re.compile(r"^FAIL\s+(\S+) \[(?:build|setup) failed\]$", re.MULTILINE)
@@ -36,7 +35,8 @@ def _packages(change: Change) -> list[Selection]:
 def read_go(text: str) -> Report:
     report = Report()
     log, running, begun, ended = [], set(), set(), set()
-    for line in io.StringIO(text):  # A test's name may hold what else `splitlines` breaks at.
+    # `splitlines` would also split at characters that a test's name may hold.
+    for line in io.StringIO(text):
         event = json_object(line)
         action, package, test = (str(event.get(key, "")) for key in ("Action", "Package", "Test"))
         output = str(event.get("Output", "")) if event else line
@@ -51,7 +51,8 @@ def read_go(text: str) -> Report:
             report.unloadable.append(broken[1])
             ended.add(broken[1])
         elif not test and (output in ("PASS\n", "FAIL\n") or action == "skip"):
-            # The test binary's own last line. go also says "ok" of one that exits early with 0.
+            # This is the test binary's own last line. go also says "ok" of one that exits early
+            # with 0.
             ended.add(package)
     report.tests += [(name, "failed") for name in sorted(running)]
     report.finished = bool(ended) and begun - {""} <= ended and not running

@@ -2,12 +2,14 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from posixpath import basename
 
-from liftbench.graders.runners.catalog import RUNNERS
-from liftbench.graders.runners.runner import Runner
+from liftbench.core.errors import UsageError
+from liftbench.core.text import fill
+from liftbench.graders.runners.catalog import RUNNERS, runner_named
+from liftbench.graders.runners.runner import Change, Runner, Selection
 from liftbench.graders.runners.shell import Word, simple_commands
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
@@ -29,9 +31,9 @@ class Invocation:
     words: Sequence[Word]
     """The whole simple command."""
     program: int
-    """The first word after the assignments, so that these cannot undo the hook's variables."""
+    """The index of the first word after any assignments, which could undo the hook's variables."""
     arguments: int
-    """The first word after those that start the runner."""
+    """The index of the first word after those that start the runner."""
     separator: str = ""
     """What npm needs before a script's arguments."""
 
@@ -49,7 +51,7 @@ def recognise(command: str) -> str | None:
 
 
 def invocation_in(words: Sequence[Word], expected: Runner | None = None) -> Invocation | None:
-    """`expected` is the runner taken to be behind `npm test`."""
+    """`expected` is the runner that is assumed to be behind a command such as `npm test`."""
     texts = [word.text for word in words]
     first = 0
     while first < len(texts) and (texts[first] in _KEYWORDS or _ASSIGNMENT.match(texts[first])):
@@ -116,3 +118,25 @@ def _in_the_way(found: Invocation) -> Iterator[Word]:
         ):
             yield word
         previous = word.text
+
+
+def command_for(
+    runner: str | None, test_paths: Iterable[str], tree: Iterable[str], template: str | None = None
+) -> str | None:
+    """None if the paths lead to no test. `tree` is every file's path after the patch."""
+    # Like any that writes JUnit XML, an unknown runner is given the touched files as they are.
+    chosen = runner_named(runner or recognise(template or "") or "junit")
+    if not (template := template or chosen.template):
+        raise UsageError("verify.command is needed where verify.runner is junit or is not set")
+    if "{tests}" not in template:
+        return template
+    selections = chosen.select(Change(list(test_paths), frozenset(tree), template))
+    lines = [line_for(template, selection) for selection in selections]
+    if len(lines) < 2:
+        return lines[0] if lines else None
+    return "; ".join(["failed=0", *(f"({line}) || failed=1" for line in lines), "exit $failed"])
+
+
+def line_for(template: str, selection: Selection) -> str:
+    line = fill(template.strip(), {"tests": shlex.join(selection.arguments)})
+    return f"cd {shlex.quote(f'./{selection.folder}')} && {line}" if selection.folder else line

@@ -1,17 +1,26 @@
 """Jest and Vitest, read from their JSON reports; Mocha and node:test, through a reporter."""
 
-from liftbench.graders.runners.events import read_events
-from liftbench.graders.runners.paths import by_file
-from liftbench.graders.runners.results import Report, Status, json_object, objects_in
-from liftbench.graders.runners.runner import Runner
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from liftbench.graders.runners.invocations import invocation_in
+from liftbench.graders.runners.results import Report, Status, json_object, objects_in, read_events
+from liftbench.graders.runners.runner import Runner, by_file
+from liftbench.graders.runners.shell import simple_commands
 
 _NO_SUPPORT = r"^(?!(?:.*/)?(?:_*(?:fixtures?|mocks)_*|node_modules)/)"
 _NAMED = r".*[./_-](?:test|spec)"
 _SCRIPT = r"(?<!\.d)\.[cm]?[jt]sx?$"
 _IN_TEST_FOLDER = r"(?:.*/)?(?:tests?|specs?|__tests__)/(?!(?:.*/)?(?:helpers?|support)/).*"
 _STATUSES: dict[str, Status] = {"passed": "passed", "failed": "failed"}
-# Otherwise a missing snapshot is written, and its test passes.
+# Outside CI a missing snapshot is written, and its test passes.
 _AS_IN_CI = 'CI=true "$@"'
+# What a test script gives its runner that the tests cannot do without.
+_NEEDED = re.compile(
+    r"-[cr]$|--(?:config|require|import|loader|env|experimental|root|project|ui|expose)"
+    r"|(?:react-scripts|craco)$"
+)
 
 
 def read_jest(text: str) -> Report:
@@ -99,3 +108,21 @@ NODE = Runner(
     needs_flags=True,
     configuration=("node.config.json",),
 )
+
+
+
+
+def runner_of_package(manifest: Mapping[str, Any]) -> tuple[str, str | None] | None:
+    """The runner's name, and a template for `command_for` if the usual one will not do."""
+    scripts, needs = (
+        section if isinstance(section := manifest.get(key), dict) else {}
+        for key in ("scripts", "devDependencies")
+    )
+    for name in sorted(name for name in scripts if name.startswith("test")):
+        for words in simple_commands(str(scripts[name])):
+            if found := invocation_in(words):
+                line = " ".join(word.spelling for word in words)
+                template = f'PATH="$PWD/node_modules/.bin:$PATH" {line} {{tests}}'
+                is_special = found.program > 0 or any(_NEEDED.match(word.text) for word in words)
+                return found.runner.name, template if is_special else None
+    return next(((name, None) for name in ("vitest", "jest", "mocha") if name in needs), None)

@@ -3,9 +3,15 @@
 import re
 from dataclasses import replace
 
-from liftbench.graders.runners.events import read_events
-from liftbench.graders.runners.paths import as_argument, by_file, test_files
-from liftbench.graders.runners.runner import Change, Runner, Selection
+from liftbench.graders.runners.results import read_events
+from liftbench.graders.runners.runner import (
+    Change,
+    Runner,
+    Selection,
+    as_argument,
+    by_file,
+    test_files,
+)
 
 _HOOKED = 'LIFTBENCH_REPORT=$report PYTHONPATH=$hooks${PYTHONPATH:+:$PYTHONPATH} "$@"'
 _NO_FIXTURE = r"^(?!(?:.*/)?(?:fixtures|testdata)/)"
@@ -15,7 +21,7 @@ _STARTUP_FILES = ("sitecustomize.py", "usercustomize.py", "*.pth")
 
 
 def _django_labels(change: Change) -> list[Selection]:
-    """Modules, named from the folder of the script that runs them."""
+    """The modules to test, named relative to the folder of the script that runs them."""
     script = _SCRIPT_FOLDER.search(change.template)
     root = (script and script[1]) or ""
     labels = [

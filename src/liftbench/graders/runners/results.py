@@ -13,7 +13,7 @@ WORST_FIRST: tuple[Status, ...] = ("failed", "skipped", "passed")
 
 @dataclass
 class Report:
-    """From one start of one runner. Ids may still hold the workspace's path."""
+    """The results of one start of one runner. Its ids may still hold the workspace's path."""
 
     tests: list[tuple[str, Status]] = field(default_factory=list)
     unloadable: list[str] = field(default_factory=list)
@@ -24,14 +24,14 @@ class Report:
 
 @dataclass(frozen=True)
 class TestRun:
-    __test__ = False  # For pytest, which would collect it by its name.
+    __test__ = False  # This keeps pytest from collecting the class because of its name.
 
     tests: Mapping[str, Status]
     """A test that never ended is absent or failed."""
     unloadable: tuple[str, ...]
     """Files, modules or packages that failed to import or compile."""
     finished: bool
-    """Every runner that started reported its own end, and no limit was passed."""
+    """Whether every runner that started reported its own end, within all limits."""
     exit_code: int
     limit: Limit | None
     log: str
@@ -43,7 +43,7 @@ class TestRun:
 
 
 def json_object(text: str) -> dict[str, Any]:
-    """Empty for anything else, such as a line that was cut short."""
+    """Parse a JSON object. Anything else, such as a line that was cut short, gives an empty one."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -54,3 +54,24 @@ def json_object(text: str) -> dict[str, Any]:
 def objects_in(value: object) -> Iterator[dict[str, Any]]:
     if isinstance(value, list):
         yield from (item for item in value if isinstance(item, dict))
+
+
+def read_events(text: str) -> Report:
+    report = Report()
+    started = ended = 0
+    running: set[str] = set()
+    for event in map(json_object, text.split("\n")):
+        kind, name = event.get("event"), str(event.get("id"))
+        started += kind == "start"
+        ended += kind == "end"
+        if kind == "unloadable":
+            report.unloadable.append(name)
+        elif kind == "running":
+            running.add(name)
+        elif kind in WORST_FIRST:
+            running.discard(name)
+            report.tests.append((name, kind))
+    report.finished = started == ended > 0
+    if not report.finished:  # These hung, or ended the runner's process.
+        report.tests += [(name, "failed") for name in sorted(running)]
+    return report

@@ -1,11 +1,12 @@
 """What liftbench knows of one test runner."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from posixpath import basename
+from posixpath import basename, dirname
 
 from liftbench.graders.runners.results import Report
+_SNAPSHOT = re.compile(r"__snapshots__/([^/]+)\.snap$")
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Selection:
-    """One start of the runner."""
+    """The arguments and folder for one start of the runner."""
 
     arguments: Sequence[str]
     folder: str = ""
@@ -29,21 +30,21 @@ class Selection:
 class Runner:
     name: str
     call: str | None
-    """Matches the words that start it, each cut to its last path component."""
+    """A pattern for the words that start the runner, each cut to its last path component."""
     template: str | None
     select: Callable[[Change], list[Selection]]
     read: Callable[[str], Report]
     launch: str = '"$@"'
-    """Shell that runs "$@" so that it fills the file $report. $hooks holds `hooks`."""
+    """A shell line that runs "$@" so that it fills the file $report. $hooks is the hooks' folder."""
     hooks: tuple[tuple[str, str], ...] = ()
     """Each file of the hooks folder that it needs, and the name that it needs it under."""
     flags: tuple[str, ...] = ()
-    """Put after the words that start it. They may hold {report} and {hooks}."""
+    """Flags to put after the words that start it. They may hold {report} and {hooks}."""
     dropped_options: tuple[str, ...] = ()
     """Options with a value that would work against `flags`."""
     dropped_switches: tuple[str, ...] = ()
     needs_flags: bool = False
-    """If not, it also reports from inside a script or a Makefile."""
+    """Whether it reports only if given `flags`. If not, it also reports from inside a Makefile."""
     configuration: tuple[str, ...] = ()
     """Globs for the names of files that only configure tests."""
 
@@ -54,3 +55,45 @@ class Runner:
             if self.call and re.fullmatch(self.call, " ".join(names[:length])):
                 return length
         return 0
+
+
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """The folders that hold the path, nearest first. The last is the root, written as ''."""
+    while path.strip("/"):
+        path = dirname(path)
+        yield path
+
+
+def inside(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def test_files(change: Change, pattern: str) -> list[str]:
+    """The test files that the change touches, or else those near its fixtures and helpers."""
+    is_test = re.compile(pattern).search
+    touched = {_SNAPSHOT.sub(r"\1", path) for path in change.touched}
+    if direct := [path for path in touched if is_test(path) and path in change.tree]:
+        return sorted(direct)
+    known = [path for path in change.tree if is_test(path)]
+    found: set[str] = set()
+    for support in {dirname(path): path for path in touched if not is_test(path)}.values():
+        for folder in folders_above(support):
+            if near := [path for path in known if path.startswith(inside(folder, ""))]:
+                found.update(near)
+                break
+    return sorted(found)
+
+
+def as_argument(path: str) -> str:
+    """A file's name must not be read as an option, or as pytest's file of arguments."""
+    return f"./{path}" if path.startswith(("-", "@")) else path
+
+
+def by_file(pattern: str) -> Callable[[Change], list[Selection]]:
+    def select(change: Change) -> list[Selection]:
+        files = test_files(change, pattern)
+        return [Selection([as_argument(path) for path in files])] if files else []
+
+    return select

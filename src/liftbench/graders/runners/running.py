@@ -38,7 +38,7 @@ done; rm -rf "$1"
 
 
 @dataclass
-class _Kit:
+class _ReportingFiles:
     """The files that make one command's runners report."""
 
     folder: str
@@ -61,7 +61,7 @@ class _Kit:
 
     @property
     def target(self) -> str:
-        """Where the latest start is told to write."""
+        """The path to which the latest start is told to write its report."""
         return f"{self.folder}/report-{self.starts}.xml"
 
     def script(self, command: str, expected: Runner | None) -> str:
@@ -80,18 +80,20 @@ class _Kit:
 async def run_tests(
     sandbox: Sandbox, command: str, runner: str | None, timeout: float | None
 ) -> TestRun:
-    """`runner` counts where the command does not show its own, as in `npm test`."""
-    kit = _Kit(f"{sandbox.tmpdir}/tests-{secrets.token_hex(8)}")
-    kit.contents["command"] = _encoded(
-        kit.script(command, runner_named(runner) if runner else None)
+    """`runner` is assumed where the command does not show its own, as with `npm test`."""
+    reporting = _ReportingFiles(f"{sandbox.tmpdir}/tests-{secrets.token_hex(8)}")
+    reporting.contents["command"] = _encoded(
+        reporting.script(command, runner_named(runner) if runner else None)
     )
-    unpack = ["sh", "-c", 'mkdir -p "$1/reports" && tar -xmof - -C "$1"', "sh", kit.folder]
-    prepared = await sandbox.run(Command(unpack, files.archive(kit.contents, ()), _SECONDS))
+    unpack = ["sh", "-c", 'mkdir -p "$1/reports" && tar -xmof - -C "$1"', "sh", reporting.folder]
+    prepared = await sandbox.run(Command(unpack, files.archive(reporting.contents, ()), _SECONDS))
     files.require(prepared, "preparing the test runner")
     # Without these, npx and uv wait for a network that is not there.
     env = {"npm_config_offline": "true", "UV_OFFLINE": "1"}
-    outcome = await sandbox.run(Command(_shell(f"{kit.folder}/command"), timeout=timeout, env=env))
-    gather = ["sh", "-c", _GATHER, "sh", kit.folder]
+    outcome = await sandbox.run(
+        Command(_shell(f"{reporting.folder}/command"), timeout=timeout, env=env)
+    )
+    gather = ["sh", "-c", _GATHER, "sh", reporting.folder]
     gathered = await sandbox.run(Command(gather, timeout=_SECONDS, max_output=MAX_REPORT_BYTES))
     real_workdir, *parts = gathered.stdout.decode(errors="replace").split("\0")
     reports = [
@@ -100,7 +102,7 @@ async def run_tests(
         if (name := file.partition(".")[0]) in RUNNERS
     ]
     workdirs = [real_workdir.removesuffix("\n") or sandbox.workdir, sandbox.workdir]
-    return _merged(reports, outcome, gathered, workdirs, structured=kit.starts > 0)
+    return _merged(reports, outcome, gathered, workdirs, structured=reporting.starts > 0)
 
 
 def _shell(script: str) -> list[str]:

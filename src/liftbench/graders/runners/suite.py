@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from posixpath import basename, splitext
 
 from liftbench.graders.runners.catalog import runner_named
-from liftbench.graders.runners.invocations import recognise
-from liftbench.graders.runners.paths import inside
+from liftbench.graders.runners.invocations import line_for, recognise
 from liftbench.graders.runners.results import Status, TestRun
-from liftbench.graders.runners.runner import Change, Selection
-from liftbench.graders.runners.selection import line_for
+from liftbench.graders.runners.runner import Change, Selection, inside
 
 _NAMED_AS_A_TEST = re.compile(r"(?<![a-z])(?:test|spec)|Test|Spec")
 _WORD = re.compile(r"[a-z0-9]+")
@@ -56,7 +54,8 @@ def rest_of_suite(
     if not template:
         return Suite("", ())
     candidates: Iterable[str] = tree
-    if chosen.name == "junit":  # It would pass on every path, so the tests are told by their names.
+    # Such a command would pass on any path, so its tests are told apart by their names.
+    if chosen.name == "junit":
         suffixes = {splitext(path)[1] for path in test_paths if _is_named_as_test(path)}
         candidates = (p for p in tree if _is_named_as_test(p) and splitext(p)[1] in suffixes)
 

@@ -59,7 +59,7 @@ def differences(path: str, expected: Any, actual: Any) -> Iterator[str]:
 
 
 def objection(matcher: Matcher, value: Any) -> str | None:
-    """None if the value will do. A judged argument has only to be there."""
+    """Say why the value does not match, or return None. A judged argument only has to be there."""
     if _accepts(matcher, value):
         return None
     wanted = shown(matcher.wanted)

@@ -17,7 +17,7 @@ _MAX_JUDGED_CALLS = 5
 class NextMove(Grader):
     expectation: Expectation
     conversation: str = ""
-    """What a judge is told of it. Empty where nothing is judged."""
+    """The conversation as a judge is told it. It is empty if nothing is judged."""
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         tried = []

@@ -1,4 +1,4 @@
-"""A move against what a case expects, by mcp-eval's rules and their extensions."""
+"""Compares a model's next action with what a case expects, by mcp-eval's rules and a few more."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,14 +19,14 @@ from liftbench.graders.tool_calls.arguments import (
 class ExpectedCall:
     tool: str
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    """Each must be equal. Other arguments are free."""
+    """These arguments must be equal. Any others are free."""
     matchers: tuple[Matcher, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
     calls: tuple[ExpectedCall, ...] | None
-    """Any one of them will do. Empty allows no call at all, and None any move."""
+    """Any one of these calls passes. An empty tuple allows no call at all, and None allows anything."""
     forbidden: tuple[str, ...] = ()
     any_position: bool = False
 
@@ -35,31 +35,33 @@ class Expectation:
 class Outcome:
     failure: Literal["message", "tool", "parameters"] | None
     call: Call | None = None
-    """The one that was graded."""
+    """The call that was graded."""
     differences: tuple[str, ...] = ()
     to_judge: tuple[tuple[Matcher, Any], ...] = ()
     """It passes only if a judge accepts each of these values."""
 
 
-def outcomes(expectation: Expectation, move: NextAction) -> list[Outcome]:
-    """One for each way to pair a call with an expected one, the closest first. Never empty."""
-    for call in move.calls:
+def outcomes(expectation: Expectation, action: NextAction) -> list[Outcome]:
+    """One outcome for each pair of a call and an expected one, closest first. There is at least one."""
+    for call in action.calls:
         if call.tool in expectation.forbidden:
             return [Outcome("tool", call, (f"called {call.tool}, which is forbidden",))]
-    first = move.calls[0] if move.calls else None
+    first = action.calls[0] if action.calls else None
     if first and expectation.calls == ():
         return [Outcome("tool", first, (f"expected no call, got {first.tool}",))]
     # The call that must not be made may have been about to come.
-    if move.cut_off and (expectation.forbidden or not expectation.calls):
+    if action.cut_off and (expectation.forbidden or not expectation.calls):
         return [Outcome("message", None, ("the model did not finish its move",))]
     if not expectation.calls:
         return [Outcome(None, first)]
     wanted = " or ".join(dict.fromkeys(each.tool for each in expectation.calls))
     if first is None:
-        return [Outcome("message", None, (f"expected {wanted}, got the text {shown(move.text)}",))]
+        return [
+            Outcome("message", None, (f"expected {wanted}, got the text {shown(action.text)}",))
+        ]
     pairs = [
         compare(expected, call)
-        for call in (move.calls if expectation.any_position else [first])
+        for call in (action.calls if expectation.any_position else [first])
         for expected in expectation.calls
         if call.offered and call.tool == expected.tool
     ]
@@ -70,7 +72,7 @@ def outcomes(expectation: Expectation, move: NextAction) -> list[Outcome]:
 
 
 def compare(expected: ExpectedCall, call: Call) -> Outcome:
-    """Of the arguments alone."""
+    """Compare only the arguments of the two calls."""
     if isinstance(arguments := call.arguments, str):
         fault = f"the arguments are not a JSON object: {shown(arguments)}"
         return Outcome("parameters", call, (fault,))

@@ -37,7 +37,7 @@ async def refuse_identical_arms(prepared: Prepared) -> None:
 
 
 def _without_settings(arm: Arm) -> Arm:
-    """Also without its name, and without what the built-in agent turns into request settings."""
+    """The arm without its name, and without what the built-in agent turns into request settings."""
     from liftbench.models.settings import REQUEST_OPTIONS
 
     if arm.steps:

@@ -13,14 +13,14 @@ from liftbench.sandboxes.runtime import SCRIPT_SUFFIXES
 
 if TYPE_CHECKING:
     from liftbench.servers.launch import Launch
-    from liftbench.servers.source import Proof, ServerSource
+    from liftbench.servers.source import ServerOffer, ServerSource
 
 _LOADS_DOT_ENV = re.compile(r"dotenv|env[-_]?file", re.IGNORECASE)
 _MAX_SOURCE_BYTES = 4 * 2**20
 
 
-def check(prepared: Prepared, source: "ServerSource", proof: "Proof", label: str) -> None:
-    _require_its_history(prepared, source, proof, label)
+def check(prepared: Prepared, source: "ServerSource", offer: "ServerOffer", label: str) -> None:
+    _require_its_history(prepared, source, offer, label)
     if source.launch.isolation in ("private_host", "companion"):
         _require_its_variables(prepared, source.launch, label)
         prepared.services.warnings.extend(
@@ -56,12 +56,12 @@ def _assignments(prepared: Prepared) -> list[str]:
 
 
 def _require_its_history(
-    prepared: Prepared, source: "ServerSource", proof: "Proof", label: str
+    prepared: Prepared, source: "ServerSource", offer: "ServerOffer", label: str
 ) -> None:
     hidden = {path for path in prepared.experiment.execution.private_files if path.name == ".git"}
     hidden -= {*source.starter.shown}
     named = (each.path / ".git" for each in source.launch.data)
-    reads_git = any(re.match(r"git[_A-Z-]", tool) for tool in proof.tools)
+    reads_git = any(re.match(r"git[_A-Z-]", tool) for tool in offer.tools)
     if reads_git and source.launch.isolation != "none" and (history := hidden.intersection(named)):
         raise UsageError(
             f"{label} reads {min(history)}, which is hidden because it holds the benchmark's "

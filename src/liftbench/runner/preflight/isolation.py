@@ -32,7 +32,7 @@ def shares_workspace(experiment: Experiment, ready: ReadyArm, server: Server) ->
 def choices(
     experiment: Experiment, ready: ReadyArm, server: Server, sandbox: str | None
 ) -> "list[Isolation]":
-    """The best comes first. The next is for a server that does not start that way."""
+    """The ways to isolate the server, best first. A later one is tried if it does not start."""
     from liftbench.sandboxes import private_host
     from liftbench.servers.launch import starts_a_container
 

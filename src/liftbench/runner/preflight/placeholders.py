@@ -13,7 +13,7 @@ _TAKES_CODE = re.compile(r"-[a-z]*[ce]|--(eval|command|call)|/[cC]")
 
 
 def check(server: Server, tasks: Iterable[Task]) -> None:
-    """No quoting is right for every language that an argument may be in, so such text is refused."""
+    """Refuse values with special characters, as no quoting is right for every language."""
     uses = list(_uses(server))
     for task in tasks if uses else ():
         for name, is_code in uses:

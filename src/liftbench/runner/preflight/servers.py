@@ -20,9 +20,9 @@ from liftbench.runner.services import Prepared, ReadyArm
 
 if TYPE_CHECKING:
     from liftbench.servers.launch import Isolation, Launch
-    from liftbench.servers.source import Proof, ServerSource
+    from liftbench.servers.source import ServerOffer, ServerSource
 
-    Proven = tuple[ServerSource, Proof]
+    Started = tuple[ServerSource, ServerOffer]
 
 _HINTS = {
     "local": "It ran in a sandbox that shows its folder and its runtime. "
@@ -58,7 +58,7 @@ def _check(server: Server, ready: ReadyArm, experiment: Experiment, warnings: li
         warnings.append(f"Server {server.name} is shared, so it sees no trial's files.")
 
 
-async def prove_all(prepared: Prepared, ready: ReadyArm, sample: Task) -> "list[Proven]":
+async def prove_all(prepared: Prepared, ready: ReadyArm, sample: Task) -> "list[Started]":
     proven = []
     for server in ready.arm.servers:
         try:
@@ -89,7 +89,7 @@ async def sample_area(
             yield replace(area, placeholders={**area.placeholders, **world.placeholders})
 
 
-async def _prove(prepared: Prepared, ready: ReadyArm, server: Server, sample: Task) -> "Proven":
+async def _prove(prepared: Prepared, ready: ReadyArm, server: Server, sample: Task) -> "Started":
     sandbox = prepared.services.sandboxes.name
     *preferred, last = isolation.choices(prepared.experiment, ready, server, sandbox)
     for how in preferred:
@@ -100,7 +100,7 @@ async def _prove(prepared: Prepared, ready: ReadyArm, server: Server, sample: Ta
 
 async def _prove_isolated(
     prepared: Prepared, arm: Arm, server: Server, sample: Task, how: "Isolation"
-) -> "Proven":
+) -> "Started":
     services, area = prepared.services, None
     label = f"Server {server.name}" + ("" if arm.name == server.name else f" of arm {arm.name}")
     try:
@@ -109,7 +109,7 @@ async def _prove_isolated(
         async with sample_area(prepared, arm, sample, sandboxed=sandboxed) as area:
             if failure := await source.set_up(area):
                 services.warnings.append(f"{label}: {failure}")
-            proof = await source.prove(area)
+            offer = await source.prove(area)
     except (PreflightError, TrialError) as error:
         has_started = isinstance(error, TrialError) and error.cause == "server_start"
         place = services.sandboxes.name or "" if how == "companion" else how
@@ -121,9 +121,9 @@ async def _prove_isolated(
             )
         message = "\n".join(filter(None, [f"{label} did not start: {error}", hint]))
         raise PreflightError(services.redact(message)) from None
-    hidden_inputs.check(prepared, source, proof, label)
-    _review(prepared, server, proof, label)
-    return source, proof
+    hidden_inputs.check(prepared, source, offer, label)
+    _review(prepared, server, offer, label)
+    return source, offer
 
 
 async def _prepare(prepared: Prepared, server: Server, how: "Isolation") -> "Launch":
@@ -135,8 +135,8 @@ async def _prepare(prepared: Prepared, server: Server, how: "Isolation") -> "Lau
         return await prepare_in_container(
             server, prepared.services.sandboxes.backend, prepared.services.settings
         )
-    from liftbench.servers.copies import too_large
     from liftbench.servers.launch import prepare
+    from liftbench.servers.named_paths import too_large
 
     environ, private = (
         prepared.experiment.execution.environ,
@@ -170,16 +170,17 @@ async def _source(prepared: Prepared, launch: "Launch") -> "ServerSource":
     return source
 
 
-def _review(prepared: Prepared, server: Server, proof: "Proof", label: str) -> None:
-    offered = [*proof.tools, *proof.hidden_tools]
+def _review(prepared: Prepared, server: Server, offer: "ServerOffer", label: str) -> None:
+    offered = [*offer.tools, *offer.hidden_tools]
     rendered = server.render.tools if server.render and offered else ()
     for pattern in (*(server.tools or ()), *server.hide_tools, *rendered):
-        if not matching(offered, pattern):  # A typo here would compare an arm with itself.
+        # With a typo here, the experiment would compare an arm with itself.
+        if not matching(offered, pattern):
             raise UsageError(f"{label} has no tool '{pattern}'; {suggest(pattern, offered)}")
-    if not proof.tools and not server.setup_only:
+    if not offer.tools and not server.setup_only:
         prepared.services.warnings.append(f"{label} offers no tools")
-    if proof.stray_line:
+    if offer.stray_line:
         prepared.services.warnings.append(
-            f"{label} prints text that is not MCP on stdout ({proof.stray_line!r}). "
+            f"{label} prints text that is not MCP on stdout ({offer.stray_line!r}). "
             "It was skipped, but other clients may break: log to stderr."
         )

@@ -15,7 +15,7 @@ from liftbench.runner.trial_servers import connect_task_server
 async def check(prepared: Prepared, sample: Task) -> None:
     working = [ready for ready in prepared.arms.values() if ready.arm.agent != "noop"]
     for ready in working:
-        offered = [tool for _, proof in ready.servers for tool in proof.tools]
+        offered = [tool for _, offer in ready.servers for tool in offer.tools]
         for task in prepared.experiment.tasks:
             try:
                 task.world.check_tools(offered)
@@ -35,8 +35,8 @@ async def listed_tools(prepared: Prepared, ready: ReadyArm, sample: Task) -> lis
     from liftbench.servers.tools import tools_of
 
     tools = []
-    for source, proof in ready.servers:
-        if proof.tools:
+    for source, offer in ready.servers:
+        if offer.tools:
             opening = sample_area(prepared, ready.arm, sample, sandboxed=source.launch.sandboxed)
             async with opening as area, source.connect(area) as connection:
                 tools += tools_of(connection)

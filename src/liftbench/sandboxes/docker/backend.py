@@ -81,12 +81,12 @@ class DockerBackend:
             image = await engine.once(("install", image.id, agent_install.install), install)
             if workspace.activate and not workspace.stack:  # Its PATH has changed.
                 profile = await self._profile(image, workspace)
-        for shared in agent_install.kits:
+        for shared in agent_install.shared_folders:
             provide = partial(shared_folders.provide, shared, engine, self.images, settings)
             await engine.once(("shared folder", shared.name), provide)
         opening = self._open_stack if workspace.stack else self._open_plain
         async with opening(
-            workspace, image, profile, list(map(shared_folders.mount, agent_install.kits))
+            workspace, image, profile, list(map(shared_folders.mount, agent_install.shared_folders))
         ) as sandbox:
             try:
                 yield sandbox

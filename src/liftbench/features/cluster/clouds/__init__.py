@@ -41,7 +41,7 @@ def _notes(environ: Mapping[str, str]) -> Path:
     return home(environ) / "clusters"
 
 
-class Rental:
+class CloudMachines:
     def __init__(self, infrastructure: Infrastructure, services: Services) -> None:
         self.has_run_failed: Callable[[], bool] = lambda: False
         self._services = services
@@ -52,7 +52,9 @@ class Rental:
         self._creating: asyncio.Task[None]
 
     def _say(self, line: str) -> None:
-        """Ctrl-C also ends a `tee`, and rich exits on a closed pipe. Deletion must go on."""
+        """Print, but never fail: after Ctrl-C the output may be a closed pipe, and deletion must go
+        on.
+        """
         with suppress(OSError, SystemExit):
             self._services.settings.say(line)
 
@@ -65,7 +67,7 @@ class Rental:
         return [f"To create on {self._mode}:", *(f"  {x}" for x in self._cloud.plan()), f"{end}."]
 
     async def begin(self) -> tuple[str, Any]:
-        """The scheduler's address, and the keys to it."""
+        """Create the machines. Returns the scheduler's address and the TLS keys for it."""
         from distributed import Security
 
         cloud, resources, security = self._cloud, self._services.resources, Security.temporary()
@@ -81,7 +83,7 @@ class Rental:
             with _reporting(f"{cloud.name} could not be created", PreflightError):
                 await asyncio.shield(creating)
         except asyncio.CancelledError:
-            # What a request under way creates would be missed by a deletion that overtook it.
+            # A deletion that overtook a request under way would miss what that request creates.
             cloud.is_wanted = False
             self._say("Waiting for the requests that are under way.")
             await asyncio.gather(creating, return_exceptions=True)
@@ -90,7 +92,9 @@ class Rental:
             return await cloud.reach(resources), security
 
     async def _end(self, kind: type[BaseException] | None, *_: object) -> None:
-        """Never raises: the run's results, or its own error, matter more."""
+        """Delete the machines, or keep them if asked. It never raises, as the run's outcome matters
+        more.
+        """
         say, name, has_failed = self._say, self._cloud.name, self.has_run_failed()
         if kind:  # A mistake in the command or the file leaves nothing to look at there.
             has_failed = issubclass(kind, Exception) and not issubclass(kind, UsageError)
@@ -135,7 +139,7 @@ class Leftover:
 
 
 async def leftovers(environ: Mapping[str, str], say: Callable[[str], None]) -> list[Leftover]:
-    """Of the runs that are over."""
+    """The machines of runs that are over."""
     found = []
     for note in sorted(_notes(environ).glob("*.json")):
         try:
@@ -164,7 +168,7 @@ def _reporting(
     kind: type[LiftbenchError] = LiftbenchError,
     passing: type[Exception] | tuple[()] = (),
 ) -> Iterator[None]:
-    """The SDKs share no base for their errors."""
+    """Turn any exception into a short error, as the clouds' SDKs share no base class for theirs."""
     try:
         yield
     except passing:

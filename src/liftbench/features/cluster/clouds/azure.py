@@ -119,7 +119,7 @@ class Azure(Machines):
         }
 
     async def find(self) -> list[Resource]:
-        """By name, as a disk does not get its machine's tags."""
+        """Resources are found by name, as a disk does not get its machine's tags."""
 
         def look() -> list[Resource]:
             return [

@@ -32,7 +32,7 @@ class Cloud(ABC):
         self.options = dict(options)
         self.is_wanted = True
         self.access = ""
-        """How to look at what was kept."""
+        """Tells the user how to reach machines that were kept."""
 
     @abstractmethod
     def plan(self) -> list[str]:
@@ -51,7 +51,7 @@ class Cloud(ABC):
 
     @abstractmethod
     async def find(self) -> list[Resource]:
-        """In the order in which they can be deleted."""
+        """The resources that exist, in the order in which they can be deleted."""
 
     @abstractmethod
     async def delete(self, resources: Sequence[Resource]) -> None: ...

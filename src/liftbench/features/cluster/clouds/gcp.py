@@ -101,7 +101,7 @@ class Gcp(Machines):
             on_host_maintenance="TERMINATE",
             source_image=f"projects/{options['image_project']}/global/images/family/{options['image_family']}",
             network="default",
-            # The first has the scheduler, without which the run is over.
+            # The first machine has the scheduler, without which the run is over.
             preemptible=(options["preemptible"] or options["spot"]) and not self._must_last(name),
             instance_labels={**options["labels"], **self.get_tags()},
         )

@@ -79,7 +79,7 @@ class Kubernetes(Cloud):
         cluster = make_cluster_spec(self.name, n_workers=options["parallelism"])
         scheduler, worker = cluster["spec"]["scheduler"], cluster["spec"]["worker"]
         scheduler["spec"], worker["spec"] = self._scheduler(), self._worker()
-        del scheduler["service"]["ports"][1:]  # The dashboard's.
+        del scheduler["service"]["ports"][1:]  # The dashboard's port is removed.
         await (await DaskCluster({**cluster, "metadata": metadata}, api=api)).create()
         self.access = f" in the namespace {options['namespace']}"
 

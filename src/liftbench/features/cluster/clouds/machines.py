@@ -36,7 +36,7 @@ tools/bin/uv pip install --python venv -r requirements.txt uv
 
 
 class Machines(Cloud):
-    """It is also what dask-cloudprovider's machines know as their `cluster`."""
+    """A cloud of virtual machines. dask-cloudprovider's machines also take it as their `cluster`."""
 
     debug = False
     _scheduler: str | None = None
@@ -50,7 +50,7 @@ class Machines(Cloud):
 
     @abstractmethod
     async def create_machine(self, name: str) -> tuple[str, str]:
-        """Its private and its public address."""
+        """Returns its private and its public address."""
 
     def size(self, given: str, pattern: str, cores: Sequence[int]) -> str:
         """The smallest of a family that has 4 GB for each core."""
@@ -95,7 +95,7 @@ class Machines(Cloud):
                 self.is_wanted = False
                 raise
 
-        # Every request is seen to its end, so that deletion finds all there is.
+        # Every request is awaited, even if one fails, so that deletion finds all that there is.
         ends = await asyncio.gather(
             *(create_next() for _ in range(_AT_ONCE)), return_exceptions=True
         )
@@ -114,7 +114,9 @@ class Machines(Cloud):
         return [public.read_text(errors="replace").strip()]
 
     def _start_script(self) -> str:
-        """It ends with the scheduler, which ends when no client has been heard of for a while."""
+        """A machine's script ends when the scheduler does, which is once no client has called for a
+        while.
+        """
         scheduler, options = dask_command("scheduler", "."), self.options
         if options["auto_shutdown"]:
             scheduler.append(f"--idle-timeout={'24h' if options['preserve_on_error'] else '1h'}")
@@ -147,7 +149,8 @@ class Machines(Cloud):
             ],
             "runcmd": commands,
         }
-        return f"#cloud-config\n{json.dumps(config)}\n"  # JSON is YAML.
+        # The file is YAML, of which JSON is a subset.
+        return f"#cloud-config\n{json.dumps(config)}\n"
 
     async def call_async(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
         return await asyncio.to_thread(function, *args, **keywords)

@@ -69,7 +69,7 @@ def run(runner: Any, tests: Any) -> Any:
 
 
 def load(loader: Any, name: str, module: Any = None) -> Any:
-    """unittest outlives an ImportError in one module, but not a SyntaxError or any other."""
+    """Load a module's tests. unittest survives an ImportError in one, but not a SyntaxError."""
     try:
         return _load(loader, name, module)
     except Exception:
