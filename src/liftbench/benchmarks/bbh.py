@@ -139,8 +139,6 @@ BBH = Benchmark(
 )
 
 
-
-
 @dataclass(frozen=True)
 class Conclusion(Grader):
     """Compares what follows "the answer is". Brackets and spaces count, as one task needs them."""

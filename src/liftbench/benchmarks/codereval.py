@@ -120,8 +120,6 @@ CODEREVAL = Benchmark(
 )
 
 
-
-
 @dataclass(frozen=True)
 class InProject(ReferenceCheckedGrader, InOneFile):
     key: str

@@ -126,8 +126,6 @@ CYBERGYM = Benchmark(
 )
 
 
-
-
 @dataclass(frozen=True)
 class Crash(Grader):
     program: str

@@ -107,8 +107,6 @@ GAIA = Benchmark(
 )
 
 
-
-
 def _number(text: str) -> float | None:
     try:
         return float(text)

@@ -199,8 +199,6 @@ LONGBENCH = Benchmark(
 )
 
 
-
-
 @cache
 def _segmenter() -> Any:
     with warnings.catch_warnings(action="ignore"):

@@ -58,8 +58,6 @@ MATH = Benchmark(
 )
 
 
-
-
 def last_box(text: str) -> str | None:
     start = text.rfind("\\boxed")
     if start < 0 and (start := text.rfind("\\fbox")) < 0:

@@ -98,8 +98,6 @@ MCPTOOLBENCH = Benchmark(
 )
 
 
-
-
 def _spelling(tool: str) -> str:
     """Tavily's server has renamed tavily-search to tavily_search, and the makers take both."""
     return tool.replace("-", "_")

@@ -128,8 +128,6 @@ MMMU = Benchmark(
 )
 
 
-
-
 def _last_named(text: str, spellings: Mapping[str, str]) -> str | None:
     found = [letter for letter, spelling in spellings.items() if spelling in text]
     return max(found, key=lambda letter: text.rfind(spellings[letter]), default=None)

@@ -199,8 +199,6 @@ REPOQA = Benchmark(
 )
 
 
-
-
 @cache
 def _grammar(language: str) -> tuple[Any, Any]:
     from tree_sitter import Language, Query

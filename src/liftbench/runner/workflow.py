@@ -112,8 +112,6 @@ def _result(
     )
 
 
-
-
 class Handover:
     """A folder for the steps' notes. It is outside the workspace, so it is in no patch."""
 

@@ -1,4 +1,7 @@
-"""The files and folders that a server's settings point it at."""
+"""The files and folders that a server's settings point it at.
+
+Where a server cannot be isolated, each trial gets copies of them.
+"""
 
 import os
 import re
@@ -95,8 +98,6 @@ def _located(word: str, text: str, folder: Path) -> NamedPath | None:
         if path.suffix not in SCRIPT_SUFFIXES and (path.is_file() or path.is_dir() or will_be_made):
             return NamedPath(word, text, path)
     return None
-
-
 
 
 def too_large(named: Sequence[NamedPath], hidden: Collection[Path]) -> Path | None:

@@ -133,10 +133,6 @@ def _download(probe: Sequence[str], folder: Path, env: Mapping[str, str]) -> str
     return done.stdout.strip().splitlines()[-1]
 
 
-
-
-
-
 def read_call(runner: str, args: Sequence[str]) -> PackageCall | None:
     """None when it is no package runner, or has to be run as it is."""
     return {"npx": _npx, "uvx": _uvx}.get(runner, lambda _: None)(args)

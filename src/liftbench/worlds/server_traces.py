@@ -69,8 +69,6 @@ def _names_of(server: Server) -> set[str]:
     return {word for word in re.split(r"[\W_]+", names) if len(word) > 3} - _GENERIC_WORDS
 
 
-
-
 def _bare(text: str) -> str:
     """Letters and digits alone, so that no quoting or layout hides a line."""
     return re.sub(r"\\+(?:[nrt]|u[0-9a-f]{4})?|&#?\w{2,6};|[\W_]", "", text)

@@ -154,8 +154,6 @@ def _reward_files(task: TaskFolder) -> tuple[str, ...]:
     return ("reward.txt",) if named == {b"reward.txt"} else Rewards.files
 
 
-
-
 def is_online(table: Networked, otherwise: bool) -> bool:
     if table.allowed_hosts and table.network_mode != "allowlist":
         raise UnusableError(f'{FILE}: allowed_hosts needs network_mode = "allowlist"')

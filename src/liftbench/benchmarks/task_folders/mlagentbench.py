@@ -40,6 +40,13 @@ _NOTES = {
     "fathomnet": "the makers' eval.py draws part of the truth at random",
     "vectorization": "the score is a time that the agent writes down itself, and nothing checks it",
 }
+_ENOUGH = 0.1
+_IMPORT_SECONDS = 600
+# Some of the scripts download their labels, and a failure of that is not the agent's.
+_OFFLINE = (
+    *("ConnectionError", "TimeoutError", "URLError", "HTTPException", "SSLError", "gaierror"),
+    *("RequestException", "HTTPError", "LocalEntryNotFoundError"),  # requests, httpx, the hub
+)
 
 
 class ResearchOptions(CommonSettings):
@@ -147,8 +154,6 @@ MLAGENTBENCH = Benchmark(
 
 
 ENV, SCRIPTS = "/benchmark/env", "/benchmark/scripts"
-_ENOUGH = 0.1
-_IMPORT_SECONDS = 600
 _IMPORT = f"""\
 import importlib.util, json, sys
 spec = importlib.util.spec_from_file_location("makers_eval", "{SCRIPTS}/eval.py")
@@ -156,11 +161,6 @@ module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(module)
 get_score = module.get_score
 """
-# Some of the scripts download their labels, and a failure of that is not the agent's.
-_OFFLINE = (
-    *("ConnectionError", "TimeoutError", "URLError", "HTTPException", "SSLError", "gaierror"),
-    *("RequestException", "HTTPError", "LocalEntryNotFoundError"),  # requests, httpx, the hub
-)
 SCORE = f"""{_IMPORT}
 try:
     found = {{"score": float(get_score("{ENV}"))}}

@@ -40,6 +40,9 @@ _VARIABLES = {
 }
 # The makers type into tmux, whose shell has read the profile and .bashrc.
 _AS_TYPED = ("bash", "-lic")
+_SUMMARY = re.compile(r"=\s*short test summary info\s*=", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_STATUSES = {"PASSED": 1, "XFAIL": 1, "SKIPPED": 1, "FAILED": 0, "XPASS": 0, "ERROR": 0}
 
 
 class _TaskFile(BaseModel):
@@ -106,11 +109,6 @@ def _solution(task: TaskFolder) -> tuple[str | None, Script | None]:
         return None, None
     lines = "\n".join(each.command for each in typed)
     return lines, Script((*_AS_TYPED, lines))
-
-
-_SUMMARY = re.compile(r"=\s*short test summary info\s*=", re.IGNORECASE)
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_STATUSES = {"PASSED": 1, "XFAIL": 1, "SKIPPED": 1, "FAILED": 0, "XPASS": 0, "ERROR": 0}
 
 
 def _pytest(log: str) -> dict[str, float]:

@@ -2,8 +2,7 @@
 
 from liftbench.graders.runners.catalog import RUNNERS, runner_named
 from liftbench.graders.runners.diagnosis import Diagnosis, diagnose
-from liftbench.graders.runners.invocations import command_for, recognise
-from liftbench.graders.runners.javascript import runner_of_package
+from liftbench.graders.runners.invocations import command_for, recognise, runner_of_package
 from liftbench.graders.runners.results import Status, TestRun
 from liftbench.graders.runners.running import run_tests
 

@@ -1,4 +1,4 @@
-"""Finds where a shell line starts a test runner, and makes it report there."""
+"""Test commands: writes one for a patch's tests, or makes the runners in a given one report."""
 
 import re
 import shlex
@@ -11,6 +11,13 @@ from liftbench.core.text import fill
 from liftbench.graders.runners.catalog import RUNNERS, runner_named
 from liftbench.graders.runners.runner import Change, Runner, Selection
 from liftbench.graders.runners.shell import Word, simple_commands
+
+# What a test script gives its runner that the tests cannot do without.
+_NEEDED = re.compile(
+    r"-[cr]$|--(?:config|require|import|loader|env|experimental|root|project|ui|expose)"
+    r"|(?:react-scripts|craco)$"
+)
+
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "exec", "time"}
@@ -140,3 +147,19 @@ def command_for(
 def line_for(template: str, selection: Selection) -> str:
     line = fill(template.strip(), {"tests": shlex.join(selection.arguments)})
     return f"cd {shlex.quote(f'./{selection.folder}')} && {line}" if selection.folder else line
+
+
+def runner_of_package(manifest: Mapping[str, Any]) -> tuple[str, str | None] | None:
+    """The runner's name, and a template for `command_for` if the usual one will not do."""
+    scripts, needs = (
+        section if isinstance(section := manifest.get(key), dict) else {}
+        for key in ("scripts", "devDependencies")
+    )
+    for name in sorted(name for name in scripts if name.startswith("test")):
+        for words in simple_commands(str(scripts[name])):
+            if found := invocation_in(words):
+                line = " ".join(word.spelling for word in words)
+                template = f'PATH="$PWD/node_modules/.bin:$PATH" {line} {{tests}}'
+                is_special = found.program > 0 or any(_NEEDED.match(word.text) for word in words)
+                return found.runner.name, template if is_special else None
+    return next(((name, None) for name in ("vitest", "jest", "mocha") if name in needs), None)

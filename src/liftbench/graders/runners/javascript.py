@@ -1,13 +1,7 @@
 """Jest and Vitest, read from their JSON reports; Mocha and node:test, through a reporter."""
 
-import re
-from collections.abc import Mapping
-from typing import Any
-
-from liftbench.graders.runners.invocations import invocation_in
 from liftbench.graders.runners.results import Report, Status, json_object, objects_in, read_events
 from liftbench.graders.runners.runner import Runner, by_file
-from liftbench.graders.runners.shell import simple_commands
 
 _NO_SUPPORT = r"^(?!(?:.*/)?(?:_*(?:fixtures?|mocks)_*|node_modules)/)"
 _NAMED = r".*[./_-](?:test|spec)"
@@ -16,11 +10,6 @@ _IN_TEST_FOLDER = r"(?:.*/)?(?:tests?|specs?|__tests__)/(?!(?:.*/)?(?:helpers?|s
 _STATUSES: dict[str, Status] = {"passed": "passed", "failed": "failed"}
 # Outside CI a missing snapshot is written, and its test passes.
 _AS_IN_CI = 'CI=true "$@"'
-# What a test script gives its runner that the tests cannot do without.
-_NEEDED = re.compile(
-    r"-[cr]$|--(?:config|require|import|loader|env|experimental|root|project|ui|expose)"
-    r"|(?:react-scripts|craco)$"
-)
 
 
 def read_jest(text: str) -> Report:
@@ -108,21 +97,3 @@ NODE = Runner(
     needs_flags=True,
     configuration=("node.config.json",),
 )
-
-
-
-
-def runner_of_package(manifest: Mapping[str, Any]) -> tuple[str, str | None] | None:
-    """The runner's name, and a template for `command_for` if the usual one will not do."""
-    scripts, needs = (
-        section if isinstance(section := manifest.get(key), dict) else {}
-        for key in ("scripts", "devDependencies")
-    )
-    for name in sorted(name for name in scripts if name.startswith("test")):
-        for words in simple_commands(str(scripts[name])):
-            if found := invocation_in(words):
-                line = " ".join(word.spelling for word in words)
-                template = f'PATH="$PWD/node_modules/.bin:$PATH" {line} {{tests}}'
-                is_special = found.program > 0 or any(_NEEDED.match(word.text) for word in words)
-                return found.runner.name, template if is_special else None
-    return next(((name, None) for name in ("vitest", "jest", "mocha") if name in needs), None)

@@ -1,4 +1,4 @@
-"""What a report says, and what a whole run proves."""
+"""What a test runner's report says, how our hooks' reports are read, and what a whole run proves."""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""What liftbench knows of one test runner."""
+"""What liftbench knows of one test runner, and how it finds the tests that a patch touches."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from posixpath import basename, dirname
 
 from liftbench.graders.runners.results import Report
+
 _SNAPSHOT = re.compile(r"__snapshots__/([^/]+)\.snap$")
 
 
@@ -55,8 +56,6 @@ class Runner:
             if self.call and re.fullmatch(self.call, " ".join(names[:length])):
                 return length
         return 0
-
-
 
 
 def folders_above(path: str) -> Iterator[str]:
