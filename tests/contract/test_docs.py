@@ -13,6 +13,7 @@ from support.project import REPOSITORY
 
 from liftbench.benchmarks import BENCHMARKS
 from liftbench.cli import liftbench as commands
+from liftbench.console.flags import COMMANDS, FLAGS
 from liftbench.config.document import read_file
 from liftbench.config.schema import ExperimentFile
 from liftbench.config.validation import validate
@@ -151,5 +152,5 @@ def test_help_has_each_command_and_flag_once_under_a_heading():
     flags = {
         f for each in commands.commands.values() for option in each.params for f in option.opts
     }
-    assert {*" ".join(flags.FLAGS.values()).split()} <= flags
-    assert {*" ".join(flags.COMMANDS.values()).split()} <= {*commands.commands}
+    assert {*" ".join(FLAGS.values()).split()} <= flags
+    assert {*" ".join(COMMANDS.values()).split()} <= {*commands.commands}
