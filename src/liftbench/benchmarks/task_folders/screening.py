@@ -13,6 +13,12 @@ from liftbench.tasks import Options
 from liftbench.tasks.rows import Row
 
 
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if not ends[0] < ends[1]:
+        raise ValueError("must be [lowest, highest]")
+    return ends
+
+
 class CommonSettings(Options):
     skip_unusable: bool = Field(
         False, description="Run the other tasks when some are invalid or unsupported."
@@ -69,9 +75,3 @@ def screen(
 def task_of(row: Row, options: CommonSettings) -> Task:
     task: Task = row.raw("task")
     return task
-
-
-def _rising(ends: tuple[float, float]) -> tuple[float, float]:
-    if not ends[0] < ends[1]:
-        raise ValueError("must be [lowest, highest]")
-    return ends

@@ -2,9 +2,10 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from posixpath import basename
+from typing import Any
 
 from liftbench.core.errors import UsageError
 from liftbench.core.text import fill
