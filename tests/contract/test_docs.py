@@ -13,10 +13,10 @@ from support.project import REPOSITORY
 
 from liftbench.benchmarks import BENCHMARKS
 from liftbench.cli import liftbench as commands
-from liftbench.console.flags import COMMANDS, FLAGS
 from liftbench.config.document import read_file
 from liftbench.config.schema import ExperimentFile
 from liftbench.config.validation import validate
+from liftbench.console.flags import COMMANDS, FLAGS
 from liftbench.core.causes import CAUSES
 
 DOCS, SOURCE = REPOSITORY / "docs", REPOSITORY / "src/liftbench"

@@ -26,7 +26,7 @@ def paired_ratio(arm: Sequence[float], control: Sequence[float], confidence: flo
     ]
     centre = math.fsum(without_each) / tasks
     error = math.sqrt(sum([(x - centre) ** 2 for x in without_each]) * (tasks - 1) / tasks)
-    # When a few dear tasks make up most of a total, the error is known from those few alone.
+    # When a few costly tasks make up most of a total, the error is known from those few alone.
     effective = min(_effective_tasks(arm, arm_total), _effective_tasks(control, control_total))
     degrees = min(_MOST_DEGREES, max(1, round(effective) - 1))
     reach = _student_t(confidence, degrees) * error

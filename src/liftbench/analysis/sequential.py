@@ -58,7 +58,7 @@ class ArmProgress:
             self._without_errors.add(task.scored)
         if task.scored is not None:
             self.evidence.add(task.scored)
-        # To stop among many errors would make the run invalid, when more tasks may yet save it.
+        # Stopping with too many errors would make the run invalid, when more tasks could save it.
         is_sound = max(self._errors) <= MAX_ERROR_RATE * self.tasks * len(arm)
         has_verdict = is_sound and self.evidence.verdict != "inconclusive"
         self.is_decided = has_verdict and all(map(self._agrees, extreme_cases(self._with_errors)))

@@ -35,7 +35,7 @@ def task_difference(arm: Sequence[Trial], control: Sequence[Trial]) -> TaskDiffe
 def extreme_cases(tasks: Sequence[TaskDifference]) -> Iterator[list[float]]:
     """The differences if one side's surplus of errors had gone against the arm, then for it.
 
-    Only the surplus is filled in. Errors that befall both sides as often look like an outage, and
+    Only the surplus is filled in. Errors that hit both sides as often look like an outage, and
     filling in all of those would leave a large run with a few of them unable to show anything.
     """
     surplus = sum(task.more_errors for task in tasks)

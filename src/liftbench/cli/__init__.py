@@ -114,13 +114,14 @@ def main() -> None:
     allow_many_files()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Not nohup.
+    # nohup ignores SIGHUP, and that is respected.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
     streams = Streams()
     try:
         liftbench(prog_name="liftbench")
     finally:
-        gc.freeze()  # Or Python would walk through every object on its way out.
+        gc.freeze()  # Otherwise Python would walk through every object at exit.
         if fault := streams.lost_output():
             click.echo(f"Error: standard output cannot be written: {fault.strerror}", err=True)
             sys.exit(LiftbenchError.exit_code)

@@ -142,7 +142,8 @@ class _Builder:
             value = self.build(value_node, (*keys, key), key_node)
             if node.flow_style and _follows_a_comma(key_node, value_node, own):
                 raise key.error(f"'{key}' has no value; put quotes around text that holds a comma")
-            if key.plain and key.startswith("\u00a0"):  # As web pages and chats indent.
+            # Text copied from web pages and chats has these.
+            if key.plain and key.startswith("\u00a0"):
                 raise key.error("the line is indented with no-break spaces; use plain ones")
             if key in own:
                 raise key.error(f"'{key}' was already set on line {key_of(own, key).line}")

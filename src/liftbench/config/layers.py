@@ -92,7 +92,7 @@ def _bad_lines(text: str) -> Iterator[int]:
     """python-dotenv silently accepts `NAME` alone, and PowerShell's `$env:NAME=value`."""
     for each in parse_stream(io.StringIO(text)):
         if each.error or (each.key and (each.value is None or each.key.startswith("$"))):
-            written = each.original.string  # It starts with the empty lines above it.
+            written = each.original.string  # The text includes the empty lines above it.
             yield each.original.line + written.count("\n") - written.lstrip().count("\n")
 
 

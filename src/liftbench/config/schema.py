@@ -245,7 +245,7 @@ class PriceSection(Section):
 
 
 class RepositoryKeys(Section):
-    """For SWE-bench. Other benchmarks heed the filters that they have columns for."""
+    """SWE-bench's keys. Other benchmarks use the filters that they have columns for."""
 
     filter_repo: Names = Field([], description="Parts of repositories' names.")
     filter_category: Names = Field(

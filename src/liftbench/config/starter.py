@@ -149,7 +149,7 @@ def from_server(keys: dict[str, Any], env_file: EnvFile, benchmark: str | None) 
 def from_mcp_json(
     path: Path, env_file: EnvFile, notes: list[str], benchmark: str | None = None
 ) -> str:
-    """One arm per server."""
+    """Makes one arm for each server."""
     servers = {
         name: _for_file(name, keys, project_folder(path), env_file)
         for name, keys in read_servers(path, notes).items()
@@ -167,7 +167,8 @@ def _for_file(name: str, keys: dict[str, Any], project: Path, env_file: EnvFile)
 
 
 def _render(benchmark: str, servers: Servers) -> str:
-    is_own = Path(benchmark).suffix.lower() in (".yaml", ".yml")  # It may have fewer than 50 tasks.
+    # A user's own benchmark may have fewer than 50 tasks.
+    is_own = Path(benchmark).suffix.lower() in (".yaml", ".yml")
     lines = []
     for name, server in servers.items():
         arm = "with-baseline" if name == "baseline" else name

@@ -52,7 +52,7 @@ class PublishedSite:
     def add(self, record: RunRecord, notes: str | None, *, trajectories: bool = False) -> bool:
         """Returns whether the run is new. A known run keeps its notes unless others are given."""
         run = _without_paths(record.run)
-        if run.metadata.get("imported_from") == "mcpbr":  # Its id is only the name of its file.
+        if run.metadata.get("imported_from") == "mcpbr":  # Such a run's id is only its file's name.
             run = replace(run, id=f"{run.id}-{run.started:.0f}")
         is_new = run.id not in self.entries
         record = replace(record, run=run) if trajectories else RunRecord(_without_content(run))

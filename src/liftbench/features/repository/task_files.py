@@ -288,7 +288,7 @@ def replace_block(path: Path, key: str, block: Mapping[str, Any]) -> None:
 
 def _with_block(text: str, key: str, block: dict[str, Any]) -> str:
     root = YAML(typ="safe", pure=True).compose(text)
-    if root.flow_style:  # Such as JSON, where no lines belong to one key.
+    if root.flow_style:  # In flow style, such as JSON, no lines belong to one key.
         data = YAML().load(text)
         data.pop(key, None)
         data.update({key: block} if block else {})

@@ -45,7 +45,6 @@ _DATA = re.compile(
 @dataclass(frozen=True)
 class CreatedTask:
     task: RepositoryTask
-    unguessable_names: list[str]
     warnings: list[str]
 
 
@@ -90,7 +89,7 @@ def create(repo: Repository, change: Change, writer: "PromptWriter | None" = Non
         kinds = ", ".join(dict.fromkeys(leak.what for leak in leaks))
         warnings.append(f"the prompt has {REDACTED} in {count(len(leaks), 'place')}, for {kinds}")
     warnings += [names_warning(names)] if names else []
-    return CreatedTask(write_task(task, repo.project.generation), names, warnings)
+    return CreatedTask(write_task(task, repo.project.generation), warnings)
 
 
 def _pull_of(repo: Repository, change: Change) -> Pull | None:

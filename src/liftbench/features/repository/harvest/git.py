@@ -50,7 +50,7 @@ class Git:
         return _run(args, self.root, kept, b"", may_fail)
 
     def on_objects(self, *args: str, stdin: bytes = b"", may_fail: bool = False) -> bytes:
-        """In an empty repository that borrows the objects, so no setting or attribute applies.
+        """Runs git in an empty repository that borrows the objects, so no setting applies.
 
         Nor can a partial clone fetch what it lacks, which would write to the user's repository.
         """

@@ -96,7 +96,7 @@ def _on_the_forge(
     except ForgeError as error:  # Some tokens may use the REST API only.
         why = f"its linked issues cannot be listed: {error}"
     named = closed_issues(text, repo.site)[:_MAX_ISSUES]
-    if change.number and not pull and repo.site:  # Its "(#12)" was no pull request.
+    if change.number and not pull and repo.site:  # The subject's "(#12)" is then an issue.
         named = named or [(repo.site.path, change.number)]
     if named:
         why = f"no issue {', '.join(f'#{number}' for _, number in named)} was found{forge.advice}"

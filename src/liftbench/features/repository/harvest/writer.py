@@ -43,7 +43,7 @@ _THOUGHTS = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 @dataclass(frozen=True)
 class PromptWriter:
     experiment: Experiment
-    """It has no tasks or arms. The model pool reads its settings from it."""
+    """An experiment without tasks or arms, from which the model pool reads its settings."""
     model: Model
     ledger: Ledger = field(default_factory=Ledger)
     """Adds up the cost of all the prompts."""
