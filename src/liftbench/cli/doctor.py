@@ -83,10 +83,7 @@ def _sandbox(name: str) -> str:
 def _project_lines() -> Iterator[str]:
     """Raises UsageError for what would stop a harvest or a run. It makes no request."""
     from liftbench.config import document
-    from liftbench.features.compat.berbench.evaluation import (
-        Evaluation,
-        evaluation_files,
-    )
+    from liftbench.features.compat.berbench.evaluation import Evaluation, evaluation_files
     from liftbench.features.repository.forges.tokens import forge_access
     from liftbench.features.repository.harvest.repository import Repository
     from liftbench.features.repository.project import load_project

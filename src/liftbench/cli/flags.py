@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from liftbench.console.delivery import Delivery, GateFlags
-from liftbench.console.flags import FILE, Flags, flag, nested, switch
+from liftbench.console.flags import Flags, flag, nested, switch
 from liftbench.console.outputs import OutputFlags
 from liftbench.features.notices.flags import NoticeFlags, send_all
 
@@ -13,15 +13,12 @@ class EnvironmentFlags(Flags):
     """Where tasks and their images come from, and where the run directory goes."""
 
     output_dir: Path | None = flag(
-        "--output-dir", type=FILE, help="Write a run directory, with any predictions."
+        "--output-dir", help="Write a run directory, with any predictions."
     )
     split: str | None = flag("--split", help="The hub dataset's split, if not test.")
     images: str | None = flag("--images", help="Whose prebuilt images: official or epoch.")
     grading_network: tuple[str, ...] = flag(
-        "--grading-network",
-        multiple=True,
-        metavar="TASK",
-        help="Grade it with network. Patterns work.",
+        "--grading-network", metavar="TASK", help="Grade it with network. Patterns work."
     )
     use_prebuilt_images: bool | None = switch("--no-prebuilt", False, "Build each task's image.")
     drop_images: bool | None = switch(

@@ -10,14 +10,7 @@ import click
 from liftbench.cli.flags import DeliveryFlags, EnvironmentFlags
 from liftbench.console.delivery import Delivery
 from liftbench.console.files import open_store
-from liftbench.console.flags import (
-    FILE,
-    Flags,
-    Sectioned,
-    flag,
-    given,
-    nested,
-)
+from liftbench.console.flags import FILE, Flags, Sectioned, flag, given, nested
 from liftbench.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -27,15 +20,9 @@ if TYPE_CHECKING:
 
 class GradingFlags(Flags):
     sandbox: str | None = flag("--sandbox", help="auto, local, docker or host.")
-    eval_timeout_seconds: float | None = flag(
-        "--eval-timeout", type=float, help="Seconds for a task's tests."
-    )
-    max_concurrent: int | None = flag(
-        "-j", "--max-concurrent", type=int, help="How many to grade at once."
-    )
-    resume: bool = flag(
-        "--resume", is_flag=True, help="Keep what the last such command had graded."
-    )
+    eval_timeout_seconds: float | None = flag("--eval-timeout", help="Seconds for a task's tests.")
+    max_concurrent: int | None = flag("-j", "--max-concurrent", help="How many to grade at once.")
+    resume: bool = flag("--resume", help="Keep what the last such command had graded.")
     verbose: int = flag("-v", "--verbose", count=True, help="Show each verdict.")
     environment: EnvironmentFlags = nested(EnvironmentFlags)
     results: DeliveryFlags = nested(DeliveryFlags)

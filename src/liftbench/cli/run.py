@@ -25,27 +25,19 @@ class TaskFlags(Flags):
     )
     dataset: str | None = flag("--dataset", help="A hub id or a local file.")
     sample_size: int | None = flag("-n", "--sample", type=_POSITIVE, help="How many tasks.")
-    task_ids: tuple[str, ...] = flag(
-        "-t", "--task", multiple=True, help="Run this task. Can be repeated."
-    )
+    task_ids: tuple[str, ...] = flag("-t", "--task", help="Run this task. Can be repeated.")
     instance_ids: str | None = flag(
         "--instance-ids", metavar="A,B", help="The same as --task for each."
     )
     instances: int | None = flag("--instances", type=_POSITIVE, help="Run the first N tasks.")
-    starter: bool = flag(
-        "--starter", is_flag=True, help="Run five tasks of SWE-bench Lite, as a first try."
-    )
-    filter_repo: tuple[str, ...] = flag(
-        "--filter-repo", multiple=True, help="Part of a repository's name."
-    )
+    starter: bool = flag("--starter", help="Run five tasks of SWE-bench Lite, as a first try.")
+    filter_repo: tuple[str, ...] = flag("--filter-repo", help="Part of a repository's name.")
     filter_category: tuple[str, ...] = flag(
-        "--filter-category", multiple=True, help="A subject, or for SWE-bench a repository."
+        "--filter-category", help="A subject, or for SWE-bench a repository."
     )
-    filter_tags: tuple[str, ...] = flag(
-        "--filter-tags", multiple=True, help="A tag that tasks must have."
-    )
+    filter_tags: tuple[str, ...] = flag("--filter-tags", help="A tag that tasks must have.")
     filter_difficulty: tuple[str, ...] = flag(
-        "--filter-difficulty", multiple=True, help="easy, medium, hard, or a row's own word."
+        "--filter-difficulty", help="easy, medium, hard, or a row's own word."
     )
     level: int | None = flag(
         "--level", type=click.IntRange(0, 3), help="How much CyberGym tells the agent."
@@ -54,9 +46,7 @@ class TaskFlags(Flags):
         "--sampling-strategy", help="random, sequential or stratified."
     )
     stratify_field: str | None = flag("--stratify-field", help="The column to stratify by.")
-    random_seed: int | None = flag(
-        "--random-seed", type=int, help="Seeds the sample and the order."
-    )
+    random_seed: int | None = flag("--random-seed", help="Seeds the sample and the order.")
     attempts: int | None = flag(
         "--attempts", type=_POSITIVE, help="Trials of each task in each arm."
     )
@@ -94,15 +84,9 @@ class ArmFlags(Flags):
     base_url: str | None = flag("--base-url", help="The model's endpoint.")
     agent: str | None = flag("--agent", "--harness", help="See `liftbench agents`.")
     agent_prompt: str | None = flag("--prompt", help="A template that holds {problem_statement}.")
-    timeout_seconds: float | None = flag(
-        "--timeout", type=float, help="Seconds for each trial's agent."
-    )
-    mcp_only: bool = flag(
-        "-M", "--mcp-only", is_flag=True, help="Run only the arms that have a server."
-    )
-    baseline_only: bool = flag(
-        "-B", "--baseline-only", is_flag=True, help="Run only the arms without one."
-    )
+    timeout_seconds: float | None = flag("--timeout", help="Seconds for each trial's agent.")
+    mcp_only: bool = flag("-M", "--mcp-only", help="Run only the arms that have a server.")
+    baseline_only: bool = flag("-B", "--baseline-only", help="Run only the arms without one.")
 
     def overrides(self) -> dict[str, Any]:
         refuse_together({"--mcp-only": self.mcp_only, "--baseline-only": self.baseline_only})
@@ -114,15 +98,13 @@ class ExecutionFlags(Flags):
 
     judge_model: str | None = flag("--judge-model", help="For a benchmark that a model grades.")
     sandbox: str | None = flag("--sandbox", help="auto, local, docker or host.")
-    no_docker: bool = flag("--no-docker", is_flag=True, help="The same as --sandbox local.")
+    no_docker: bool = flag("--no-docker", help="The same as --sandbox local.")
     grade: bool | None = switch("--no-grade", False, "Only make the patches.")
     enable_profiling: bool | None = switch(
         "--profile", True, "Show where time, memory and tokens went."
     )
-    max_concurrent: int | None = flag(
-        "-j", "--max-concurrent", type=int, help="Agents at work at once."
-    )
-    budget: float | None = flag("--budget", type=float, help="USD for the run.")
+    max_concurrent: int | None = flag("-j", "--max-concurrent", help="Agents at work at once.")
+    budget: float | None = flag("--budget", help="USD for the run.")
     until_decided: bool | None = switch(
         "--until-decided", True, "Stop each arm as soon as it has a verdict."
     )
@@ -140,17 +122,11 @@ class ModeFlags(Flags):
     extend: int | None = flag(
         "--extend", type=_POSITIVE, help="Add this many tasks to an inconclusive run."
     )
-    dry_run: bool = flag(
-        "--dry-run", is_flag=True, help="Check everything, show the plan, spend nothing."
-    )
-    yes: bool = flag("--yes", is_flag=True, help="Do not ask before spending.")
-    resume: bool = flag(
-        "--resume", is_flag=True, help="Continue the last run; keep its finished trials."
-    )
-    reuse: bool = flag("--reuse", is_flag=True, help="Take the matching trials of earlier runs.")
-    fresh: bool = flag(
-        "--fresh", is_flag=True, help="Reuse no trial. An evaluation otherwise does."
-    )
+    dry_run: bool = flag("--dry-run", help="Check everything, show the plan, spend nothing.")
+    yes: bool = flag("--yes", help="Do not ask before spending.")
+    resume: bool = flag("--resume", help="Continue the last run; keep its finished trials.")
+    reuse: bool = flag("--reuse", help="Take the matching trials of earlier runs.")
+    fresh: bool = flag("--fresh", help="Reuse no trial. An evaluation otherwise does.")
     verbose: int = flag(
         "-v", "--verbose", count=True, help="Show each trial and tool call; -vv each step."
     )
@@ -224,10 +200,7 @@ def _evaluation_named(given: Path | None) -> Path | None:
 
     if given is None or given.is_file() or len(given.parts) != 1 or not (project := find_project()):
         return None
-    from liftbench.features.compat.berbench.evaluation import (
-        evaluation_files,
-        find_evaluation,
-    )
+    from liftbench.features.compat.berbench.evaluation import evaluation_files, find_evaluation
 
     if given.is_dir() or given.suffix in (".yaml", ".yml"):
         return evaluation_files(project).get(given.name.removesuffix(".yaml"))
@@ -235,9 +208,7 @@ def _evaluation_named(given: Path | None) -> Path | None:
 
 
 def _offer_evaluations() -> None:
-    from liftbench.features.compat.berbench.evaluation import (
-        evaluation_files,
-    )
+    from liftbench.features.compat.berbench.evaluation import evaluation_files
     from liftbench.features.repository.project import find_project
 
     if (project := find_project()) and (names := evaluation_files(project)):

@@ -125,7 +125,6 @@ class ChangeGateFlags(Flags):
     )
     fail_on: tuple[str, ...] = flag(
         "--fail-on",
-        multiple=True,
         callback=_parse_fail_on,
         metavar="A,B",
         help="Exit 1 on hurts, no_difference, inconclusive, or worse (than before, beyond noise).",
@@ -136,10 +135,7 @@ class ChangeGateFlags(Flags):
         help="Exit 1 above this multiple of the control's cost.",
     )
     gate_arms: tuple[str, ...] = flag(
-        "--gate-arm",
-        multiple=True,
-        metavar="ARM",
-        help="Judge this arm. Default: all but the control.",
+        "--gate-arm", metavar="ARM", help="Judge this arm. Default: all but the control."
     )
 
 

@@ -12,6 +12,14 @@ from liftbench.core.errors import UsageError
 T = TypeVar("T")
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 FILE = click.Path(path_type=Path, readable=False)
+# What an attribute's annotation says about its flag.
+_SETTINGS_BY_TYPE: dict[object, dict[str, Any]] = {
+    bool: {"is_flag": True},
+    int | None: {"type": int},
+    float | None: {"type": float},
+    Path | None: {"type": FILE},
+    tuple[str, ...]: {"multiple": True},
+}
 COMMANDS = {
     "Start": "demo init doctor",
     "Measure": "run tokens ablate grade regrade",
@@ -46,7 +54,7 @@ class Flags:
     @classmethod
     def passed_as(cls, parameter: str) -> Decorator:
         """Adds the flags to a command, whose `parameter` then holds their values."""
-        declared = {name: getattr(cls, name) for name in cls.__annotations__}
+        declared = cls.__annotations__
 
         def decorate(command: Callable[..., None]) -> Callable[..., None]:
             @wraps(command)
@@ -56,8 +64,8 @@ class Flags:
                 command(**values, **{parameter: group})
 
             decorated: Callable[..., None] = grouped
-            for name, declare in reversed(declared.items()):
-                decorated = declare(name)(decorated)
+            for name, annotation in reversed(declared.items()):
+                decorated = getattr(cls, name)(name, annotation)(decorated)
             return decorated
 
         return decorate
@@ -71,7 +79,9 @@ class Flags:
 
 def flag(*spellings: str, **settings: Any) -> Any:
     """Declares an attribute of `Flags`. It takes the arguments of `click.option`."""
-    return lambda name: click.option(*spellings, name, **settings)
+    return lambda name, annotation: click.option(
+        *spellings, name, **_SETTINGS_BY_TYPE.get(annotation, {}) | settings
+    )
 
 
 def switch(spelling: str, value: object, help: str) -> Any:
@@ -80,7 +90,7 @@ def switch(spelling: str, value: object, help: str) -> Any:
 
 
 def nested(group: type[Flags]) -> Any:
-    return group.passed_as
+    return lambda name, _: group.passed_as(name)
 
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,9 +118,7 @@ class ServerFlags(Flags):
         "--server", metavar='"COMMAND ARGS"', help="The command of a stdio server."
     )
     url: str | None = flag("-u", "--url", metavar="URL", help="The address of a remote server.")
-    headers: tuple[str, ...] = flag(
-        "--header", multiple=True, metavar='"NAME: VALUE"', help="Sent to --url."
-    )
+    headers: tuple[str, ...] = flag("--header", metavar='"NAME: VALUE"', help="Sent to --url.")
 
 
 def commands_by_heading(group: click.Group) -> dict[str, list[click.Command]]:

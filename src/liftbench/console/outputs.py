@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from liftbench.console.files import check_output, check_writable
-from liftbench.console.flags import FILE, Flags, flag
+from liftbench.console.flags import Flags, flag
 from liftbench.console.printing import warn
 from liftbench.core.earlier_outputs import is_earlier_output, run_directory_parts
 from liftbench.core.errors import UsageError
@@ -24,30 +24,24 @@ _YAML_FLAG_HINT = (
 )
 
 
-def _file_flag(*spellings: str, holds: str) -> Any:
-    return flag(*spellings, type=FILE, help=f"Write {holds}.")
-
-
 class OutputFlags(Flags):
     """Has one attribute for each of `FORMATS`, named after it."""
 
-    json: Path | None = _file_flag("-o", "--output", holds="the results as JSON")
-    markdown: Path | None = _file_flag(
-        "-r", "--report", "--output-markdown", holds="Markdown, fit for a pull request"
+    json: Path | None = flag("-o", "--output", help="Write the results as JSON.")
+    markdown: Path | None = flag(
+        "-r", "--report", "--output-markdown", help="Write Markdown, fit for a pull request."
     )
-    html: Path | None = _file_flag("--output-html", holds="one self-contained page")
-    junit: Path | None = _file_flag("--output-junit", holds="JUnit XML")
-    csv: Path | None = _file_flag("--output-csv", holds="a CSV row for each trial")
-    yaml: Path | None = _file_flag("-y", "--yaml", "--output-yaml", holds="the results as YAML")
-    xml: Path | None = _file_flag("--output-xml", holds="the results as XML")
-    mcp_eval: Path | None = _file_flag(
-        "--mcp-eval-json", holds="a suite's results in mcp-eval's shape"
+    html: Path | None = flag("--output-html", help="Write one self-contained page.")
+    junit: Path | None = flag("--output-junit", help="Write JUnit XML.")
+    csv: Path | None = flag("--output-csv", help="Write a CSV row for each trial.")
+    yaml: Path | None = flag("-y", "--yaml", "--output-yaml", help="Write the results as YAML.")
+    xml: Path | None = flag("--output-xml", help="Write the results as XML.")
+    mcp_eval: Path | None = flag(
+        "--mcp-eval-json", help="Write a suite's results in mcp-eval's shape."
     )
-    log_file: Path | None = _file_flag("-l", "--log-file", holds="all trials' events as JSON lines")
-    log_dir: Path | None = _file_flag("--log-dir", holds="each trial's events as a file")
-    disable_logs: bool = flag(
-        "--disable-logs", is_flag=True, help="Keep trajectories out of --output-dir."
-    )
+    log_file: Path | None = flag("-l", "--log-file", help="Write all trials' events as JSON lines.")
+    log_dir: Path | None = flag("--log-dir", help="Write each trial's events as a file.")
+    disable_logs: bool = flag("--disable-logs", help="Keep trajectories out of --output-dir.")
 
     def to_outputs(self) -> "OutputFiles":
         files = {name: path for name in FORMATS if (path := getattr(self, name))}

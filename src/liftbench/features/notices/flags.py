@@ -29,9 +29,7 @@ class NoticeFlags(Flags):
     discord_webhook: str | None = flag(
         "--discord-webhook", "--notify-discord", metavar="URL", help="Post to Discord."
     )
-    notify: tuple[str, ...] = flag(
-        "--notify", metavar="URL", multiple=True, help="Any Apprise address."
-    )
+    notify: tuple[str, ...] = flag("--notify", metavar="URL", help="Any Apprise address.")
     notify_email: str | None = flag(
         "--notify-email", metavar="JSON", help="The six flags below as one object."
     )

@@ -37,7 +37,7 @@ class HistoryFlags(Flags):
 
 class WriterFlags(Flags):
     write_prompt: bool = flag(
-        "--write-prompt", is_flag=True, help="If there is no issue, have a model write one."
+        "--write-prompt", help="If there is no issue, have a model write one."
     )
     model: str | None = flag("-m", "--model", help="The model that writes it.")
     base_url: str | None = flag("--base-url", help="That model's endpoint.")

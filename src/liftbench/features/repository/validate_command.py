@@ -40,10 +40,8 @@ class ValidationFlags(Flags):
     at_once: int = flag(
         "-j", "--jobs", type=_POSITIVE, default=os.cpu_count() or 1, help="Tasks at once."
     )
-    rebuild: bool = flag(
-        "--rebuild", "--rebuild-env", is_flag=True, help="Build the environments anew."
-    )
-    as_json: bool = flag("--json", is_flag=True, help="Print the outcome as JSON.")
+    rebuild: bool = flag("--rebuild", "--rebuild-env", help="Build the environments anew.")
+    as_json: bool = flag("--json", help="Print the outcome as JSON.")
 
 
 @click.command()

@@ -6,15 +6,7 @@ from typing import Any
 import click
 
 from liftbench.console.files import check_writable
-from liftbench.console.flags import (
-    FILE,
-    Flags,
-    ServerFlags,
-    flag,
-    given,
-    nested,
-    switch,
-)
+from liftbench.console.flags import FILE, Flags, ServerFlags, flag, given, nested, switch
 from liftbench.console.printing import say, warn
 from liftbench.core.errors import LiftbenchError, UsageError
 from liftbench.core.text import count

@@ -26,9 +26,7 @@ ALIASES = [
 @click.option("--attempts", type=click.IntRange(1, 1000), help="Trials of each task in each setup.")
 def create(name: str, setups: tuple[str, ...], attempts: int | None) -> None:
     """Write an evaluation. Without setups, it holds two to edit."""
-    from liftbench.features.compat.berbench.evaluation import (
-        create_evaluation,
-    )
+    from liftbench.features.compat.berbench.evaluation import create_evaluation
     from liftbench.features.repository.project import load_project
 
     path = create_evaluation(load_project(or_defaults=True), name, setups, attempts)
@@ -41,10 +39,7 @@ def create(name: str, setups: tuple[str, ...], attempts: int | None) -> None:
 def validate(name: str, verbose: bool) -> None:
     """Check an evaluation and list its setups. Starts nothing."""
     from liftbench.config import document
-    from liftbench.features.compat.berbench.evaluation import (
-        Evaluation,
-        find_evaluation,
-    )
+    from liftbench.features.compat.berbench.evaluation import Evaluation, find_evaluation
     from liftbench.features.repository.project import load_project
 
     path = (
