@@ -8,7 +8,7 @@ from support.docker import BARE, client, engine_address
 from support.sandboxes import Opener
 
 from liftbench.core.errors import TrialError
-from liftbench.core.workspace import Workspace
+from liftbench.core.workspace import Checkout, Recipe, Workspace
 from liftbench.sandboxes.docker.builders import classic_builder_fails
 from liftbench.sandboxes.docker.engine import Engine
 
@@ -66,3 +66,11 @@ RUN ["sh", "-c", "{_RECORD.replace('"', "")}"]
     history = client("history", "--no-trunc", image)
     assert "-word" not in history + client("inspect", image)
     assert ("buildkit" in history) == (builder == "buildkit")
+
+
+def test_a_script_too_long_for_one_line_of_a_dockerfile_is_run(tmp_path):
+    script = "#!/bin/sh\n" + "# padding\n" * 7000 + "echo ran >/seen\n"
+    (tmp_path / "Dockerfile").write_text(f"FROM {BARE}\nRUN <<EOF\n{script}EOF\n")
+    recipe = Recipe(Checkout("unused", "0" * 40), published=str(tmp_path / "Dockerfile"))
+    with Opener("docker", tmp_path) as opener:
+        assert opener(Workspace(recipe=recipe)).sh("cat /seen").text == "ran\n"

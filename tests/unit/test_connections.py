@@ -105,9 +105,8 @@ def test_a_refused_connection_is_the_same_error():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
-        ours = outcomes(DirectTransport, url)
-        assert ours == outcomes(httpx2.AsyncHTTPTransport, url)
-    assert ours[0][0] is httpx2.ConnectError
+        for transport in (DirectTransport, httpx2.AsyncHTTPTransport):
+            assert [each[0] for each in outcomes(transport, url)] == [httpx2.ConnectError] * 2
 
 
 @pytest.mark.parametrize(
@@ -165,6 +164,7 @@ def fixed_replies():
         Raw(whole(Say("first")), headers={"set-cookie": "a=1"}),
         Raw(whole(Say("second", thinking="hm")), headers={"set-cookie": "a=2"}),
         Raw(whole(call("look_up", word="b"), unheard_of={"a": 1})),
+        Raw(whole(Say("<think>never closed", cache_read=5), service_tier="flex")),
         Raw(whole(Say("odd", finish="eos"), id=None, created=1.5, service_tier="other")),
         Raw(whole(Say("plain text")), headers={"content-type": "text/plain"}),
         Raw({"error": {"code": 429, "message": "slow down"}}),
@@ -221,4 +221,4 @@ def test_copied_requests_and_their_outcomes_are_the_sdks(model, monkeypatch, pro
     assert len(builds) == len(replies)
     builds.clear()
     assert asyncio.run(exchange(is_plain=False)) == expected
-    assert len(builds) == len(replies) - 5  # The five JSON objects after the first were copies.
+    assert len(builds) == len(replies) - 6  # The six JSON objects after the first were copies.

@@ -28,6 +28,8 @@ class Number(Grader):
     async def grade(self, work: Work, grading: Grading) -> Grade:
         if not (found := final_number(work.reply)):
             return NO_ANSWER
+        if found.value == self.target:
+            return verdict(True, found.text)
         values = [found.value]
         if found.is_percentage and self.target.denominator != 1:  # 25% answers both 25 and 0.25.
             values.append(found.value / 100)

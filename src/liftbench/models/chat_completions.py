@@ -19,6 +19,10 @@ _Send = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
+class ValidCompletion(ChatCompletion):
+    """A reply that has passed strict validation, and needs no other."""
+
+
 @dataclass(frozen=True)
 class _Template:
     url: httpx2.URL
@@ -72,9 +76,11 @@ class ChatCompletions:
             template.url,
             headers=template.headers,
             cookies=self._http.cookies,
-            content=content,
+            stream=httpx2.ByteStream(content),
             extensions=template.extensions,
         )
+        request.headers["Content-Length"] = str(len(content))
+        request.read()
         outcome: httpx2.Response | Exception
         try:
             outcome = await self._http.send(request)
@@ -100,7 +106,7 @@ def _completion_in(response: httpx2.Response) -> ChatCompletion | None:
     with suppress(ValueError):
         if isinstance(reply := response.json(), dict):
             with suppress(ValueError):
-                return ChatCompletion.model_validate(reply, strict=True)
+                return ValidCompletion.model_validate(reply, strict=True)
             return ChatCompletion.model_construct(**reply)  # The SDK's slower, lenient way.
     return None
 

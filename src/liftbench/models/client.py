@@ -27,6 +27,7 @@ from liftbench.models.schemas import with_object_root
 from liftbench.models.truncation import PromptText
 
 _NO_TOOLS = ModelRequestParameters()
+_compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,7 @@ def _prompt_text(
     schemas = [tool.parameters_json_schema for tool in offered]
     return PromptText(
         tools=" ".join(f"{tool.name} {tool.description or ''}" for tool in offered),
-        schemas=json.dumps(schemas, ensure_ascii=False, separators=(",", ":")),
+        schemas=_compact_json(schemas),
         messages=list(_texts_sent(messages)),
     )
 
@@ -194,7 +195,7 @@ def _json_size(value: object) -> int:
     """Avoids the library's encoder, which fails on the lone surrogates that a model can write."""
     if isinstance(value, str):
         return len(value)
-    return len(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+    return len(_compact_json(value))
 
 
 def _size(content: object) -> int:

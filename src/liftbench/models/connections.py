@@ -1,16 +1,17 @@
 """The HTTP client that the providers' SDKs share."""
 
+import asyncio
+import selectors
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from functools import lru_cache
 from itertools import cycle
 from math import ceil
 from typing import Any
 from urllib.request import getproxies
 
 import h11
-import httpcore2
 import httpx2
 
 CONNECT_SECONDS = 10.0
@@ -19,6 +20,9 @@ _TIMEOUT = httpx2.Timeout(READ_SECONDS, connect=CONNECT_SECONDS)
 _KEEP_IDLE_SECONDS = 5.0
 _MAX_HEAD_BYTES = 100 * 1024
 _CALLS_PER_POOL = 16
+_END_OF_MESSAGE = h11.EndOfMessage()
+# Neither of these holds a file descriptor of its own.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 def http_client(at_once: int) -> httpx2.AsyncClient:
@@ -53,7 +57,7 @@ class _ProxiedClient(httpx2.AsyncClient):
 
 
 class DirectTransport(httpx2.AsyncBaseTransport):
-    """Uses the same sockets, TLS and parser as httpx2's own transport, for half of the CPU time.
+    """Sends, parses and fails as httpx2's own transport does, for a third of the CPU time.
 
     It needs no queue or locks, because it never limits the number of connections.
     """
@@ -65,100 +69,140 @@ class DirectTransport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url, timeouts = request.url, request.extensions.get("timeout", {})
-        idle = self._idle[url.scheme, url.netloc]
-        while idle and not idle[0].is_fresh:
-            await idle.pop(0).socket.aclose()
-        while idle and idle[-1].socket.get_extra_info("is_readable"):  # The server has closed it.
-            await idle.pop().socket.aclose()
-        with _httpx_errors():
-            connection = idle.pop() if idle else await self._connect(url, timeouts.get("connect"))
-            try:
-                await connection.send(request, timeouts.get("write"))
-                while not isinstance(
-                    head := await connection.receive(timeouts.get("read")), h11.Response
-                ):
-                    pass  # An interim response, such as 103 Early Hints.
-            except BaseException:
-                await connection.socket.aclose()
-                raise
+        content, idle = await request.aread(), self._idle[url.scheme, url.netloc]
+        while idle and time.monotonic() - idle[0].idle_since > _KEEP_IDLE_SECONDS:
+            idle.pop(0).socket.abort()
+        while idle and idle[-1].was_closed_by_server():
+            idle.pop().socket.abort()
+        connection = idle.pop() if idle else await self._connect(url, timeouts.get("connect"))
+        connection.read_seconds = timeouts.get("read")
+        try:
+            connection.send(request, content)
+            while not isinstance(head := await connection.receive(), h11.Response):
+                pass  # An interim response, such as 103 Early Hints.
+        except BaseException:
+            connection.socket.abort()
+            raise
         return httpx2.Response(
             head.status_code,
             headers=head.headers.raw_items(),
-            stream=_ResponseBody(connection, idle, timeouts.get("read")),
+            stream=_ResponseBody(connection, idle),
             extensions={"http_version": b"HTTP/" + head.http_version, "reason_phrase": head.reason},
         )
 
-    async def _connect(self, url: httpx2.URL, timeout: float | None) -> "_Connection":
+    async def _connect(self, url: httpx2.URL, seconds: float | None) -> "_Connection":
         if url.scheme not in ("http", "https"):
             raise httpx2.UnsupportedProtocol(f"{url} begins with neither http:// nor https://")
         host, is_secure = url.raw_host.decode("ascii"), url.scheme == "https"
-        port = url.port or (443 if is_secure else 80)
-        socket = await httpcore2.AnyIOBackend().connect_tcp(host, port, timeout)
-        return _Connection(
-            await socket.start_tls(self._tls, host, timeout) if is_secure else socket
-        )
+        loop, port = asyncio.get_running_loop(), url.port or (443 if is_secure else 80)
+        try:
+            async with asyncio.timeout(seconds):
+                socket, connection = await loop.create_connection(
+                    _Connection, host, port, happy_eyeballs_delay=0.25
+                )
+            if is_secure:
+                async with asyncio.timeout(seconds):
+                    secured = await loop.start_tls(
+                        socket, connection, self._tls, server_hostname=host
+                    )
+                assert secured
+                socket = secured
+        except TimeoutError as error:
+            raise httpx2.ConnectTimeout("") from error
+        except OSError as error:
+            raise httpx2.ConnectError(str(error)) from error
+        connection.socket = socket
+        return connection
 
     async def aclose(self) -> None:
         while self._idle:
             for connection in self._idle.popitem()[1]:
-                await connection.socket.aclose()
+                connection.socket.abort()
 
 
-class _Connection:
-    def __init__(self, socket: httpcore2.AsyncNetworkStream) -> None:
-        self.socket = socket
+class _Connection(asyncio.Protocol):
+    socket: asyncio.Transport
+    read_seconds: float | None
+    idle_since: float
+
+    def __init__(self) -> None:
         self.http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_MAX_HEAD_BYTES)
-        self.idle_since = 0.0
+        self._changed = asyncio.Event()
+        self._selector = _Selector()
+        self._is_lost = False
+        self._error: Exception | None = None
 
-    @property
-    def is_fresh(self) -> bool:
-        return time.monotonic() - self.idle_since < _KEEP_IDLE_SECONDS
+    def connection_made(self, socket: asyncio.BaseTransport) -> None:
+        self._selector.register(socket.get_extra_info("socket").fileno(), selectors.EVENT_READ)
 
-    async def send(self, request: httpx2.Request, timeout: float | None) -> None:
-        target, headers = request.url.raw_path, request.headers.raw
-        head = h11.Request(method=request.method, target=target, headers=headers)
-        events = (head, h11.Data(await request.aread()), h11.EndOfMessage())
-        data = b"".join(self.http.send(event) or b"" for event in events)
-        with suppress(httpcore2.WriteError):  # A server may refuse before it has read it all.
-            await self.socket.write(data, timeout)
+    def data_received(self, data: bytes) -> None:
+        self.http.receive_data(data)
+        self._changed.set()
 
-    async def receive(self, timeout: float | None) -> object:
-        while (event := self.http.next_event()) is h11.NEED_DATA:
-            data = await self.socket.read(2**16, timeout)
-            if not data and self.http.their_state is h11.SEND_RESPONSE:
-                raise httpx2.RemoteProtocolError("Server disconnected without sending a response.")
-            self.http.receive_data(data)
+    def connection_lost(self, error: Exception | None) -> None:
+        self._is_lost, self._error = True, error
+        self._changed.set()
+
+    def was_closed_by_server(self) -> bool:
+        """Also asks the socket, as the event loop may not have read its last bytes yet."""
+        if self.socket.is_closing() or self.http.trailing_data[0]:
+            return True
+        return bool(self._selector.select(0))
+
+    def send(self, request: httpx2.Request, content: bytes) -> None:
+        """h11 does not see the body and its length, so that it checks a repeated head only once."""
+        given = request.headers.raw
+        headers = tuple([each for each in given if each[0].lower() != b"content-length"])
+        try:
+            head = self.http.send(_request_head(request.method, request.url.raw_path, headers))
+            self.http.send(_END_OF_MESSAGE)
+        except h11.LocalProtocolError as error:
+            raise httpx2.LocalProtocolError(str(error)) from error
+        length = b"Content-Length: %d\r\n" % len(content) if len(headers) < len(given) else b""
+        self.socket.write(b"".join((head[:-2], length, b"\r\n", content)))
+
+    async def receive(self) -> object:
+        try:
+            while (event := self.http.next_event()) is h11.NEED_DATA:
+                if not self._is_lost:
+                    self._changed.clear()
+                    async with asyncio.timeout(self.read_seconds):
+                        await self._changed.wait()
+                elif self._error:
+                    raise httpx2.ReadError(str(self._error)) from self._error
+                elif self.http.their_state is h11.SEND_RESPONSE:
+                    raise h11.RemoteProtocolError("Server disconnected without sending a response.")
+                else:
+                    self.http.receive_data(b"")
+        except TimeoutError as error:
+            raise httpx2.ReadTimeout("") from error
+        except h11.RemoteProtocolError as error:
+            raise httpx2.RemoteProtocolError(str(error)) from error
         return event
 
 
+@lru_cache(maxsize=64)
+def _request_head(
+    method: str, target: bytes, headers: tuple[tuple[bytes, bytes], ...]
+) -> h11.Request:
+    return h11.Request(method=method, target=target, headers=list(headers))
+
+
 class _ResponseBody(httpx2.AsyncByteStream):
-    def __init__(
-        self, connection: _Connection, idle: list[_Connection], timeout: float | None
-    ) -> None:
-        self._connection, self._idle, self._timeout = connection, idle, timeout
+    def __init__(self, connection: _Connection, idle: list[_Connection]) -> None:
+        self._connection, self._idle = connection, idle
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while True:
-            with _httpx_errors():
-                event = await self._connection.receive(self._timeout)
-            if not isinstance(event, h11.Data):
-                return
+        while isinstance(event := await self._connection.receive(), h11.Data):
             yield bytes(event.data)
 
     async def aclose(self) -> None:
-        connection = self._connection
-        if connection.http.our_state is connection.http.their_state is h11.DONE:
-            connection.http.start_next_cycle()
+        connection, http, socket = self._connection, self._connection.http, self._connection.socket
+        # A server can answer before it has read the whole request.
+        is_usable = not (socket.is_closing() or socket.get_write_buffer_size())
+        if is_usable and http.their_state is http.our_state is h11.DONE:
+            http.start_next_cycle()
             connection.idle_since = time.monotonic()
             self._idle.append(connection)
         else:
-            await connection.socket.aclose()
-
-
-@contextmanager
-def _httpx_errors() -> Iterator[None]:
-    """The SDKs tell failures apart by httpx2's classes, which have the same names as these."""
-    try:
-        yield
-    except (httpcore2.NetworkError, httpcore2.TimeoutException, h11.ProtocolError) as error:
-        raise getattr(httpx2, type(error).__name__)(str(error)) from error
+            socket.abort()

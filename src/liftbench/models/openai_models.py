@@ -11,6 +11,7 @@ from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.usage import RequestUsage
 
+from liftbench.models.chat_completions import ValidCompletion
 from liftbench.models.prices import openai_usage
 
 # Ollama and older servers know only max_tokens, and take schemas as the MCP server wrote them.
@@ -26,6 +27,8 @@ class CompatibleModel(OpenAIChatModel):
     """Fills in unimportant fields that some servers omit, or the library would refuse the reply."""
 
     def validate_completion(self, response: ChatCompletion) -> Any:
+        if isinstance(response, ValidCompletion):
+            return _with_thinking_closed(response)
         with suppress(ValidationError):
             return _with_thinking_closed(super().validate_completion(response))
         reply = response.model_dump(warnings=False)

@@ -163,5 +163,7 @@ def _part(fields: Mapping[str, Any], name: str) -> Mapping[str, Any]:
 
 def _count(fields: Mapping[str, Any], *names: str) -> int:
     """The first of these that is a count above zero."""
-    values = (fields.get(name) for name in names)
-    return next((int(v) for v in values if isinstance(v, int | float) and 0 < v < 2**53), 0)
+    for name in names:
+        if (value := fields.get(name)) and isinstance(value, int | float) and 0 < value < 2**53:
+            return int(value)
+    return 0

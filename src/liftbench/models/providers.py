@@ -1,6 +1,7 @@
 """Builds the library's client for each provider. Each SDK is imported only when it is used."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 import httpx2
@@ -28,6 +29,13 @@ def endpoint(model: Model, environ: Mapping[str, str]) -> str:
 
 def _region(environ: Mapping[str, str]) -> str | None:
     return environ.get("AWS_REGION") or environ.get("AWS_DEFAULT_REGION")
+
+
+def import_sdk(model: Model) -> None:
+    """Does the slow part of `connect` ahead of it. Blocks."""
+    is_anthropic = model.provider == "anthropic"
+    import_module("pydantic_ai.models.anthropic" if is_anthropic else "pydantic_ai.models.openai")
+    import_module("anthropic.resources.beta" if is_anthropic else "openai.resources.chat")
 
 
 def connect(model: Model, environ: Mapping[str, str], http: httpx2.AsyncClient) -> LibraryModel:

@@ -41,6 +41,8 @@ class Services:
     references: ReferenceCache
     server_checks: ServerChecks
     judge: "ModelClient | None" = None
+    server_started: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once the process of some server runs."""
     references_pass: bool = False
     """Whether preflight saw a task's own solution pass a grader that relies on that."""
     run_cache: dict[object, Any] = field(default_factory=dict)

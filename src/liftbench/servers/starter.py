@@ -27,6 +27,7 @@ class Starter:
         """If set, this is the server's only way to the network."""
         self.shown: tuple[Path, ...] = ()
         """Private paths that turned out to hold nothing private."""
+        self.on_started: Callable[[], None] = lambda: None
         self._launch = launch
         self._settings = settings
         self._first_writes: Path | None = None
@@ -99,7 +100,9 @@ class Starter:
                 starting = private_host.start_privately(program, area.folder, settings)
             else:
                 starting = start_on_host(program, area.folder, settings.scratch)
-            yield await stack.enter_async_context(starting)
+            process = await stack.enter_async_context(starting)
+            self.on_started()
+            yield process
 
     async def _program(self, area: WorkArea, script: str | None) -> Program:
         values = {**area.placeholders, "workdir": self.workdir(area)}

@@ -15,6 +15,10 @@ from liftbench.runner.services import Prepared, Services
 
 async def check_setup(experiment: Experiment, services: Services, *, dry_run: bool) -> Prepared:
     """The checks that need no sandbox and start no server."""
+    return await agents.connect_models(_check_arms(experiment, services), need_keys=not dry_run)
+
+
+def _check_arms(experiment: Experiment, services: Services) -> Prepared:
     tasks.refuse_cluster(experiment)
     arms = {}
     for arm in experiment.arms:
@@ -23,12 +27,30 @@ async def check_setup(experiment: Experiment, services: Services, *, dry_run: bo
     if experiment.execution.grade or experiment.execution.check_reference:
         for task in experiment.tasks:
             task.grader.check()
-    return await agents.connect_models(Prepared(experiment, services, arms), need_keys=not dry_run)
+    return Prepared(experiment, services, arms)
 
 
 async def preflight(experiment: Experiment, services: Services, *, dry_run: bool) -> Prepared:
     """Cheap checks come first, so that a typo is not found after a download."""
-    prepared = await check_setup(experiment, services, dry_run=dry_run)
+    prepared = _check_arms(experiment, services)
+    if not agents.can_connect_late(prepared):
+        prepared = await agents.connect_models(prepared, need_keys=not dry_run)
+        return await _try_parts(prepared, dry_run=dry_run)
+
+    async def try_parts() -> Prepared:
+        try:
+            return await _try_parts(prepared, dry_run=dry_run)
+        finally:
+            services.server_started.set()  # Even if none did, the models are still checked.
+
+    connected, tried = await _at_once([partial(agents.connect_models_late, prepared), try_parts], 2)
+    arms = {n: replace(ready, servers=tried.arms[n].servers) for n, ready in connected.arms.items()}
+    return Prepared(tried.experiment, tried.services, arms, tried.set_aside)
+
+
+async def _try_parts(prepared: Prepared, *, dry_run: bool) -> Prepared:
+    """Starts the sandboxes, worlds, agents and servers once each."""
+    experiment = prepared.experiment
     prepared = replace(prepared, services=await sandbox.choose(prepared))
     await tasks.check_disk(prepared)
     if experiment.execution.check_reference:

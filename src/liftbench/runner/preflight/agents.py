@@ -1,5 +1,6 @@
 """Checks each arm's agents: their settings, their models' keys and prices, and that they start."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from liftbench.agents.registry import agent_of
 from liftbench.core.arm import Arm
 from liftbench.core.errors import PreflightError, TrialError, UsageError
 from liftbench.core.task import Task
-from liftbench.models.names import MissingKeyError
+from liftbench.models.names import MissingKeyError, api_key
 from liftbench.runner.installs import install_for_agent, install_for_arm
 from liftbench.runner.preflight.distinct_arms import refuse_identical_arms
 from liftbench.runner.services import Prepared, ReadyAgent, ReadyArm, Services
@@ -56,6 +57,35 @@ async def connect_models(prepared: Prepared, *, need_keys: bool) -> Prepared:
         services.warnings.append(message)
     await refuse_identical_arms(prepared)
     return replace(prepared, services=services, arms=arms)
+
+
+def can_connect_late(prepared: Prepared) -> bool:
+    """Whether every key is there, and nothing slow comes before the first server's start."""
+    experiment = prepared.experiment
+    servers = [server for arm in experiment.arms for server in arm.servers]
+    try:
+        for model in experiment.models:
+            api_key(model, experiment.execution.environ)
+    except UsageError:
+        return False
+    return (
+        bool(servers)
+        and all(s.command and not (s.wants_sandbox or s.setup_only) for s in servers)
+        and all(model.provider != "bedrock" for model in experiment.models)
+        and not (experiment.design.judge or experiment.design.suite)
+        and not any(ready.always_needs_sandbox for ready in prepared.arms.values())
+        and not any(task.workspace or task.grader.needs.sandbox for task in experiment.tasks)
+    )
+
+
+async def connect_models_late(prepared: Prepared) -> Prepared:
+    """Imports the providers' SDKs while the first server starts, as each takes about a second."""
+    await prepared.services.server_started.wait()
+    for model in prepared.experiment.models:
+        from liftbench.models.providers import import_sdk
+
+        await asyncio.to_thread(import_sdk, model)
+    return await connect_models(prepared, need_keys=True)
 
 
 async def _connect(ready: ReadyAgent, services: Services) -> ReadyAgent:

@@ -158,6 +158,7 @@ async def _source(prepared: Prepared, launch: "Launch") -> "ServerSource":
     source = await prepared.services.resources.enter_async_context(
         ServerSource(launch, prepared.services.settings, prepared.services.sandboxes.work_area)
     )
+    source.starter.on_started = prepared.services.server_started.set
     if launch.isolation == "private_host":
         source.starter.shown = await asyncio.to_thread(isolation.harmless_histories, experiment)
     elif launch.isolation != "companion" and server.where != "host":
