@@ -198,7 +198,7 @@ def _import_liftbench():
     for name in _own_modules():
         with contextlib.suppress(Exception):  # The forks that need this module will meet the fault.
             importlib.import_module(name)
-    for registry in ("agents:AGENTS", "benchmarks:BENCHMARKS", "sandboxes:SANDBOXES"):
+    for registry in ("agents.registry:AGENTS", "benchmarks:BENCHMARKS", "sandboxes:SANDBOXES"):
         pkgutil.resolve_name(f"liftbench.{registry}").names()  # This finds the entry points.
     # pydantic would otherwise build these models' validators in each fork, on their first use.
     models = sys.modules["pydantic"].BaseModel.__subclasses__()
