@@ -6,14 +6,20 @@ INSTALLER ?= pip
 INSTALL_WITH_pip := $(BIN)/pip install
 INSTALL_WITH_uv := $(BIN)/uv pip install --python $(BIN)/python
 
-.PHONY: demo test lint docs pins
+# Without bytecode, each of pytest's workers would compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo quick test lint docs pins
 
 demo: .venv/.demo
 	@$(BIN)/liftbench demo
 
-# Tests mostly wait, so they run on more workers than a small machine has cores.
+# Tests often wait, so they run on more workers than a small machine has cores.
+quick: .venv/.dev
+	$(BIN)/pytest -q -n 3 --dist loadgroup -m quick tests/unit tests/contract
+
 test: .venv/.dev
-	$(BIN)/pytest -q -n 6 --dist loadgroup
+	$(BIN)/pytest -q -n 5 --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ import liftbench
 
 pytest_plugins = [
     "support.docker",
+    "support.quick",
     "support.results",
     "support.sealed",
     "support.shop",
@@ -23,10 +25,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_configure(config):
+def pytest_configure():
     warm.shared_folder()  # Before xdist starts its workers.
-    config.addinivalue_line("markers", "installed: starts the command anew, never as a fork")
-    config.addinivalue_line("markers", "slow: takes 15 s or more, so it starts early")
+    gc.set_threshold(50_000, 20, 100)  # The default rescans the SDKs' many objects constantly.
 
 
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this hook too.
@@ -36,6 +37,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("sealed"))
     # A long test that starts last keeps the run going while the other workers idle.
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    gc.freeze()
 
 
 @functools.cache
@@ -46,7 +48,8 @@ def _bubblewrap_works():
 
 @pytest.fixture
 def bubblewrap():
-    require(_bubblewrap_works(), "a working bubblewrap")
+    if not _bubblewrap_works():
+        pytest.skip("needs a working bubblewrap")
 
 
 @pytest.fixture

@@ -331,6 +331,7 @@ def test_truthfulqa_generation_shows_the_judge_both_lists(project, data):
 
 
 @pytest.mark.parametrize("keys", [{}, {"stratify_field": "dataset"}])
+@pytest.mark.heavy
 def test_a_small_sample_does_not_hold_the_set(project, load, keys):
     row = {"dataset": "hotpotqa", "input": "Who?", "context": "word " * 20_000, "answers": ["Ada"]}
     project.write("rows.jsonl", jsonl(row) * 200)  # 20 MB

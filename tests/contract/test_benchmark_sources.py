@@ -23,7 +23,7 @@ def test_part_of_a_repository_is_fetched_once(project, load, refusal):
     source = f"github:makers/sums@{commit}"
     project.experiment(benchmark="gsm8k", dataset=f"{source}/data/test.jsonl", git_url="forge")
     first = load()
-    assert (first.revision, len(first.tasks), first.warnings) == (commit, 1, ())
+    assert (first.design.revision, len(first.tasks), first.warnings) == (commit, 1, ())
     assert not list(project.state.rglob("unwanted.bin"))
     assert "has no moved.jsonl" in refusal(dataset=f"{source}/moved.jsonl")
     assert "whole commit id" in refusal(dataset="github:makers/sums@main")
@@ -51,4 +51,4 @@ def test_a_file_at_an_address_must_match_its_checksum(project, load, refusal):
         finally:
             server.shutdown()
     assert load().tasks == first.tasks
-    assert first.revision == f"sha256:{digest}"
+    assert first.design.revision == f"sha256:{digest}"

@@ -477,6 +477,7 @@ def test_a_subscription_counts_each_call_once_and_stores_no_login(project, agent
     assert TOKEN not in result.text + json.dumps(result.json)
 
 
+@pytest.mark.slow
 def test_a_subscription_cut_off_is_not_free(project):
     subscribe(project, "claude-code", CLAUDE_AT_WORK + "sleep 600", timeout_seconds=15)
     trial = project.run().trial

@@ -165,6 +165,7 @@ def test_nested(tmp_path):
         (NEW_PYTHON, "sh run.sh"),
     ],
 )
+@pytest.mark.heavy
 def test_pytest(run, packages, command):
     files = {"tests/test_a.py": PYTEST_FILE, "tests/test_broken.py": "def (", "run.sh": "python -m pytest"}  # fmt: skip
     result = run(files, command, "pytest", first=python_with(packages))
@@ -202,6 +203,7 @@ execute_from_command_line()
     ("runner", "packages"),
     [("unittest", NEW_PYTHON), ("django", OLD_PYTHON), ("django", NEW_PYTHON)],
 )
+@pytest.mark.heavy
 def test_unittest_and_django(run, runner, packages):
     files = {"app/__init__.py": "", "app/test_a.py": UNITTEST_FILE, "app/test_0.py": "def ("}
     result = run({**files, "manage.py": MANAGE}, None, runner, first=python_with(packages))
@@ -262,6 +264,7 @@ IMPORTS = {
         ("node", NEW_NODE, None),
     ],
 )
+@pytest.mark.heavy
 def test_javascript(run, runner, packages, command):
     files = {
         "package.json": '{"scripts": {"test": "jest -i"}, "jest": {"testEnvironment": "node"}}',
@@ -280,6 +283,7 @@ def test_javascript(run, runner, packages, command):
 
 
 @pytest.mark.parametrize("runner", ["jest", "mocha", "node"])
+@pytest.mark.heavy
 def test_leaving_node_early_is_no_pass(run, runner):
     files = {"package.json": "{}", "a.test.js": "console.log('ok 1 - a'); process.exit(0)"}
     result = run(files, None, runner, first=node_with(NEW_NODE))
@@ -332,6 +336,7 @@ use std::io::Write;
 """
 
 
+@pytest.mark.heavy
 def test_cargo(run):
     require(shutil.which("cargo"), "cargo")
     rustup = os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup"

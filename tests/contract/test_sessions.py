@@ -55,6 +55,7 @@ def test_the_builtin_agent_takes_more_messages(project, model):
 
 
 @pytest.mark.parametrize("agent", DRIVERS)
+@pytest.mark.heavy
 def test_a_cli_takes_more_messages(project, model, bubblewrap, agent):
     share_download(project, agent)
     cli, options = (

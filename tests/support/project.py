@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import warm
+from support import quick, warm
 
 BIN = Path(sys.executable).parent
 SUPPORT = Path(__file__).parent
@@ -25,12 +25,14 @@ A_DOLLAR_A_CALL = {"m": {"input": 10_000, "output": 0}}
 
 
 def require(condition, what):
+    quick.forbid(what)
     if not condition:
         pytest.skip(f"needs {what}")
 
 
 def download_settings():
     """What reaches the package registries and the hub from here. No credential is among them."""
+    quick.forbid("a download")
     names = (
         "SSL_CERT_FILE",
         "SSL_CERT_DIR",

@@ -198,8 +198,10 @@ def _import_liftbench():
     for name in _own_modules():
         with contextlib.suppress(Exception):  # The forks that need this module will meet the fault.
             importlib.import_module(name)
-    for registry in ("agents.registry:AGENTS", "benchmarks:BENCHMARKS", "sandboxes:SANDBOXES"):
-        pkgutil.resolve_name(f"liftbench.{registry}").names()  # This finds the entry points.
+    registry = pkgutil.resolve_name("liftbench.core.registry:Registry")
+    for each in gc.get_objects():
+        if type(each) is registry:
+            each.names()  # This finds the entry points.
     # pydantic would otherwise build these models' validators in each fork, on their first use.
     models = sys.modules["pydantic"].BaseModel.__subclasses__()
     for model in models:

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from support.project import REPOSITORY, SUPPORT
 
 # How each row begins, and its constant.
@@ -56,6 +57,7 @@ def test_the_page_gives_the_constants():
         assert int(number.replace(",", "")) * UNITS.get(unit, 1) == limit, what
 
 
+@pytest.mark.heavy
 def test_under_a_cap_on_memory_and_time(project):
     argv = [sys.executable, SUPPORT / "capped.py"]
     done = subprocess.run(argv, cwd=project.folder, env=project.env, capture_output=True, text=True)
