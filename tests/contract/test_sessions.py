@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from support.clis import DRIVERS, results, share_download
+from support.clis import DRIVERS, offered, results, share_download
 from support.model import call
 from support.project import sloppy
 from support.scripted_user import Scripted
@@ -45,6 +45,7 @@ def check_conversation(project, model, trial, calls):
     assert places[0] >= 0 and places == sorted(places), "the last request holds all, in order"
     assert trial["turns"] == len(model.requests) == calls and trial["tokens"] == model.served
     assert trial["servers"]["s"]["called"] == 1
+    assert offered(model.requests[0]) <= offered(model.requests[1]), "no tool is lost on resuming"
     assert [event["text"] for event in events_of(project, "prompt")] == said[::2]
 
 

@@ -52,7 +52,7 @@ class CopilotSession(CliSession[CliOptions]):
         super().__init__(job, options, program)
         self._replies = 0
         self._has_replied = False
-        self._statuses: dict[str, str] = {}
+        self._known_servers: set[str] = set()
 
     async def prepare(self) -> Launch:
         options = self.options
@@ -124,16 +124,12 @@ class CopilotSession(CliSession[CliOptions]):
     def read(self, event: Event) -> None:
         data = event.get("data", {})
         match event.get("type"):
+            case "session.mcp_server_tools_loaded":
+                self._known_servers.add(data["serverName"])
             case "session.mcp_servers_loaded" if not self._has_replied:
-                self._statuses = {server["name"]: server["status"] for server in data["servers"]}
-                if (
-                    not self.session_id
-                ):  # On resuming, it lists them early, and then waits for them.
-                    self._check_statuses()
-            case "session.mcp_server_status_changed":
-                self._statuses[data["serverName"]] = data["status"]
-            case "model.call_start" if self.session_id and not self._has_replied:
-                self._check_statuses()
+                self.check_servers(
+                    [each for each in data["servers"] if self._must_be_connected(each)]
+                )
             case "assistant.message":
                 self._replies, self._has_replied = self._replies + 1, True
                 if not (event.get("agentId") or data.get("parentToolCallId")):
@@ -144,10 +140,13 @@ class CopilotSession(CliSession[CliOptions]):
             case "session.error" if not event.get("agentId"):
                 self.fault = CliError(data["message"], data.get("statusCode"))
 
-    def _check_statuses(self) -> None:
-        """Copilot's built-in servers are listed too, as disabled, and are passed over."""
-        used = ((name, status) for name, status in self._statuses.items() if status != "disabled")
-        self.check_servers([{"name": name, "status": status} for name, status in used])
+    def _must_be_connected(self, server: Event) -> bool:
+        """Whether the server must be connected by now. Copilot's built-in ones are disabled.
+
+        Started again, Copilot offers a server's tools from its cache while it is still connecting.
+        """
+        is_cached = server["status"] == "pending" and server["name"] in self._known_servers
+        return server["status"] != "disabled" and not is_cached
 
     async def own_usage(self) -> tuple[Usage, bool]:
         """It writes the file only as it exits, with the totals of the whole session."""
