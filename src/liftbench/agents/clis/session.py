@@ -87,7 +87,7 @@ class CliSession(ABC, Generic[Options]):
         # A CLI takes a leading slash for a command. An arm's prompt may mean that, but no task.
         if message.startswith("/") and not (is_first and (job.arm.prompt or "").startswith("/")):
             message = f"\n{message}"
-        replies_before = job.journal.usage.replies
+        replies_before = 0 if is_first else job.journal.usage.replies
         try:
             if is_first:
                 await sealed.run_pre()
