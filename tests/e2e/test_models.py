@@ -73,6 +73,14 @@ def test_effort_reaches_each_provider_or_is_refused(project, model):
     assert "no effort levels" in project.run(code=2).stderr
 
 
+@pytest.mark.parametrize("command", ["sleep", "no-such-program"])
+def test_a_models_settings_are_refused_without_waiting_for_a_server(project, command):
+    project.env["OPENAI_API_KEY"] = "dummy"
+    server = {"command": command, "args": ["600"], "startup_timeout_ms": 600_000}
+    project.experiment(server, model="openai/gpt-4o", effort="low")
+    assert "no effort levels" in project.run(code=2).stderr
+
+
 @pytest.mark.sealed
 def test_a_setting_that_the_library_drops_is_reported(project, model):
     project.env["ANTHROPIC_API_KEY"] = "dummy"
