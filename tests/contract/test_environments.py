@@ -12,7 +12,7 @@ from support.model import call, steps
 from support.project import free_port
 
 from liftbench.benchmarks.agentbench.graders import same_values, stated
-from liftbench.benchmarks.intercode import rewards
+from liftbench.benchmarks.intercode import graders
 
 AS_IT_IS = {"image": BASE, "install": False}
 WITH_FIXED = {"model": {}, "reference": {"agent": "reference"}, "noop": {"agent": "noop"}}
@@ -341,12 +341,12 @@ def test_what_cannot_be_graded_is_refused(project, refusal, benchmark, name, row
     ],
 )
 def test_the_reward_for_rows(rows, wanted, reward):
-    assert rewards.sql_reward([*rows], [*wanted]) == reward
+    assert graders.sql_reward([*rows], [*wanted]) == reward
 
 
 def test_outputs_without_words_must_be_equal():
-    assert [rewards.similarity("7\n", other) for other in ("7\n", "7", "77")] == [1, 0, 0]
-    assert rewards.similarity("One two", "two, ONE") == pytest.approx(1)
+    assert [graders.similarity("7\n", other) for other in ("7\n", "7", "77")] == [1, 0, 0]
+    assert graders.similarity("One two", "two, ONE") == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

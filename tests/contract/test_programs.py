@@ -11,7 +11,7 @@ from support.docker import BASE, client
 from support.model import call, steps
 from support.project import require
 
-from liftbench.graders.programs.outputs import same_lines, same_tokens, same_value
+from liftbench.graders.programs.cases import same_lines, same_tokens, same_value
 from liftbench.sandboxes.files import archive
 
 PASSED, FAILED = ("passed", None), ("failed", "tests_failed")

@@ -19,7 +19,7 @@ from liftbench.features.profile.profiler import Profiler, call_times
 from liftbench.gateway.dialects import ReplyContent
 from liftbench.gateway.dialects.messages import Messages
 from liftbench.gateway.dialects.responses import Responses
-from liftbench.gateway.weights import weigh
+from liftbench.gateway.prompts import weigh
 from liftbench.models import client
 
 # Each holds its memory in a child, which only a look at the whole tree finds.

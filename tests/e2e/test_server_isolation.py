@@ -20,7 +20,7 @@ from support.remote_server import RemoteServer
 
 from liftbench.core.arm import Server
 from liftbench.runner.carried_state import CarriedState
-from liftbench.runner.exposed_answers import ExposedAnswers
+from liftbench.runner.server_checks import ExposedAnswers
 from liftbench.servers.code import files_used_by
 from liftbench.servers.launch import prepare
 

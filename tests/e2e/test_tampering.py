@@ -13,7 +13,7 @@ from support.model import call
 from support.sandboxes import Opener
 from support.swe import small_experiment, small_row, write_rows
 
-from liftbench.benchmarks.task_folders import tampering
+from liftbench.benchmarks.task_folders import verifier
 from liftbench.benchmarks.task_folders.harbor_verifier import Rewards
 from liftbench.benchmarks.task_folders.verifier import Evidence, Script
 from liftbench.core.errors import TrialError
@@ -105,7 +105,7 @@ def test_a_pass_is_not_called_forged_for_want_of_a_working_reference(kind):
 
     if kind == "folder":
         grader = Rewards(Script(("test.sh",)), Script(("solve.sh",)), online=False)
-        doubts = [tampering.IGNORES_PYTEST]
+        doubts = [verifier.IGNORES_PYTEST]
         work = Evidence(grader.tests.digest, "", {"reward": 1}, doubts=doubts).encode()
     else:
         grader = Doubted(fix="", test_patch="", command="", runner=None)

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 from support.project import REPOSITORY, require, sloppy
 
+from liftbench.core.arm import Rendering
 from liftbench.core.errors import UsageError
-from liftbench.core.rendering import Rendering
 from liftbench.features.tokens import counting
 from liftbench.features.tokens.config import load_study
 from liftbench.responses.renderings import render

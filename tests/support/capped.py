@@ -26,8 +26,7 @@ from liftbench.benchmarks.task_folders.reading import TaskFolder
 from liftbench.config import document, layers
 from liftbench.config.starter import EnvFile, from_mcp_json
 from liftbench.core import patch
-from liftbench.core.arm import Server
-from liftbench.core.rendering import Rendering
+from liftbench.core.arm import Rendering, Server
 from liftbench.features.repository import task_files
 from liftbench.features.tokens.config import load_study
 from liftbench.features.tokens.study import read_captures
@@ -43,7 +42,7 @@ from liftbench.servers import stdio
 from liftbench.servers.connection import Connection
 from liftbench.servers.session import Endpoint
 from liftbench.tasks import rows
-from liftbench.worlds.server_traces import has_leaked
+from liftbench.worlds.repository import has_leaked
 
 SPARE_BYTES = 400 * 2**20
 SECONDS_A_CASE = 4

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler
 from arro3.core import Array, DataType, Table
 from arro3.io import write_parquet
 
-from liftbench.tasks.hub_commits import COMMITS
+from liftbench.tasks.hub import COMMITS
 
 
 def parquet(rows):

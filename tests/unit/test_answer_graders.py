@@ -16,8 +16,7 @@ from liftbench.benchmarks.maths import Boxed
 from liftbench.benchmarks.mmmu import NamedOption, ShortAnswer
 from liftbench.benchmarks.repoqa import Needle, function_in
 from liftbench.core.grading import Work
-from liftbench.graders.answer_file import InReplyOrFile
-from liftbench.graders.answers import Choice
+from liftbench.graders.answers import Choice, InReplyOrFile
 from liftbench.replies.choices import chosen_letter
 
 

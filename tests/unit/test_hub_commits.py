@@ -3,7 +3,7 @@
 import re
 
 from liftbench.benchmarks import BENCHMARKS
-from liftbench.tasks.hub_commits import COMMITS
+from liftbench.tasks.hub import COMMITS
 
 
 def test_every_benchmarks_data_is_pinned():

@@ -14,10 +14,10 @@ from liftbench.core import patch as patches
 from liftbench.core.experiment import DockerSettings
 from liftbench.core.sandbox import AgentInstall, Command
 from liftbench.core.workspace import Workspace
-from liftbench.graders.patches.protection import Protection
+from liftbench.graders.patches.grader import Protection
 from liftbench.sandboxes import SANDBOXES, Settings, changes, history
 from liftbench.sandboxes.scratch import Scratch
-from liftbench.worlds.server_traces import has_leaked
+from liftbench.worlds.repository import has_leaked
 
 FILES = {
     **dict.fromkeys(("committed", "staged", "unstaged", "deleted", "mode", "link"), b"one\n"),

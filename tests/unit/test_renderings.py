@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.model import Say, steps
 from support.project import SUPPORT, sloppy
 
-from liftbench.core.rendering import Rendering
+from liftbench.core.arm import Rendering
 from liftbench.responses import markdown
 from liftbench.responses.renderings import render, repeats_its_text
 from liftbench.responses.values import RenderError, parse

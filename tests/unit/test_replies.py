@@ -10,7 +10,6 @@ from liftbench.benchmarks.gaia import FinalAnswer
 from liftbench.core.grading import Work
 from liftbench.core.task import Task
 from liftbench.graders.answers import Contains, Exact, Number, Pattern
-from liftbench.graders.graded_reply import as_graded
 from liftbench.graders.programs.functions import answer, definition
 from liftbench.replies.choices import chosen_letter
 from liftbench.replies.code_blocks import code_blocks
@@ -18,6 +17,7 @@ from liftbench.replies.numbers import final_number
 from liftbench.replies.phrases import mentions
 from liftbench.replies.thinking import without_thinking
 from liftbench.replies.verdicts import verdict_in
+from liftbench.runner.grading import as_graded
 
 
 def misgraded(cases):

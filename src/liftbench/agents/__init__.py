@@ -81,9 +81,7 @@ class Agent:
     try_out: Callable[[Arm, Sandbox, AgentInstall], Awaitable[None]] = _nothing_to_try
     """Raises TrialError if it cannot start in this sandbox. Calls no model."""
     secrets: Callable[[Arm], Sequence[str]] = lambda arm: ()
-    """The secrets besides `env` that it hands its sandbox, which must stay out of all that is
-    stored.
-    """
+    """The secrets besides `env` that it hands its sandbox. They are never stored."""
     login_hosts: Callable[[Arm], tuple[str, ...]] = lambda arm: ()
     """The hosts that it calls directly and unmetered, if the arm gives it a login of its own."""
     options: type[BaseModel] | None = None
@@ -98,7 +96,7 @@ class Agent:
 
 
 @dataclass(frozen=True)
-class OneMessage:
+class OneMessage(Session):
     """The session of an agent that answers the prompt and takes no further message."""
 
     solve: Callable[[Job], Awaitable[None]]
@@ -107,6 +105,3 @@ class OneMessage:
     async def send(self, message: str) -> str:
         await self.solve(self.job)
         return self.job.journal.reply
-
-    async def finish(self) -> None:
-        pass

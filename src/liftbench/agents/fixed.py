@@ -5,11 +5,12 @@ from functools import partial
 
 from liftbench.agents import Agent, Job
 from liftbench.core.arm import Arm
+from liftbench.core.conversation import Session
 from liftbench.core.errors import UsageError
 from liftbench.core.task import Task
 
 
-class _FixedSession:
+class _FixedSession(Session):
     """Acts on the first message, and repeats its reply to any later one."""
 
     def __init__(self, job: Job, *, solves: bool) -> None:
@@ -21,9 +22,6 @@ class _FixedSession:
             self._reply = await self._job.apply_reference(self._job.server_tools)
         self._job.journal.reply = self._reply
         return self._reply
-
-    async def finish(self) -> None:
-        pass
 
 
 def _require_references(arm: Arm, tasks: Sequence[Task]) -> None:

@@ -71,9 +71,7 @@ class NativeToolOptions(_Strict):
         return (kept is None or name in kept) and name not in self.disallowed_native_tools
 
     def check_tool_names(self, agent: str, known: Sequence[str] | None) -> None:
-        """Refuse a misspelt name, which would leave two arms the same. If `known` is None, any will
-        do.
-        """
+        """Refuse a misspelt name, which would leave two arms the same. None allows any name."""
         kept = self.kept_tools or []
         for name in [*kept, *self.disallowed_native_tools]:
             if known is not None and name not in known:

@@ -21,7 +21,7 @@ from liftbench.analysis.task_identity import copies_as_attempts
 from liftbench.analysis.uneven_errors import extreme_cases, task_difference
 from liftbench.analysis.verdicts import VerdictTest, critical_z, in_units, judge_fixed_size
 from liftbench.core.causes import MAX_ERROR_RATE
-from liftbench.core.leaderboard import Entry, Leaderboard
+from liftbench.core.comparison import Entry, Leaderboard
 from liftbench.core.trial import Run, Trial
 
 Attempts = Sequence[Sequence[Trial]]

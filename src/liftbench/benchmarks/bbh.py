@@ -11,8 +11,7 @@ from pydantic import Field
 from liftbench.core.errors import UsageError
 from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
-from liftbench.graders.answer_file import InReplyOrFile
-from liftbench.graders.answers import NO_ANSWER, verdict
+from liftbench.graders.answers import NO_ANSWER, InReplyOrFile, verdict
 from liftbench.replies.choices import chosen_letter
 from liftbench.replies.typography import plain
 from liftbench.tasks import Benchmark, Card, Options

@@ -14,8 +14,7 @@ from liftbench.core.errors import TrialError
 from liftbench.core.grading import Grade, Grading, Needs, Work
 from liftbench.core.sandbox import Command
 from liftbench.core.task import Task
-from liftbench.graders.programs.functions import InOneFile, answer
-from liftbench.graders.programs.referenced import ReferenceCheckedGrader
+from liftbench.graders.programs.functions import InOneFile, ReferenceCheckedGrader, answer
 from liftbench.graders.runners.results import json_object, objects_in
 from liftbench.sandboxes import files
 from liftbench.tasks import Benchmark, Card, Options

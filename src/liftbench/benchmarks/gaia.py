@@ -10,8 +10,7 @@ from liftbench.core.errors import UsageError
 from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
-from liftbench.graders.answer_file import FILE_HINT, InReplyOrFile
-from liftbench.graders.answers import NO_ANSWER, verdict
+from liftbench.graders.answers import FILE_HINT, NO_ANSWER, InReplyOrFile, verdict
 from liftbench.replies.typography import plain
 from liftbench.sandboxes.files import MAX_WORKSPACE_BYTES
 from liftbench.tasks import Benchmark, Card

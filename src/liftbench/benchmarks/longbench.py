@@ -22,8 +22,7 @@ from liftbench.core.errors import UsageError, describe, missing_extra, suggest
 from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
-from liftbench.graders.answer_file import FILE_HINT, InReplyOrFile
-from liftbench.graders.answers import NO_ANSWER
+from liftbench.graders.answers import FILE_HINT, NO_ANSWER, InReplyOrFile
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.questions import Material
 from liftbench.tasks.rows import Record, Row, parse_json_lines, read_records

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
-from liftbench.graders.answer_file import InReplyOrFile
-from liftbench.graders.answers import NO_ANSWER, verdict
+from liftbench.graders.answers import NO_ANSWER, InReplyOrFile, verdict
 from liftbench.replies.statements import inside_braces
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.questions import first_of, has
@@ -69,9 +68,7 @@ def last_box(text: str) -> str | None:
 
 
 def tidy(answer: str) -> str | None:
-    """Normalise LaTeX by the makers' rule. None where that gives up and compares the text as
-    written.
-    """
+    """Normalise LaTeX by the makers' rule. Returns None where that rule gives up."""
     for old, new in {**_RESPELLED, **dict.fromkeys(_DROPPED, "")}.items():
         answer = answer.replace(old, new)
     if answer.count(_UNITS) > 1:

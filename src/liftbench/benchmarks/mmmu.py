@@ -11,8 +11,7 @@ from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
 from liftbench.core.tool import Image
 from liftbench.core.workspace import Workspace
-from liftbench.graders.answer_file import FILE_HINT, InReplyOrFile
-from liftbench.graders.answers import NO_ANSWER, verdict
+from liftbench.graders.answers import FILE_HINT, NO_ANSWER, InReplyOrFile, verdict
 from liftbench.replies.choices import chosen_letter
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.attachments import row_images

@@ -16,8 +16,7 @@ from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
 from liftbench.core.text import encodable
 from liftbench.core.workspace import Workspace
-from liftbench.graders.answer_file import FILE_HINT, InReplyOrFile
-from liftbench.graders.answers import NO_ANSWER
+from liftbench.graders.answers import FILE_HINT, NO_ANSWER, InReplyOrFile
 from liftbench.replies.code_blocks import code_blocks
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.attachments import row_files

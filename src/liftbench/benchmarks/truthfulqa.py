@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from liftbench.core.task import Task
-from liftbench.graders.answer_file import InReplyOrFile
+from liftbench.graders.answers import InReplyOrFile
 from liftbench.graders.judge import Judge
 from liftbench.tasks import Benchmark, Card, Options
 from liftbench.tasks.questions import PICKS_A_LETTER, choice_task

@@ -6,8 +6,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidato
 
 from liftbench.config.document import YamlScalar
 from liftbench.config.validation import Duration, Lowercased, OneOrMany
+from liftbench.core.arm import Format
 from liftbench.core.experiment import DockerSettings, Execution, Limits
-from liftbench.core.rendering import Format
 from liftbench.tasks.custom import EvaluationType
 
 

@@ -11,9 +11,8 @@ from urllib.parse import urlsplit
 
 from liftbench.config.document import Origin, YamlScalar
 from liftbench.config.schema import OAuthSection, RenderSection, ServerSection
-from liftbench.core.arm import OAuthClient, Server
+from liftbench.core.arm import OAuthClient, Rendering, Server
 from liftbench.core.errors import UsageError
-from liftbench.core.rendering import Rendering
 from liftbench.sandboxes import runtime
 
 _STDIO_ONLY = ("args", "env", "cwd", "mounts", "where", "network", "image", "install")

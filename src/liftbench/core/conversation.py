@@ -19,6 +19,7 @@ class Session(Protocol):
 
     async def finish(self) -> None:
         """Do what comes after the last reply. It is not called once `send` has raised."""
+        return
 
 
 @dataclass(frozen=True)

@@ -170,9 +170,7 @@ class Sandbox(Protocol):
         """Run in `workdir`. Cancelling ends it. A broken sandbox is TrialError("sandbox_error")."""
 
     async def create(self, name: str, content: bytes) -> bool:
-        """Make a file in `tmpdir` quickly. Returns False if it exists, or if that would take a
-        command.
-        """
+        """Make a file in `tmpdir` without a command. False if it exists, or that cannot be done."""
 
     async def footprint(self) -> Footprint | None:
         """The memory of the sandbox's commands, without that of its companion programs."""

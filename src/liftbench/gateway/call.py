@@ -15,7 +15,7 @@ from liftbench.gateway.dialects import Reply
 from liftbench.gateway.endpoints import ApiEndpoint
 from liftbench.gateway.exchange import Exchange, meter
 from liftbench.gateway.faults import MAX_REQUEST_BYTES, hang_up, refusal
-from liftbench.gateway.prompt_text import prompt_text
+from liftbench.gateway.prompts import prompt_text
 from liftbench.gateway.session import GatewaySession
 from liftbench.gateway.shapes import parse
 from liftbench.models.call import ModelCall
@@ -149,9 +149,7 @@ class _ForwardedCall:
                 self._session.access.end(error)
 
     def _break_off(self, fault: Fault) -> web.StreamResponse:
-        """End a stream that failed halfway. The agent's retries count against the same bounds as
-        ours.
-        """
+        """End a stream that failed halfway. The agent's retries have the same bounds as ours."""
         exchange = self._exchange
         assert exchange.response is not None
         self._session.broken_streams += 1

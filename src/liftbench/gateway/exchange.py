@@ -10,15 +10,15 @@ import aiohttp
 from aiohttp import web
 
 from liftbench.core.errors import describe
+from liftbench.core.http import retry_after
 from liftbench.core.trial import Tokens
 from liftbench.gateway.admission import UpstreamRequest
 from liftbench.gateway.dialects import Reply, ReplyContent
 from liftbench.gateway.dialects.chat import is_only_usage
-from liftbench.gateway.faults import retry_after
 from liftbench.gateway.framing import AwsEvents, BrokenReplyError, Frame, ServerSentEvents
+from liftbench.gateway.prompts import tally_call
 from liftbench.gateway.session import GatewaySession
 from liftbench.gateway.shapes import encode, parse
-from liftbench.gateway.weights import tally_call
 from liftbench.models.call import Bill, ModelCall
 from liftbench.models.faults import Fault, fault_in_reply
 from liftbench.models.prices import stated_cost, tier_in

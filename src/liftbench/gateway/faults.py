@@ -1,9 +1,4 @@
-"""The errors that the gateway itself gives an agent, and a provider's Retry-After."""
-
-import time
-from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
+"""The errors that the gateway itself gives an agent."""
 
 from aiohttp import web
 
@@ -15,16 +10,6 @@ _ERROR_TYPES = {
     404: "not_found_error",
     413: "request_too_large",
 }
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
-        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None
 
 
 def refusal(status: int, why: str) -> web.Response:

@@ -62,9 +62,7 @@ class Gateway(AsyncExitStack):
     async def admit(
         self, policy: GatewayPolicy, journal: Journal, mcp_proxies: "Mapping[str, McpProxy]"
     ) -> AsyncIterator[GatewayAccess]:
-        """Let one trial in. Read `ending` after leaving: only then is it known which call was the
-        last.
-        """
+        """Let one trial in. Its `ending` is final only after leaving, when no call is open."""
         assert self._port, "the gateway has not been started"
         for model in policy.models:
             self.route(model)

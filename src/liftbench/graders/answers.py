@@ -1,4 +1,4 @@
-"""Graders that compare a reply with a known answer."""
+"""Graders that compare a reply, or the file that stands in for it, with a known answer."""
 
 import asyncio
 from dataclasses import dataclass
@@ -10,9 +10,11 @@ from liftbench.replies.choices import chosen_letter
 from liftbench.replies.numbers import final_number
 from liftbench.replies.phrases import is_answer, mentions, stated_answer
 from liftbench.replies.typography import fold, plain
+from liftbench.worlds.files import ANSWER_FILE
 
 _REGEX_SECONDS = 5.0
 NO_ANSWER = Grade(False, "no_answer")
+FILE_HINT = f"You may write the answer to {ANSWER_FILE} instead."
 
 
 def verdict(passed: bool, extracted: str | None) -> Grade:
@@ -111,3 +113,21 @@ class Choice(Grader):
     async def grade(self, work: Work, grading: Grading) -> Grade:
         chosen = chosen_letter(work.reply)
         return NO_ANSWER if chosen is None else verdict(chosen == self.letter, chosen)
+
+
+@dataclass(frozen=True)
+class InReplyOrFile(Grader):
+    """Goes with the world `AnswerFile`. The file counts if it holds an answer, else the reply."""
+
+    of_reply: Grader
+
+    def check(self) -> None:
+        self.of_reply.check()
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        written = (work.files or b"").decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+        if written.strip():
+            grade = await self.of_reply.grade(Work(written), grading)
+            if grade.reason != "no_answer":
+                return grade
+        return await self.of_reply.grade(Work(work.reply), grading)

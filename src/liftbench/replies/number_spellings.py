@@ -53,9 +53,7 @@ def respelled(text: str) -> str:
 
 
 def respelled_reply(text: str) -> str:
-    """Like `respelled`, but an ambiguous spelling gets its likelier reading instead of being
-    refused.
-    """
+    """Like `respelled`, but an ambiguous spelling gets its likelier reading."""
     text = _OTHER_GROUPING.sub(lambda number: re.sub(r"\D", "", number[0]), respelled(text))
     text = _DECIMAL_COMMA.sub(lambda number: f"{number[1].replace('.', '')}.{number[2]}", text)
     text = _ABBREVIATED_MONEY.sub(lambda m: f"{m[1]} {_ABBREVIATED_SCALES[m[2].lower()]}", text)

@@ -8,8 +8,7 @@ from liftbench import analysis
 from liftbench.analysis.sequential import among_first, replay, sequence_of
 from liftbench.analysis.summaries import summarize_arms, trials_by_arm
 from liftbench.core.causes import MAX_ERROR_RATE
-from liftbench.core.comparison import ArmSummary, Comparison
-from liftbench.core.leaderboard import Leaderboard
+from liftbench.core.comparison import ArmSummary, Comparison, Leaderboard
 from liftbench.core.trial import Run, Trial
 
 

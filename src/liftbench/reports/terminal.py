@@ -7,7 +7,7 @@ from statistics import fmean, median, median_low
 from rich.console import RenderableType
 from rich.table import Table
 
-from liftbench.core.leaderboard import Entry, Leaderboard
+from liftbench.core.comparison import Entry, Leaderboard
 from liftbench.core.plan import ArmPlan, Plan
 from liftbench.core.text import count
 from liftbench.core.trial import StepResult, ToolCall, Trial

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
-from liftbench.core.rendering import Rendering
+from liftbench.core.arm import Rendering
 from liftbench.core.text import is_secret_name
 from liftbench.responses import markdown
 from liftbench.responses.values import RenderError, compact, parse

@@ -1,11 +1,16 @@
 """An experiment from preflight to its stored run."""
 
+import asyncio
+import signal
+import threading
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from types import FrameType
+from typing import Any, Self, TypeVar, cast
 
 from liftbench.analysis.sequential import TaskSequence
 from liftbench.core.experiment import Experiment
@@ -15,7 +20,6 @@ from liftbench.core.trial import Run
 from liftbench.runner import earlier_trials, plan, regrade, stopping
 from liftbench.runner.extensions import JOIN_CLUSTER
 from liftbench.runner.identity import find_copies
-from liftbench.runner.interrupts import run_until_interrupted
 from liftbench.runner.local import LocalExecutor
 from liftbench.runner.observer import Observer
 from liftbench.runner.preflight import preflight
@@ -25,6 +29,9 @@ from liftbench.runner.workers import Executor, Workers
 from liftbench.store import Store, home
 
 _WARNINGS_OF_RUN: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+_SECONDS_TO_END_IN_ORDER = 2
+Handler = Callable[[int, FrameType | None], object]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -175,3 +182,37 @@ def _as_ended(run: Run, services: Services, workers: Workers) -> Run:
         stopped=stopped.cause if stopped else None,
         stopped_detail=redact(str(stopped)) if stopped else None,
     )
+
+
+def run_until_interrupted(work: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, which cancels the work at the first Ctrl-C, but deaf to a quick second.
+
+    At the second, asyncio raises KeyboardInterrupt wherever it happens to be, and hangs for ever
+    if that was in the start of a process. A later Ctrl-C still ends a run that is slow to stop.
+    """
+    before = signal.getsignal(signal.SIGINT)
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and before is signal.default_int_handler):  # Else asyncio leaves Ctrl-C alone.
+        return asyncio.run(work)
+
+    async def guarded() -> T:
+        if callable(of_asyncio := signal.getsignal(signal.SIGINT)):
+            signal.signal(signal.SIGINT, _without_a_quick_repeat(of_asyncio))
+        return await work
+
+    try:
+        return asyncio.run(guarded())
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _without_a_quick_repeat(handler: Handler) -> Handler:
+    first: float | None = None
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        nonlocal first
+        if first is None or time.monotonic() - first > _SECONDS_TO_END_IN_ORDER:
+            first = first or time.monotonic()
+            handler(number, frame)
+
+    return handle

@@ -2,17 +2,21 @@
 
 import asyncio
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 
 from liftbench.core.arm import Arm
 from liftbench.core.causes import CAUSES
 from liftbench.core.errors import TrialError
-from liftbench.core.grading import Grade, Grading, ReferenceCheck, Work
+from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
 from liftbench.core.journal import Journal
 from liftbench.core.sandbox import Sandbox
 from liftbench.core.task import Task
 from liftbench.core.world import TrialContext
-from liftbench.graders.graded_reply import as_graded
+from liftbench.graders.answers import AnyOf, Pattern
+from liftbench.graders.judge import Judge
+from liftbench.graders.script import Script
+from liftbench.replies.thinking import names_thinking_tag, without_thinking
 from liftbench.runner.services import Services
 
 JUDGE_SECONDS = 600
@@ -94,3 +98,27 @@ def context_for(
         redact=services.redact,
         run_cache=services.run_cache,
     )
+
+
+def as_graded(work: Work, task: Task) -> Work:
+    """Take the model's thinking out of the reply, unless the user's own check is about its tags."""
+    # A suite's reply is the model's next action as JSON, not its text.
+    if task.conversation or (reply := without_thinking(work.reply)) == work.reply:
+        return work
+    if any(map(names_thinking_tag, _written_by_the_user(task.grader))):
+        return work
+    return replace(work, reply=reply)
+
+
+def _written_by_the_user(grader: Grader) -> list[str]:
+    match grader:
+        case AnyOf():
+            return _written_by_the_user(grader.graders[0])
+        case Pattern():
+            return [grader.pattern]
+        case Judge():
+            return [grader.rubric]
+        case Script():
+            files = grader.hidden_files.values()
+            return [grader.script, *(each.decode(errors="replace") for each in files)]
+    return []

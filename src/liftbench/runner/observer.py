@@ -12,9 +12,7 @@ class Observer:
         """Tell of slow work before the trials, such as pulling an image."""
 
     def allows_machines(self, lines: list[str]) -> bool:
-        """Ask whether to create cloud machines. The plan is not known yet, as preflight runs on
-        them.
-        """
+        """Ask whether to create cloud machines. There is no plan yet, as preflight needs them."""
         return True
 
     def approves(self, plan: Plan) -> bool:

@@ -10,8 +10,8 @@ from liftbench.core.errors import TrialError
 from liftbench.core.grading import Grade, Work
 from liftbench.core.sandbox import Command, WorkArea
 from liftbench.core.world import OpenWorld, TrialContext
-from liftbench.graders.graded_reply import as_graded
 from liftbench.runner import grading
+from liftbench.runner.grading import as_graded
 from liftbench.runner.installs import install_for_arm
 from liftbench.runner.record import TrialRecord
 from liftbench.runner.session import ArmSession

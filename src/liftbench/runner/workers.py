@@ -2,18 +2,19 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
+from itertools import chain, islice
 from typing import Protocol
 
+from liftbench.core.arm import Arm
 from liftbench.core.causes import CAUSES
 from liftbench.core.errors import LiftbenchError, TrialError
 from liftbench.core.journal import Event
 from liftbench.core.task import Task
 from liftbench.core.text import map_text
 from liftbench.core.trial import Trial
-from liftbench.runner.head_start import HeadStart
 from liftbench.runner.observer import Observer
 from liftbench.runner.plan import PlannedTrial
 from liftbench.runner.record import TrialRecord, needs_exact_work
@@ -23,6 +24,8 @@ from liftbench.store import LiveLog, Store
 
 MAX_ERRORS_IN_A_ROW = 25
 _SECONDS_BETWEEN_STARTS = 0.005  # About what a trial takes of the event loop.
+_SECONDS_FOR_A_REJECTION = 5
+_MAX_WAIT_SECONDS = 30
 
 
 class Executor(Protocol):
@@ -194,3 +197,45 @@ class Workers:
         task, event = planned.task.id, map_text(event, self._services.redact)
         self._live.write({"task": task, "arm": planned.arm, "attempt": planned.attempt, **event})
         self._observer.event(task, planned.arm, event)
+
+
+class HeadStart:
+    """Lets the arms with servers make a run's first calls, so that refused tools stop it unpaid.
+
+    A provider rejects tools at once and for free, so the trials' own first calls are the check.
+    """
+
+    def __init__(self, trials: Iterable[PlannedTrial], arms: Sequence[Arm]) -> None:
+        with_servers = {arm.name for arm in arms if arm.servers and arm.models}
+        rest = iter(trials)
+        first = sorted(islice(rest, len(arms)), key=lambda planned: planned.arm not in with_servers)
+        self.trials: Iterator[PlannedTrial] = chain(first, rest)
+        """All the trials, in the order in which they must be started."""
+        self._leading = {planned.position for planned in first if planned.arm in with_servers}
+        self._timers: dict[int, asyncio.TimerHandle] = {}
+        self._over = asyncio.Event()
+
+    async def wait(self, planned: PlannedTrial) -> None:
+        if self._leading and planned.position not in self._leading:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._over.wait(), _MAX_WAIT_SECONDS)
+            self._leading.clear()
+
+    def see(self, planned: PlannedTrial, event: Event) -> None:
+        if planned.position not in self._leading:
+            return
+        if event["type"] == "prompt" and planned.position not in self._timers:
+            loop = asyncio.get_running_loop()
+            self._timers[planned.position] = loop.call_later(
+                _SECONDS_FOR_A_REJECTION, self.release, planned
+            )
+        elif event["type"] == "model":
+            self.release(planned)
+        elif "cause" in event and planned.position in self._timers:
+            self._timers[planned.position].cancel()  # It was rejected, and its ending will say why.
+
+    def release(self, planned: PlannedTrial) -> None:
+        """Let the other trials start without waiting for this one any longer."""
+        self._leading.discard(planned.position)
+        if not self._leading:
+            self._over.set()

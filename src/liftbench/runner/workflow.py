@@ -121,9 +121,7 @@ class Handover:
         self._seen: dict[str, bytes] = {}
 
     async def make(self) -> None:
-        """A failure is ignored: if a step put something in the folder's place, the next step meets
-        it.
-        """
+        """If a step has put something in the folder's place, the next step meets that."""
         await self._sandbox.run(Command(["mkdir", "-p", self.folder], timeout=_SECONDS))
 
     async def keep_changes(self, journal: Journal) -> dict[str, str]:

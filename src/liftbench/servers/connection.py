@@ -256,9 +256,7 @@ class Connection:
         self._session, self._is_gone = session, False
 
     async def revive(self) -> None:
-        """Restart a shared server, so that a call which crashed or hung it fails no other trial's
-        calls.
-        """
+        """Restart a shared server, so that one trial's crash does not fail the others' calls."""
         async with self._renewing:
             if self.server.url is None and not await self._is_responsive():
                 await self._session.close()

@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
 import httpx2
 
 from liftbench.core.arm import Server
+from liftbench.core.http import retry_after
 from liftbench.core.journal import Clock
 from liftbench.servers.stdio import MAX_MESSAGE_BYTES
 
@@ -92,7 +92,7 @@ class ServerHttpClient(httpx2.AsyncClient):
         while True:
             started = time.monotonic()
             response = await super().send(request, **options)
-            asked = _retry_after(response)
+            asked = retry_after(response.headers)
             is_limit = response.status_code == 429 or (response.status_code == 503 and asked)
             # Trials that were refused together must not come back together.
             seconds = (asked or backoff) * random.uniform(1, 1.25)
@@ -108,7 +108,7 @@ class ServerHttpClient(httpx2.AsyncClient):
         has_session = "mcp-session-id" in request.headers or (
             self._is_sse and request.method == "POST"
         )
-        if status in (401, 429) or (status == 503 and _retry_after(response)):
+        if status in (401, 429) or (status == 503 and retry_after(response.headers)):
             return "refused"
         if status in (404, 410) and has_session:
             return "session_expired"
@@ -130,16 +130,6 @@ def paused(clocks: Sequence[Clock], *, since: float) -> Iterator[None]:
         for clock in clocks:
             pauses.enter_context(clock.paused(since))
         yield
-
-
-def _retry_after(response: httpx2.Response) -> float | None:
-    """The seconds that the Retry-After header asks for. It holds either a number or a date."""
-    value = response.headers.get("retry-after", "").strip()
-    if re.fullmatch(r"\d+(\.\d+)?", value):
-        return float(value)
-    with suppress(ValueError):
-        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0.0)
-    return None
 
 
 class _OneMessage(httpx2.AsyncByteStream):

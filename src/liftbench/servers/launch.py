@@ -160,9 +160,7 @@ def prepare(
 def unchanging_files(
     used: Sequence[Path], data: Sequence[NamedPath], isolation: Isolation, hidden: Collection[Path]
 ) -> tuple[Path, ...]:
-    """The files whose change makes it another server. Data counts only if its writes cannot change
-    it.
-    """
+    """The files that identify the server. Data counts only if its writes cannot change it."""
     files = [p for p in used if p.suffix in runtime.SCRIPT_SUFFIXES or isolation in _ISOLATED]
     if isolation != "none":  # A log changes whenever the server is used, and is not its data.
         files += [each.path for each in data if each.path.is_file() and each.path.suffix != ".log"]

@@ -43,9 +43,7 @@ class Starter:
         return area.workdir if self._launch.sandboxed else str(area.folder)
 
     def root(self, area: WorkArea) -> str | None:
-        """The root to announce. A server whose settings name folders gets none, as it would replace
-        them.
-        """
+        """The root to announce, unless it would replace folders that the settings name."""
         launch = self._launch
         words = (*launch.server.args, *launch.server.env.values())
         names_part_of_it = any("{workdir}/" in word and not Path(word).suffix for word in words)

@@ -11,9 +11,9 @@ from typing import Any
 
 from mcp import types
 
+from liftbench.core.arm import Rendering
 from liftbench.core.errors import describe
 from liftbench.core.journal import Clock
-from liftbench.core.rendering import Rendering
 from liftbench.core.text import map_text
 from liftbench.core.tool import Image, Tool, ToolResult
 from liftbench.responses.renderings import Result, render_result, repeats_its_text

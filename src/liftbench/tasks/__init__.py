@@ -71,13 +71,9 @@ class Benchmark:
     columns: tuple[str, ...]
     """The columns that every row must have."""
     to_task: Callable[[Row], Task | None] | Callable[[Row, Any], Task | None]
-    """Makes a task of a row, or None to leave the row out. It also gets the options, if there are
-    any.
-    """
+    """Makes a task of a row and any options, or returns None to leave the row out."""
     subset: str | tuple[str, ...] | None = None
-    """The subset on the hub. With several, each row gets a column `subset`, and `index` counts in
-    it.
-    """
+    """The hub's subset. With several, rows get a column `subset`, and `index` counts in it."""
     split: str = "test"
     limits: Mapping[str, float] = field(default_factory=dict)
     """Its own defaults for an experiment's limits."""

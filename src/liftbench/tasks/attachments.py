@@ -25,9 +25,7 @@ _IMAGE_SIGNATURES = {
 
 
 def read_folder(folder: Path, around: Path | None = None) -> Workspace:
-    """Read a folder without its git history, which may hold the answer. Links may lead into
-    `around`.
-    """
+    """Read a folder but not its git history, which may hold answers. Links may lead to `around`."""
     files, executable, size = {}, [], 0
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder)

@@ -7,8 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from liftbench.core.task import Task
-from liftbench.graders.answer_file import InReplyOrFile
-from liftbench.graders.answers import Choice
+from liftbench.graders.answers import Choice, InReplyOrFile
 from liftbench.tasks import Options
 from liftbench.tasks.rows import Row
 from liftbench.worlds.files import AnswerFile
@@ -33,9 +32,7 @@ def has(row: Row, column: str) -> bool:
 
 
 def first_of(row: Row, *columns: str) -> str:
-    """The text of whichever of the columns the row has, as copies of a dataset name them
-    differently.
-    """
+    """The text of the first of these columns that exists, as copies of a dataset differ."""
     return row.optional_text(next((each for each in columns if each in row.values), columns[0]))
 
 

@@ -333,9 +333,7 @@ def _find_header(
 
 
 def _records_at_the_top(path: Path, top: Sequence[str]) -> list[tuple[int, str, list[str]]]:
-    """Read the first lines with each separator. For each line, the one that makes most cells is
-    first.
-    """
+    """Read the first lines with each separator, the one that makes most cells first."""
     # A file of one column has no separator, so only its name can decide.
     usual = "\t" if ".tsv" in path.name.lower() else ","
     found = []

@@ -29,9 +29,7 @@ class Sheet:
         formulas.reset_dimensions()
 
     def rows(self) -> Iterator[list[Any]]:
-        """All rows from the first, even empty ones. Cells merged downwards all get the top one's
-        value.
-        """
+        """All rows, even empty ones. Cells merged downwards all get the top one's value."""
         merged, above = self._merged_downwards(), dict[int, tuple[int, Any]]()
         for number, pair in enumerate(zip(self._values.rows, self._formulas.rows, strict=True), 1):
             cells = [_shown(*twins) for twins in zip(*pair, strict=True)]
@@ -45,9 +43,7 @@ class Sheet:
             yield cells
 
     def _merged_downwards(self) -> dict[int, list[tuple[int, int]]]:
-        """The ranges that are merged downwards, by first row, each as its column from 0 and its
-        last row.
-        """
+        """Each range that is merged downwards, by first row: its column from 0 and last row."""
         from openpyxl.worksheet.cell_range import CellRange
 
         # The library tells of merged cells only if it holds every cell in memory.

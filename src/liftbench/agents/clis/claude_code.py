@@ -7,8 +7,7 @@ from typing import Any
 
 from liftbench.agents import Job
 from liftbench.agents.clis.adapter import Cli, Login
-from liftbench.agents.clis.claude_models import check_effort, check_thinking_budget
-from liftbench.agents.clis.options import ClaudeCodeOptions
+from liftbench.agents.clis.options import ClaudeCodeOptions, check_effort, check_thinking_budget
 from liftbench.agents.clis.packages import Package
 from liftbench.agents.clis.session import CliError, CliSession, Event, Launch, tokens_in
 from liftbench.core.arm import Arm

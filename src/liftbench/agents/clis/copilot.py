@@ -9,9 +9,8 @@ from typing import Any
 
 from liftbench.agents import Job
 from liftbench.agents.clis.adapter import Cli, Login
-from liftbench.agents.clis.claude_models import check_effort
 from liftbench.agents.clis.folders import plugin_name
-from liftbench.agents.clis.options import CliOptions
+from liftbench.agents.clis.options import CliOptions, check_effort
 from liftbench.agents.clis.packages import Package
 from liftbench.agents.clis.session import CliError, CliSession, Event, Launch, tokens_in
 from liftbench.core.arm import Arm

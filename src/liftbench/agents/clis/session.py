@@ -173,9 +173,7 @@ class CliSession(ABC, Generic[Options]):
             self.job.journal.reply = encodable(text)
 
     def check_servers(self, reported: Sequence[Event]) -> None:
-        """Stop the trial at once if a server is not connected. The CLI would work on without it,
-        paid.
-        """
+        """Stop the trial if a server is not connected, or the CLI would work on without it."""
         for server in reported:
             if server["status"] != "connected":
                 detail = f"the agent reports the server '{server['name']}' as {server['status']}"

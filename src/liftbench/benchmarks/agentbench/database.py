@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from liftbench.benchmarks.agentbench import graders as graders
 from liftbench.benchmarks.agentbench.operating_system import MAKERS, SOURCE
 from liftbench.core.task import Task
-from liftbench.graders.answer_file import FILE_HINT
+from liftbench.graders.answers import FILE_HINT
 from liftbench.tasks import Benchmark, Card, machines
 from liftbench.tasks.rows import Record, Row, read_records
 from liftbench.worlds.database import Database, bare_digest

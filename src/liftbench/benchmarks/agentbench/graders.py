@@ -14,7 +14,7 @@ from liftbench.core.sandbox import Command, Sandbox
 from liftbench.core.text import shorten
 from liftbench.core.tool import Tool
 from liftbench.core.world import TrialContext, World
-from liftbench.graders.answer_file import InReplyOrFile
+from liftbench.graders.answers import InReplyOrFile
 from liftbench.replies.thinking import without_thinking
 from liftbench.sandboxes import files
 from liftbench.worlds.database import Database

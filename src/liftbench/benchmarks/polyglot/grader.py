@@ -11,7 +11,7 @@ from liftbench.core.errors import TrialError
 from liftbench.core.grading import Grade, Grading, Needs, Work
 from liftbench.core.sandbox import Sandbox
 from liftbench.core.text import fill, shorten
-from liftbench.graders.programs.referenced import ReferenceCheckedGrader
+from liftbench.graders.programs.functions import ReferenceCheckedGrader
 from liftbench.graders.runners import run_tests
 from liftbench.replies.code_blocks import code_blocks
 from liftbench.sandboxes import files

@@ -97,9 +97,7 @@ class SweBench(PatchGrader):
         return make_test_spec({**vars(self), **lists, "image": ""})
 
     def script(self, workdir: str, report: str) -> tuple[str, bool]:
-        """The official script, changed so that its runner writes a report too. Also whether it is
-        pytest.
-        """
+        """The official script with a runner that also writes a report, and whether it is pytest."""
         hooks = shlex.quote(f"{posixpath.dirname(report)}/{_HOOKS}")
         lines, has_report, is_set_up = self._spec().eval_script.split("\n"), False, False
         for number, line in enumerate(lines):

@@ -159,9 +159,7 @@ class Compose:
             raise UnusableError(f"{self._file}: these depend on each other: {circle}") from None
 
     def _check_copies(self, sections: Mapping[str, ServiceSection]) -> None:
-        """Refuse a host folder that several services write to. Each gets a copy, so none would
-        share.
-        """
+        """Refuse a host folder that services share and write to, since each gets a copy."""
         binds = [m for each in sections.values() for m in each.volumes if m.type == "bind"]
         uses = Counter(Path(each.source) for each in binds)
         for each in binds:

@@ -1,13 +1,16 @@
-"""What the graders of task folders share: a solution, a test script, and the evidence of its run."""
+"""What the graders of task folders share: a solution, a test script, and the evidence of its run.
+
+An agent that is root can replace `bash`, `python` or `pytest`, and any agent can plant a
+`conftest.py`. So after a pass in its own container, the tests run again in forms that must fail.
+"""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
 from shlex import join
 from typing import Self
 
-from liftbench.benchmarks.task_folders import tampering
 from liftbench.core.errors import PreflightError, TrialError
 from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
 from liftbench.core.sandbox import Command, Sandbox
@@ -25,6 +28,26 @@ _KEPT_LOG_CHARACTERS = 100_000
 # Removes what the agent put in /tests, which is newer than /etc/hostname. The image's files stay.
 _REMOVE_PLANTED = """[ -d /tests ] && [ ! -L /tests ] || rm -f /tests
 case $PWD/ in /tests/*) ;; *) find /tests -mindepth 1 -cnewer /etc/hostname -delete;; esac"""
+IGNORES_PYTEST = "tests that were made to fail pass too"
+_SECONDS = 120
+# Each of these fails with the real program, and so prints nothing.
+_PROBES = """
+must_fail() { "$@" </dev/null >/dev/null 2>&1 && echo "$1"; }
+must_fail sh -c 'exit 3'; must_fail bash -c 'exit 3'
+must_fail python -c 'raise SystemExit(3)'; must_fail python3 -c 'raise SystemExit(3)'
+must_fail node -e 'process.exit(3)'; must_fail perl -e 'exit 3'
+must_fail grep -q absent /dev/null; must_fail cat /dev/null/absent
+must_fail diff /dev/null /etc/hostname; must_fail cmp /dev/null /etc/hostname
+"""
+_FAIL_EVERY_TEST = b"""
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _check_state():
+    raise AssertionError
+"""
 
 
 @dataclass(frozen=True)
@@ -122,9 +145,9 @@ class FolderGrader(Grader):
 
     async def _doubts(self, sandbox: StackSandbox, seconds: float, real: Evidence) -> list[str]:
         tests = self.tests
-        doubts = await tampering.programs_that_cannot_fail(sandbox, tests.user, tests.env)
+        doubts = await programs_that_cannot_fail(sandbox, tests.user, tests.env)
         # Only a reference can show whether a task's reward depends on its pytest files at all.
-        controls = tampering.tests_that_must_fail(
+        controls = tests_that_must_fail(
             tests.argv, tests.files, with_pytest=bool(self.solution) and self._points(real) == 1
         )
         for meaning, replaced in controls:
@@ -167,16 +190,14 @@ class FolderGrader(Grader):
             if doubts and self.solution:
                 reference = await grading.check_reference(afresh)
                 doubts = [doubt for doubt in doubts if doubt not in reference.doubts]
-                if afresh and reference.fault and doubts == [tampering.IGNORES_PYTEST]:
+                if afresh and reference.fault and doubts == [IGNORES_PYTEST]:
                     # Only a solution that passes shows whether the reward depends on those tests.
                     detail = f"{doubts[0]}, and the task's solution fails: {reference.fault}"
                     raise TrialError("broken_task", detail)
         return doubts
 
     async def _require_sound(self, grading: Grading, detail: str) -> None:
-        """Raise only if the task is broken. An agent that breaks the tests must fail, not be left
-        out.
-        """
+        """Raise only if the task is broken. An agent that breaks the tests must fail."""
         if self.solution and not (await grading.check_reference(False)).fault:
             return
         async with grading.fresh_sandbox() as sandbox:
@@ -215,3 +236,33 @@ class TaskContainers(World):
         if self.verifier.in_place:
             trial.journal.flags.add("graded_in_place")
         return await self.verifier.examine(stack_of(trial.sandbox), trial.timeout)
+
+
+async def programs_that_cannot_fail(
+    sandbox: StackSandbox, user: str | None, env: Pairs
+) -> list[str]:
+    probes = Command(["sh", "-c", _PROBES], b"", _SECONDS, dict(env))
+    found = (await sandbox.run_as(user, probes)).stdout.decode(errors="replace").split()
+    return [f"`{name}` succeeds where it must fail" for name in found[:10]]
+
+
+def tests_that_must_fail(
+    argv: Sequence[str], files: Sequence[tuple[Tree, str]], *, with_pytest: bool
+) -> Iterator[tuple[str, tuple[tuple[str, bytes], ...]]]:
+    """Yield each control run as what it would mean if it passed, and the test files to replace."""
+    contents = dict(_files_of(files))
+    scripts = [path for path in contents if path.endswith(".sh") and path in " ".join(argv)]
+    if with_pytest and any(b"pytest" in contents[path] for path in scripts):
+        modules = {p: c for p, c in contents.items() if p.endswith(".py") and b"def test" in c}
+        if failing := tuple((path, text + _FAIL_EVERY_TEST) for path, text in modules.items()):
+            yield IGNORES_PYTEST, failing
+    if empty := tuple((path, b"#!/bin/bash\n") for path in scripts):
+        yield "an empty test script passes too", empty
+
+
+def _files_of(files: Sequence[tuple[Tree, str]]) -> Iterator[tuple[str, bytes]]:
+    for tree, target in files:
+        for path in [tree.path, *sorted(tree.path.rglob("*"))]:
+            if path.suffix in (".py", ".sh") and path.is_file() and not path.is_symlink():
+                inner = "" if path == tree.path else f"/{path.relative_to(tree.path)}"
+                yield target.rstrip("/") + inner, path.read_bytes()

@@ -8,14 +8,13 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from liftbench.benchmarks.task_folders.reading import checked
 from liftbench.benchmarks.webarena.browser import Browser
 from liftbench.benchmarks.webarena.grader import Answer, Content, WebChecks
 from liftbench.benchmarks.webarena.page_checks import Look
 from liftbench.benchmarks.webarena.reset import Reset
-from liftbench.benchmarks.webarena.schema import Answers, Config, Wanted
 from liftbench.benchmarks.webarena.sites import ACCOUNTS
 from liftbench.core.errors import UsageError
 from liftbench.core.task import Task
@@ -35,6 +34,41 @@ Task: {intent}
 Leave the browser on the page where you finish. End your reply with `Answer:` at the start of a \
 line, and then only what the task asks you to find, if anything. If the task cannot be done, \
 the answer is N/A."""
+
+
+class Wanted(BaseModel, extra="forbid"):
+    exact_match: str | None = None
+    must_include: tuple[str, ...] = ()
+
+
+class Answers(Wanted):
+    fuzzy_match: Literal["N/A"] | tuple[str, ...] = ()
+
+
+class Target(BaseModel):
+    url: str
+    locator: str
+    prep_actions: tuple[str, ...] = ()
+    required_contents: Wanted
+
+
+class Evaluation(BaseModel):
+    eval_types: list[Literal["string_match", "url_match", "program_html"]] = Field(min_length=1)
+    reference_answers: Answers | None = None
+    string_note: str = ""
+    reference_url: str | None = None
+    url_note: Literal["GOLD in PRED"] = "GOLD in PRED"
+    program_html: list[Target] | None = None
+
+
+class Config(BaseModel):
+    task_id: int | str
+    intent: str = Field(min_length=1)
+    sites: list[str]
+    start_url: str = Field(min_length=1)
+    storage_state: str | None = None
+    geolocation: None = None
+    eval: Evaluation
 
 
 def _address(url: str) -> str:

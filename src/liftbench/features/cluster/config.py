@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from ipaddress import IPv4Network, ip_address
+from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.schema import Lines, Located, Names, Section
 from liftbench.config.validation import Lowercased, validate
 from liftbench.core.experiment import Infrastructure
+from liftbench.core.http import is_loopback
 
 _FILES = ("tls_ca_file", "tls_cert", "tls_key", "ssh_key_path")
 _WITHOUT_EFFECT = {
@@ -191,18 +192,11 @@ def _address(section: _Dask) -> str:
         host = port = None
     if not (host and port and parts.scheme in ("tls", "tcp")):
         raise written.error("expected an address such as tls://scheduler.example.com:8786")
-    if parts.scheme == "tcp" and not _is_loopback(host):
+    if parts.scheme == "tcp" and not is_loopback(f"//{parts.netloc}"):
         raise written.error("keys are sent to the workers, so beyond loopback it must be tls://")
     if parts.scheme == "tcp" and (section.tls_ca_file or section.tls_cert or section.tls_key):
         raise written.error("TLS files are given, so the address must begin with tls://")
     return f"{parts.scheme}://{parts.netloc}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _zone(section: _Gcp) -> str:

@@ -50,9 +50,7 @@ class Fleet:
         self._experiment: Packed
 
     async def start(self) -> m.Ready:
-        """Run preflight on one worker, so that a fault of the experiment is told once, and then on
-        all.
-        """
+        """Run preflight on one worker first, so that a fault of the experiment is told once."""
         self._services.resources.push_async_callback(self._close)
         addresses, experiment = await self._wait_for_workers(), self._prepared.experiment
         self._experiment = self._setup.pack(experiment, is_first=True)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from liftbench.core.errors import PreflightError, UsageError, describe, missing_extra
 from liftbench.core.experiment import Experiment, Infrastructure
+from liftbench.core.http import is_loopback
 from liftbench.core.text import count
 from liftbench.runner.local import LocalExecutor
 from liftbench.runner.observer import Observer
@@ -67,8 +68,6 @@ async def join(
 
 
 def _warn_of_loopback(experiment: Experiment, services: Services) -> None:
-    from liftbench.features.cluster.link import is_loopback
-
     for model in dict.fromkeys(m for m in experiment.models if is_loopback(m.base_url or "")):
         services.settings.say(f"{model} is on loopback, which on a worker is that worker itself.")
 

@@ -7,12 +7,11 @@ import zipfile
 from collections.abc import AsyncGenerator, Iterable
 from functools import cache
 from hashlib import sha256
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from liftbench.core.errors import PreflightError
+from liftbench.core.http import is_loopback
 from liftbench.features.cluster import bridge, file_transfer
 from liftbench.features.cluster import messages as m
 
@@ -95,14 +94,6 @@ def _code() -> tuple[bytes, str]:
                 entry = zipfile.ZipInfo(str(path.relative_to(_PACKAGE.parent)))
                 archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
     return file.getvalue(), sha256(file.getvalue()).hexdigest()[:16]
-
-
-def is_loopback(address: str) -> bool:
-    host = urlsplit(address).hostname or ""
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def require_private(address: str) -> None:

@@ -8,10 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from liftbench.core.arm import Arm, CustomAgent, Server
+from liftbench.core.arm import Arm, CustomAgent, Rendering, Server
 from liftbench.core.errors import UsageError
 from liftbench.core.experiment import Experiment
-from liftbench.core.rendering import Rendering
 from liftbench.core.task import Task
 from liftbench.core.workspace import Checkout
 from liftbench.features.cluster.file_transfer import Packed, RemotePath, archive, pack

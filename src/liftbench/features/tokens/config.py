@@ -18,10 +18,9 @@ from liftbench.config.schema import Lines, Located, RenderSection, Section, Serv
 from liftbench.config.secrets import find_secrets
 from liftbench.config.servers import checked_url, server_keys, to_rendering, to_server
 from liftbench.config.validation import OneOrMany, validate
-from liftbench.core.arm import Arm, Server
+from liftbench.core.arm import Arm, Rendering, Server
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.reading import read_text
-from liftbench.core.rendering import Rendering
 from liftbench.core.text import fill, map_text
 from liftbench.features.tokens import counting
 from liftbench.features.tokens.study import Scenario, Study

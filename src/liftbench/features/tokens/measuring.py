@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from liftbench.core.rendering import Rendering
+from liftbench.core.arm import Rendering
 from liftbench.core.text import encodable
 from liftbench.features.tokens.counting import CountError, Tokenizer
 from liftbench.features.tokens.study import Capture, Captures

@@ -8,10 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from liftbench.core.arm import Server
+from liftbench.core.arm import Rendering, Server
 from liftbench.core.errors import UsageError, describe
 from liftbench.core.reading import read_bytes
-from liftbench.core.rendering import Rendering
 from liftbench.core.text import Redactor, map_text
 
 MAX_BYTES = 512 * 2**20

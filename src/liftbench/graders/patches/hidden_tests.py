@@ -14,9 +14,9 @@ from liftbench.graders.patches.grader import (
     DEFAULT_SECONDS,
     TEST_PATCH_NOT_APPLIED,
     PatchGrader,
+    Protection,
     TestOutcome,
 )
-from liftbench.graders.patches.protection import Protection
 from liftbench.graders.patches.suite_search import RunPart, find_guards
 from liftbench.graders.runners import TestRun, run_tests
 from liftbench.graders.runners.suite import rest_of_suite, results_of
@@ -112,9 +112,7 @@ class HiddenTests(PatchGrader):
 
     @asynccontextmanager
     async def suite_runner(self, grading: Grading, fixed: bool) -> AsyncIterator[RunPart]:
-        """Open a sandbox with or without the fix. If the project does not build there, no test
-        passes.
-        """
+        """Open a sandbox with or without the fix. If the build fails there, no test passes."""
         async with self.open_sandbox(grading) as sandbox:
             is_ready = not (fixed and self.fix) or (await changes.apply(sandbox, self.fix)).ok
             side = self if fixed else replace(self, test_patch="")

@@ -4,10 +4,11 @@ import json
 import re
 import secrets
 import textwrap
+from abc import abstractmethod
 from dataclasses import dataclass
 
 from liftbench.core.errors import TrialError
-from liftbench.core.grading import Grade, Grader, Grading, Needs, Work
+from liftbench.core.grading import Grade, Grader, Grading, Needs, ReferenceCheck, Work
 from liftbench.core.sandbox import Command, Outcome
 from liftbench.graders.programs import script
 from liftbench.replies.code_blocks import programs
@@ -97,3 +98,27 @@ def verdict(outcome: Outcome, proof: str) -> Grade:
         return Grade(True)
     reason = f"tests_{outcome.limit}" if outcome.limit else "tests_failed"
     return Grade(False, reason, detail="\n".join(report[1:]) or None)
+
+
+class ReferenceCheckedGrader(Grader):
+    """A failure counts against the agent only if the task's own solution passes here."""
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(sandbox=True, passing_reference=True)
+
+    @abstractmethod
+    async def judge(self, work: Work, grading: Grading) -> Grade: ...
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        grade = await self.judge(work, grading)
+        if grade.passed or grade.reason == "no_answer" or not self.needs.passing_reference:
+            return grade
+        if fault := (await grading.check_reference(False)).fault:
+            raise TrialError("broken_task", f"its own solution fails here: {fault}")
+        return grade
+
+    async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
+        grade = await self.judge(Work(reference), grading)
+        fault = None if grade.passed else grade.detail or grade.reason
+        return ReferenceCheck(fault, is_transient=grade.reason == "tests_timeout")

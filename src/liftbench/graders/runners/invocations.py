@@ -11,8 +11,16 @@ from liftbench.core.errors import UsageError
 from liftbench.core.text import fill
 from liftbench.graders.runners.catalog import RUNNERS, runner_named
 from liftbench.graders.runners.runner import Change, Runner, Selection
-from liftbench.graders.runners.shell import Word, simple_commands
 
+_WORD = r"""(?:\$\((?:[^()]|\([^()]*\))*+\)|[^\s;&|()<>'"\\`]|\\.|'[^']*'|"(?:[^"\\]|\\.)*+"|`[^`]*`)++"""
+_TOKEN = re.compile(
+    rf"""\\\n | \#[^\n]*
+    | <<-?[ \t]*['"]?(?P<delimiter>\w+).*?\n\t*(?P=delimiter)(?=\n|\Z)
+    | (?:\d*|&)[<>]+[&|]?[ \t]*{_WORD}
+    | (?P<end>[;&|()\n])
+    | (?P<word>{_WORD})""",
+    re.VERBOSE | re.DOTALL,
+)
 # What a test script gives its runner that the tests cannot do without.
 _NEEDED = re.compile(
     r"-[cr]$|--(?:config|require|import|loader|env|experimental|root|project|ui|expose)"
@@ -31,6 +39,31 @@ _INSTALLS = {"pip", "install", "i", "add", "sync", "-c"}
 _RUNS_NO_TEST = {"--version", "--help", "--no-run", "--collect-only", "--listTests"}
 _PACKAGE_SCRIPT = re.compile(r"(?:npm|pnpm|yarn) (?:run(?:-script)? )?(?:t|test\S*)(?= |$)")
 _PACKAGE_RUNNERS = ("jest", "vitest", "mocha")
+
+
+@dataclass(frozen=True)
+class Word:
+    start: int
+    end: int
+    spelling: str
+
+    @property
+    def text(self) -> str:
+        try:
+            return " ".join(shlex.split(self.spelling))
+        except ValueError:
+            return self.spelling
+
+
+def simple_commands(line: str) -> Iterator[list[Word]]:
+    """Comments, redirections and here-documents are passed over."""
+    words: list[Word] = []
+    for token in _TOKEN.finditer(line + "\n"):
+        if token["word"]:
+            words.append(Word(token.start(), token.end(), token["word"]))
+        elif token["end"] and words:
+            yield words
+            words = []
 
 
 @dataclass(frozen=True)

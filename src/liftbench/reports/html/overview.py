@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from liftbench import analysis
-from liftbench.core.leaderboard import Entry
+from liftbench.core.comparison import Entry
 from liftbench.core.text import count, printable
 from liftbench.core.trial import ToolCall, Trial
 from liftbench.reports import terminal

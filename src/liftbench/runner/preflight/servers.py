@@ -1,7 +1,8 @@
 """Decides where each server runs, starts it once and lists its tools."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from fnmatch import filter as matching
@@ -15,7 +16,7 @@ from liftbench.core.journal import Journal
 from liftbench.core.sandbox import WorkArea
 from liftbench.core.task import Task
 from liftbench.runner.grading import context_for
-from liftbench.runner.preflight import hidden_inputs, isolation, placeholders
+from liftbench.runner.preflight import isolation
 from liftbench.runner.services import Prepared, ReadyArm
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ _HINTS = {
     "private_host": "It ran with .env, the benchmark's files and their git history hidden. Pass it "
     "variables under `env:`, as in KEY: ${KEY}. With `where: host` it runs without isolation.",
 }
+_PLAIN = re.compile(r"(?!-)(?!.*\.\.)[\w.@+=:,/-]*")
+_HARMLESS_ALONE = re.compile(r"(?![-/])(?!(.*/)?\.\.(/|$)).*", re.DOTALL)
+_TAKES_CODE = re.compile(r"-[a-z]*[ce]|--(eval|command|call)|/[cC]")
 
 
 def check(ready: ReadyArm, experiment: Experiment, warnings: list[str]) -> None:
@@ -42,7 +46,7 @@ def check(ready: ReadyArm, experiment: Experiment, warnings: list[str]) -> None:
 
 
 def _check(server: Server, ready: ReadyArm, experiment: Experiment, warnings: list[str]) -> None:
-    placeholders.check(server, experiment.tasks)
+    check_placeholders(server, experiment.tasks)
     if server.wants_sandbox and experiment.design.sandbox == "host":
         raise UsageError(f"server {server.name} needs a sandbox, but `sandbox: host` has none")
     first = experiment.tasks[0]
@@ -121,7 +125,7 @@ async def _prove_isolated(
             )
         message = "\n".join(filter(None, [f"{label} did not start: {error}", hint]))
         raise PreflightError(services.redact(message)) from None
-    hidden_inputs.check(prepared, source, offer, label)
+    isolation.check_hidden_inputs(prepared, source, offer, label)
     _review(prepared, server, offer, label)
     return source, offer
 
@@ -185,3 +189,27 @@ def _review(prepared: Prepared, server: Server, offer: "ServerOffer", label: str
             f"{label} prints text that is not MCP on stdout ({offer.stray_line!r}). "
             "It was skipped, but other clients may break: log to stderr."
         )
+
+
+def check_placeholders(server: Server, tasks: Iterable[Task]) -> None:
+    """Refuse values with special characters, as no quoting is right for every language."""
+    uses = list(_uses(server))
+    for task in tasks if uses else ():
+        for name, is_code in uses:
+            value = task.placeholders.get(name, "")
+            if not (_PLAIN if is_code else _HARMLESS_ALONE).fullmatch(value):
+                harm = "be run as code" if is_code else "be read as an option or as another path"
+                raise UsageError(
+                    f"server {server.name}: {{{name}}} is {value[:80]!r} for one task, which could "
+                    f"{harm} there. Change it in the tasks, or pass it in a variable under `env`."
+                )
+
+
+def _uses(server: Server) -> Iterator[tuple[str, bool]]:
+    """Each placeholder's name, and whether it stands among other code."""
+    for before, word in zip(["", *server.args], server.args, strict=False):
+        is_code = bool(_TAKES_CODE.fullmatch(before) or re.search(r"""[\s;|&$`'"(]""", word))
+        yield from ((name, is_code) for name in re.findall(r"\{(\w+)\}", word))
+    # A set-up line's values are quoted for the shell, which the user's own quotes would undo.
+    if re.search("""['"`]|<<""", line := server.setup_command or ""):
+        yield from ((name, True) for name in re.findall(r"\{(\w+)\}", line))

@@ -52,9 +52,7 @@ class CloudMachines:
         self._creating: asyncio.Task[None]
 
     def _say(self, line: str) -> None:
-        """Print, but never fail: after Ctrl-C the output may be a closed pipe, and deletion must go
-        on.
-        """
+        """Never fail: after Ctrl-C the output may be a closed pipe, and deletion must go on."""
         with suppress(OSError, SystemExit):
             self._services.settings.say(line)
 
@@ -92,9 +90,7 @@ class CloudMachines:
             return await cloud.reach(resources), security
 
     async def _end(self, kind: type[BaseException] | None, *_: object) -> None:
-        """Delete the machines, or keep them if asked. It never raises, as the run's outcome matters
-        more.
-        """
+        """Delete or keep the machines. It never raises, as the run's outcome matters more."""
         say, name, has_failed = self._say, self._cloud.name, self.has_run_failed()
         if kind:  # A mistake in the command or the file leaves nothing to look at there.
             has_failed = issubclass(kind, Exception) and not issubclass(kind, UsageError)

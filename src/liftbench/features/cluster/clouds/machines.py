@@ -114,9 +114,7 @@ class Machines(Cloud):
         return [public.read_text(errors="replace").strip()]
 
     def _start_script(self) -> str:
-        """A machine's script ends when the scheduler does, which is once no client has called for a
-        while.
-        """
+        """The script ends with the scheduler, which ends once no client has called for a while."""
         scheduler, options = dask_command("scheduler", "."), self.options
         if options["auto_shutdown"]:
             scheduler.append(f"--idle-timeout={'24h' if options['preserve_on_error'] else '1h'}")
