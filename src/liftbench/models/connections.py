@@ -1,14 +1,12 @@
 """The HTTP client that the providers' SDKs share."""
 
 import asyncio
+import os
 import selectors
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from functools import lru_cache
-from itertools import cycle
-from math import ceil
-from typing import Any
 from urllib.request import getproxies
 
 import h11
@@ -19,7 +17,6 @@ READ_SECONDS = 1800.0
 _TIMEOUT = httpx2.Timeout(READ_SECONDS, connect=CONNECT_SECONDS)
 _KEEP_IDLE_SECONDS = 5.0
 _MAX_HEAD_BYTES = 100 * 1024
-_CALLS_PER_POOL = 16
 _END_OF_MESSAGE = h11.EndOfMessage()
 # Neither of these holds a file descriptor of its own.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -27,33 +24,9 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 def http_client(at_once: int) -> httpx2.AsyncClient:
     if any(getproxies().get(scheme) for scheme in ("http", "https", "all")):
-        return _ProxiedClient(at_once)
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=at_once)
+        return httpx2.AsyncClient(timeout=_TIMEOUT, limits=limits)
     return httpx2.AsyncClient(timeout=_TIMEOUT, transport=DirectTransport())
-
-
-class _ProxiedClient(httpx2.AsyncClient):
-    """Spreads requests over small pools, as a pool looks at all its connections per request."""
-
-    def __init__(self, at_once: int) -> None:
-        settings: dict[str, Any] = {
-            "timeout": _TIMEOUT,
-            "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=at_once),
-            "verify": httpx2.create_ssl_context(),
-        }
-        super().__init__(**settings)
-        pools = ceil(at_once / _CALLS_PER_POOL)
-        self._pools = [
-            httpx2.AsyncClient(**settings, cookies=self.cookies.jar) for _ in range(pools)
-        ]
-        self._turns = cycle(self._pools)
-
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        return await next(self._turns).send(request, **options)
-
-    async def aclose(self) -> None:
-        for pool in self._pools:
-            await pool.aclose()
-        await super().aclose()
 
 
 class DirectTransport(httpx2.AsyncBaseTransport):
@@ -63,8 +36,8 @@ class DirectTransport(httpx2.AsyncBaseTransport):
     """
 
     def __init__(self) -> None:
-        self._tls = httpx2.create_ssl_context()
-        self._tls.set_alpn_protocols(["http/1.1"])
+        # Loading the system's certificates can wait, but a file of the user's may be missing.
+        self._tls = httpx2.create_ssl_context() if "SSL_CERT_FILE" in os.environ else None
         self._idle: dict[tuple[str, bytes], list[_Connection]] = defaultdict(list)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -101,6 +74,8 @@ class DirectTransport(httpx2.AsyncBaseTransport):
                     _Connection, host, port, happy_eyeballs_delay=0.25
                 )
             if is_secure:
+                self._tls = self._tls or httpx2.create_ssl_context()
+                self._tls.set_alpn_protocols(["http/1.1"])
                 async with asyncio.timeout(seconds):
                     secured = await loop.start_tls(
                         socket, connection, self._tls, server_hostname=host

@@ -116,7 +116,7 @@ async def since(
     own = tuple(f"{PurePosixPath(path)}/".encode() for path in exclude)
     names = (watched - start.unwatched) | (unwatched & start.watched)
     names = frozenset(n for n in names if n in start.watched or not (n + b"/").startswith(own))
-    given = files.extended(start.snapshot, {"files": _joined(names)})
+    given = files.archive({"files": _joined(names)}, after=start.snapshot)
 
     async def diff(form: str) -> list[Section] | None:
         outcome = await _run(sandbox, _DIFF, given, [form], MAX_PATCH_BYTES)

@@ -82,15 +82,12 @@ def create_on_host(path: Path, content: bytes) -> bool:
     return False
 
 
-def archive(contents: Mapping[str, bytes], executable: Container[str]) -> bytes:
-    return extended(b"", contents, executable)
-
-
-def extended(
-    packed: bytes, contents: Mapping[str, bytes], executable: Container[str] = ()
+def archive(
+    contents: Mapping[str, bytes], executable: Container[str] = (), *, after: bytes = b""
 ) -> bytes:
-    buffer = io.BytesIO(packed)
-    with tarfile.open(fileobj=buffer, mode="a" if packed else "w") as tar:
+    """A tar archive of the files. `after` is an archive whose entries come first."""
+    buffer = io.BytesIO(after)
+    with tarfile.open(fileobj=buffer, mode="a" if after else "w") as tar:
         for name, content in contents.items():
             entry = tarfile.TarInfo(name)
             entry.size, entry.mode = len(content), 0o755 if name in executable else 0o644

@@ -6,13 +6,12 @@ folder with no other mount inside. Any other folder is copied, as far as that is
 
 import os
 import shutil
-import stat
 import subprocess
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from hashlib import sha256
 from pathlib import Path
 
@@ -39,10 +38,19 @@ class PrivateWrites:
     replaced: list[Path] = field(default_factory=list)
     """The folders that the program no longer shares with the host."""
 
+    @cached_property
+    def _above_mounts(self) -> set[Path]:
+        return {up for m in psutil.disk_partitions(all=True) for up in Path(m.mountpoint).parents}
+
     def overlay(self, folder: Path, at: str | None = None) -> bool:
         """Puts an overlay on a folder. False if it cannot have one."""
         real, writes = folder.resolve(), self.writes
-        if writes.are_shared or not _can_overlay(self.namespace, real):
+        # An overlay would hide a mount inside the folder, and a user namespace forbids that.
+        if (
+            writes.are_shared
+            or real in self._above_mounts
+            or not _can_overlay(self.namespace, real)
+        ):
             return False
         if writes.are_kept and not can_keep(self.namespace):
             return False
@@ -178,14 +186,12 @@ def socket_arguments(replaced: Sequence[Path]) -> list[str]:
         return []
     paths = {Path(words[7]) for line in lines if len(words := line.split(None, 7)) == 8}
     inside = (path for path in sorted(paths) if any(map(path.is_relative_to, replaced)))
-    return [
-        word for path in filter(_is_socket, inside) for word in ("--bind-try", *[str(path)] * 2)
-    ]
+    return [word for p in filter(_is_socket, inside) for word in ("--bind-try", str(p), str(p))]
 
 
 def _is_socket(path: Path) -> bool:
     with suppress(OSError):
-        return stat.S_ISSOCK(path.stat().st_mode)
+        return path.is_socket()
     return False
 
 
@@ -193,8 +199,7 @@ _overlay_works_on: dict[tuple[tuple[str, ...], int], bool] = {}
 
 
 def _can_overlay(namespace: tuple[str, ...], folder: Path) -> bool:
-    # An overlay would hide a mount inside the folder, and a user namespace forbids that.
-    if not os.access(folder, os.R_OK | os.X_OK) or any(folder in m.parents for m in _mounts()):
+    if not os.access(folder, os.R_OK | os.X_OK):
         return False
     key = (namespace, folder.stat().st_dev)
     if key not in _overlay_works_on:
@@ -212,10 +217,6 @@ def can_keep(namespace: tuple[str, ...]) -> bool:
         work.mkdir()
         overlay = ("--overlay-src", made, "--overlay", str(upper), str(work), made)
         return starts([*namespace, "--ro-bind", "/", "/", *overlay])
-
-
-def _mounts() -> Iterable[Path]:
-    return (Path(each.mountpoint) for each in psutil.disk_partitions(all=True))
 
 
 def starts(args: Sequence[str]) -> bool:

@@ -124,6 +124,7 @@ class Store(ExitStack):
             self._locks.mkdir(exist_ok=True)
             self._db = sqlite3.connect(self.path, timeout=60)
             self.callback(self._db.close)
+            self._db.execute("PRAGMA cache_size = -512")  # In KB. The system caches the file too.
             # SQLite does not wait its turn to change the journal mode.
             with FileLock(self._locks / "schema"):
                 self._prepare()

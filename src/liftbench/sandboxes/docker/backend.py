@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from shlex import join, quote
@@ -126,7 +126,7 @@ class DockerBackend:
         )
         stack = AsyncExitStack()
         try:
-            stack.push_async_callback(self._remove_workspace, name)
+            stack.push_async_callback(engine.remove_volumes, name, [name])
             shell = supervisor.Supervisor(await stack.enter_async_context(running(engine, spec)))
             await shell.ask(profile.preparation)
             if workspace.files or not await _make_folders(shell, workdir, profile.owner):
@@ -198,11 +198,6 @@ class DockerBackend:
         with self._archives:
             if "engine" in vars(self):
                 await self.engine.aclose()
-
-    async def _remove_workspace(self, name: str) -> None:
-        await self.engine.settled(name)  # The volume is in use until its containers are gone.
-        with suppress(EngineError):  # It is labelled, and the next run sweeps it.
-            await self.engine.remove_volume(name)
 
     async def _profile(self, image: Image, workspace: Workspace) -> ImageProfile:
         probe = partial(examine, self.engine, image, workspace, self.settings.docker.user)

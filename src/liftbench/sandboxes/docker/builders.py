@@ -1,7 +1,6 @@
 """Runs one build, by the engine's classic builder or by BuildKit, and yields its output."""
 
 import asyncio
-import io
 import json
 import os
 import shutil
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from liftbench.sandboxes.docker import credentials
+from liftbench.sandboxes.docker.archive import Archive
 from liftbench.sandboxes.docker.build_secrets import CARRIER
 from liftbench.sandboxes.docker.engine import Engine, EngineError
 
@@ -57,10 +57,8 @@ def read_dockerfile(context: Path, name: str) -> str:
 
 def replace_dockerfile(context: Path, name: str, text: str) -> None:
     """Appends it: when two entries have one name, the builder gets the later."""
-    content, entry = text.encode(errors="surrogateescape"), tarfile.TarInfo(name)
-    entry.size = len(content)
-    with tarfile.open(context, "a") as tar:
-        tar.addfile(entry, io.BytesIO(content))
+    with Archive(context, "a") as tar:
+        tar.file(name, text.encode(errors="surrogateescape"))
 
 
 async def with_classic_builder(

@@ -12,6 +12,7 @@ from collections.abc import (
     Callable,
     Coroutine,
     Hashable,
+    Iterable,
     Iterator,
     Mapping,
     Sequence,
@@ -290,10 +291,13 @@ class Engine:
         task.add_done_callback(self._unfinished.pop)
         return await asyncio.shield(task)
 
-    async def settled(self, group: str) -> None:
-        """Waits for a group's shielded work, whose callers may have stopped waiting."""
+    async def remove_volumes(self, group: str, names: Iterable[str]) -> None:
+        """First waits for the group's shielded work, which removes the containers that use them."""
         if tasks := [task for task, its in self._unfinished.items() if its == group]:
             await asyncio.wait(tasks)
+        for name in names:
+            with suppress(EngineError):  # It is labelled, and the next run sweeps it.
+                await self.remove_volume(name)
 
     async def once(self, key: Hashable, make: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Makes a result once for all callers. After a failure, the next caller tries again."""

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from graphlib import TopologicalSorter
@@ -112,10 +112,7 @@ class StackServices:
 
     async def remove(self) -> None:
         await self._life.aclose()
-        await self._engine.settled(self.name)  # Its containers hold the rest until they are gone.
-        for volume in self._volumes:
-            with suppress(EngineError):  # It is labelled, and the next run sweeps it.
-                await self._engine.remove_volume(volume)
+        await self._engine.remove_volumes(self.name, self._volumes)
         await self.networks.remove()
 
     async def _spec(
