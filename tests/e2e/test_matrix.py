@@ -235,7 +235,7 @@ def test_prices_merge_by_rate_and_zeros_make_them_unknown(project, planned):
     rates = {"claude-sonnet-4-6": {"output": 1}, "claude-opus-5": {"input": 0, "output": 0}}
     project.write(f"{USER}/pricing.yaml", {"models": {**rates, "own": {"input": 1, "output": 1}}})
     models = ["sonnet-4-6", "opus-5", "anthropic/own"]
-    assert planned({**CLAUDE, "model": models}).prices == {
+    assert planned({**CLAUDE, "model": models}).execution.prices == {
         "anthropic/claude-sonnet-4-6": Price(3, 1, 0.3, 3.75),
         "anthropic/claude-opus-5": None,
         "anthropic/own": None,
