@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from hypothesis import settings
-from support import warm
+from support import quick, warm
 from support.model import ScriptedModel
 from support.project import DATA, Project, require
 
@@ -14,7 +14,6 @@ import liftbench
 
 pytest_plugins = [
     "support.docker",
-    "support.quick",
     "support.results",
     "support.sealed",
     "support.shop",
@@ -30,14 +29,21 @@ def pytest_configure():
     gc.set_threshold(50_000, 20, 100)  # The default rescans the SDKs' many objects constantly.
 
 
-@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this hook too.
+@pytest.hookimpl(tryfirst=True)  # pytest and xdist read the markers in this hook too.
 def pytest_collection_modifyitems(items):
     for item in items:
+        if quick.includes(item):
+            item.add_marker("quick")
         if item.get_closest_marker("sealed"):  # Each worker would start its own sealed process.
             item.add_marker(pytest.mark.xdist_group("sealed"))
     # A long test that starts last keeps the run going while the other workers idle.
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
     gc.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    quick.is_running = item.get_closest_marker("quick") is not None
 
 
 @functools.cache

@@ -124,6 +124,7 @@ def test_example_loads(project, load, monkeypatch, example):
     assert {*file.benchmark_options} <= {*BENCHMARKS[file.benchmark].options.model_fields}
 
 
+@pytest.mark.installed
 def test_a_package_adds_a_benchmark_an_agent_and_a_sandbox(project):
     page = PAGES[DOCS / "architecture.md"]
     project.write("site/mine.py", blocks(page, "python")[0])

@@ -366,6 +366,7 @@ def test_programs_that_dodge_the_checks_fail(project, bubblewrap):
     assert outcomes == {name: ("failed", special.get(name, "tests_failed")) for name in cases}
 
 
+@pytest.mark.slow
 def test_agent_that_times_out_is_graded_on_what_it_left(project, model, bubblewrap):
     write = call("create_file", path="solution.py", content=RIGHT)
     stall = Say(calls=[("shell", {"command": "trap '' TERM; sleep 600"})] * 3)

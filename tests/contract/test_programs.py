@@ -247,6 +247,7 @@ def exercise(project, language, name, contents, **named):
         project.write(f"set/{language}/exercises/practice/{name}/{path}", content)
 
 
+@pytest.mark.heavy
 def test_polyglot_gives_a_second_try_with_the_failures(project):
     def tries(first, second):
         def script(request):

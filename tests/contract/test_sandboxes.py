@@ -230,6 +230,7 @@ def test_kit(open_sandbox, kit):
     assert box.sh(f"{box.inner.shared_folder_path(kit)}/bin/tool").text == "from the kit\n"
 
 
+@pytest.mark.heavy
 def test_install_runs_once_for_all_sandboxes(open_sandbox):
     step = """printf '#!/bin/sh\\necho %s' "$(date +%N)" > "$PREFIX/bin/mine"
         chmod +x "$PREFIX/bin/mine\""""

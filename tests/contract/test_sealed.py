@@ -92,6 +92,7 @@ def test_listed_host_is_reached_but_never_a_forge_on_a_repository(project, bubbl
         assert project.run().trial["reply"] == "404 403"
 
 
+@pytest.mark.heavy
 def test_budget_overshoots_only_by_calls_in_flight(project, model, bubblewrap):
     programs = [f"while ask('{n}') != 402: pass" for n in range(16)]
     prices = {"m": {"input": 1000, "output": 0}}
@@ -268,6 +269,7 @@ ask('done'); print(42)
     assert project.finish(runner, 0).trial["status"] == "passed"
 
 
+@pytest.mark.heavy
 def test_remote_servers_login_happens_once_and_stays_outside(project, bubblewrap):
     port = free_port()
     fetch = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1])"

@@ -276,5 +276,5 @@ print("é" * 100_000, file=sys.stderr)
     new = subprocess.run([sys.executable, script, "a b"], input=b"", capture_output=True, **place)
     forked = project.finish(warm.fork([script, "a b"], **place), code)
     assert (forked.stdout, forked.stderr) == (new.stdout.decode(), new.stderr.decode())
-    for read_early in ("PYTHONPATH", "OPENAI_LOG"):
+    for read_early in ("PYTHONHASHSEED", "OPENAI_LOG"):
         assert warm.fork([script], project.folder, {read_early: "any"}) is None

@@ -9,6 +9,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 from support import warm
+from support.project import BIN
 
 from faults import machine
 from faults.kinds import KINDS, SIGNALS
@@ -79,7 +80,9 @@ def main():
     parser.add_argument("--engine", type=Path, help="keep the Docker engine's images here")
     args = parser.parse_args()
     machine.enter_namespaces()
-    warm._parent("")  # Or it would count as a process that the first round left.
+    # This starts the forks' parent, which would otherwise count as left by the first round.
+    with warm.fork([BIN / "liftbench", "--version"], "/", {}) as first:
+        first.communicate(600)
     injected, totals = Counter(), Counter()
     for name, faults in (SHORT if args.short else FULL).items():
         if args.scene and name not in args.scene:

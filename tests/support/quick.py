@@ -5,10 +5,10 @@ import pytest
 _FOLDERS = {"unit", "contract"}
 _MARKERS = {"heavy", "sealed", "slow"}
 _FIXTURES = {"cli", "data", "docker", "o200k"}
-_is_running = False
+is_running = False
 
 
-def _is_quick(item):
+def includes(item):
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     return (
         item.path.parent.name in _FOLDERS
@@ -18,18 +18,7 @@ def _is_quick(item):
     )
 
 
-def pytest_itemcollected(item):
-    if _is_quick(item):
-        item.add_marker("quick")
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item):
-    global _is_running
-    _is_running = item.get_closest_marker("quick") is not None
-
-
 def forbid(what):
     """Fails a quick test even on a machine that has what it needs, so that CI notices."""
-    if _is_running:
+    if is_running:
         pytest.fail(f"A quick test cannot use {what}. Give it the marker `heavy`.")

@@ -174,7 +174,8 @@ class _Fork:
 
 def fork(argv, cwd, env, more=""):
     """Returns None where a fork would not behave like a new process."""
-    unlike_parent = (name for name, value in env.items() if _CERTIFICATES.get(name) != value)
+    unlike_parent = {name for name, value in env.items() if _CERTIFICATES.get(name) != value}
+    unlike_parent.discard("PYTHONPATH")  # A fork adds it to `sys.path` itself.
     if sys.platform != "linux" or any(name.startswith(_READ_IN_C) for name in unlike_parent):
         return None
     env = {name: os.fspath(value) for name, value in env.items()}
@@ -296,6 +297,7 @@ def _main():
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(at_start | env)
+    sys.path[:0] = map(os.path.abspath, filter(None, env.get("PYTHONPATH", "").split(os.pathsep)))
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     except SystemExit as leaving:
