@@ -23,7 +23,7 @@ from liftbench.runner.stopping import Stopping
 from liftbench.store import LiveLog, Store
 
 MAX_ERRORS_IN_A_ROW = 25
-_SECONDS_BETWEEN_STARTS = 0.005  # About what a trial takes of the event loop.
+_SECONDS_BETWEEN_STARTS = 0.003  # About what a trial takes of the event loop.
 _SECONDS_FOR_A_REJECTION = 5
 _MAX_WAIT_SECONDS = 30
 

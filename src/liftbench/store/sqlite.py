@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -54,6 +55,7 @@ COMMIT;
 # Any commit survives a killed process. Surviving a power cut takes a disk flush, which would
 # cost more than a trial that took less than this.
 _WORTH_A_FLUSH_SECONDS = 0.25
+_SECONDS_BETWEEN_FLUSHES = 0.05  # A flush holds up the writes of other trials.
 _RESERVE_BYTES = 8 * 2**20
 
 _RUN = TypeAdapter(Run)
@@ -92,6 +94,7 @@ class _Flusher(ExitStack):
         self._log = self.enter_context(log.open("rb", buffering=0))
         self._thread = self.enter_context(ThreadPoolExecutor(1))
         self._last: Future[None] | None = None
+        self._is_ending = threading.Event()
 
     def request(self) -> None:
         """A flush that is yet to begin covers all commits so far."""
@@ -99,6 +102,7 @@ class _Flusher(ExitStack):
             self._last = self._thread.submit(self._flush)
 
     def wait(self) -> None:
+        self._is_ending.set()
         if self._last:
             self._last.result()
 
@@ -107,6 +111,7 @@ class _Flusher(ExitStack):
             os.fsync(self._log)
         except OSError as error:
             self.fault = error
+        self._is_ending.wait(_SECONDS_BETWEEN_FLUSHES)
 
 
 class Store(ExitStack):
