@@ -95,13 +95,20 @@ def kill_labelled(prefix: str) -> None:
         found = False
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                if process.environ().get(LABEL, "").startswith(prefix):
+                if _has_label(pid, prefix):
                     # Its group too: a child that cleared its environment is still in that.
                     os.killpg(os.getpgid(pid), signal.SIGKILL)
                     found = True
         if not found:
             return
+
+
+def _has_label(pid: int, prefix: str) -> bool:
+    if not psutil.LINUX:
+        return psutil.Process(pid).environ().get(LABEL, "").startswith(prefix)
+    # This runs for every process whenever a server ends, and psutil takes four times as long.
+    with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:  # noqa: PTH123
+        return os.fsencode(f"\0{LABEL}={prefix}") in b"\0" + file.read()
 
 
 def sweep(root: Path) -> None:
