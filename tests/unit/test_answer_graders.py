@@ -136,6 +136,7 @@ def test_replies():
     ] == []
 
 
+@pytest.mark.heavy
 def test_longbench_scores():
     kinds = ("Other location", "location", "City")
     cases = [
@@ -156,6 +157,7 @@ def test_longbench_scores():
     assert [each.passed for each in graded] == [case[2] == 1 for case in cases]
 
 
+@pytest.mark.heavy
 def test_repoqa_finds_the_function_in_each_language():
     cases = {
         "python": ("import os\n", "def f(a):\n    def g(): pass\n    return a", "\nf(1)"),

@@ -33,6 +33,7 @@ def test_calls_fall_to_what_the_provider_takes_at_once(project, model, status):
     assert f"refused {limit.refused} call" in " ".join(result.json["warnings"])
 
 
+@pytest.mark.slow
 def test_waiting_is_in_no_agents_time_behind_the_gateway_or_not(project, model):
     model.script = limit = PerWindow(2, window=23, seconds=0)
     project.benchmark(2)

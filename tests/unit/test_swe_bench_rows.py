@@ -11,7 +11,8 @@ import liftbench
 from liftbench.config.predictions import read_predictions
 from liftbench.tasks.hub import current_name
 
-pytestmark = pytest.mark.xdist_group("swebench")  # The official package takes seconds to import.
+# The official package takes seconds to import.
+pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("swebench")]
 
 
 @pytest.fixture
