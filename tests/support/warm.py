@@ -199,12 +199,24 @@ def _import_liftbench():
     for name in _own_modules():
         with contextlib.suppress(Exception):  # The forks that need this module will meet the fault.
             importlib.import_module(name)
-    registry = pkgutil.resolve_name("liftbench.core.registry:Registry")
+    _fill_caches()
+
+
+def _fill_caches():
+    """Every run would otherwise work these out again, and they depend only on what is installed."""
+    import genai_prices
+    from pydantic import BaseModel
+
+    from liftbench.core.registry import Registry
+    from liftbench.runner.run_metadata import package_versions
+
+    package_versions()
     for each in gc.get_objects():
-        if type(each) is registry:
+        if type(each) is Registry:
             each.names()  # This finds the entry points.
-    # pydantic would otherwise build these models' validators in each fork, on their first use.
-    models = sys.modules["pydantic"].BaseModel.__subclasses__()
+    with contextlib.suppress(LookupError):  # This compiles a pattern for each provider's address.
+        genai_prices.calc_price(genai_prices.Usage(), "m", provider_api_url="http://127.0.0.1")
+    models = BaseModel.__subclasses__()  # Their validators are built on first use.
     for model in models:
         models += model.__subclasses__()
         if model.__module__.startswith(("liftbench.", "openai.types.chat.", "pydantic_ai.models.")):

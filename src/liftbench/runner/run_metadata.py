@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -81,6 +82,7 @@ def new_run(prepared: Prepared, plan: Plan, resumes: str | None, copies: dict[st
     )
 
 
+@cache
 def package_versions() -> dict[str, str]:
     """The libraries that decide what a model is sent, what a call costs and how work is graded."""
     found = {}
