@@ -161,10 +161,7 @@ def test_a_written_task_reads_back(tmp_path, generation):
         prompt_source="model",
         tests_patch=b"a\r\n\xff",
         reference_patch=b"b",
-        verify_command="pytest 'a: b' # c",
         protected_paths=("tests/a b.py", "no"),
-        timeout_seconds=90.5,
-        setup=("make",),
     )
     assert dataclasses.replace(write_task(task, generation), prompt_name="prompt.md") == task
     assert [each.name for each in task.folder.parent.iterdir()] == ["7"]

@@ -3,13 +3,12 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from liftbench.console.files import DEFAULT_FILE, check_writable
-from liftbench.console.flags import FILE, ServerFlags
+from liftbench.console.flags import FILE, Flags, ServerFlags, flag, nested
 from liftbench.core.errors import UsageError
 from liftbench.core.text import printable
 from liftbench.core.writing import write_output
@@ -19,29 +18,34 @@ _SKILLS = Path(__file__).parent.parent / "plugin" / "skills"
 _FOLDERS = {"claude-code": ".claude/skills", "codex": ".agents/skills", "copilot": ".agents/skills"}
 
 
+class StarterFlags(Flags):
+    output: Path = flag(
+        "-o",
+        "--output",
+        type=click.Path(path_type=Path),
+        default=DEFAULT_FILE,
+        help="Default: liftbench.yaml.",
+    )
+    server: ServerFlags = nested(ServerFlags)
+    benchmark: str | None = flag(
+        "-b", "--benchmark", help="A built-in name, or your own benchmark file."
+    )
+    template: str | None = flag("-t", "--template", help="A common server. Default: filesystem.")
+    source: Path | None = flag(
+        "--from",
+        type=click.Path(path_type=Path),
+        help="Take the servers of an MCP client's settings. Default: .mcp.json, if there is one.",
+    )
+    list_templates: bool = flag("-l", "--list", help="List the templates.")
+    force: bool = flag("-f", "--force", help="Replace the file if it exists.")
+
+
 @click.command()
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    default=DEFAULT_FILE,
-    help="Default: liftbench.yaml.",
-)
-@ServerFlags.passed_as("server")
-@click.option("-b", "--benchmark", help="A built-in name, or your own benchmark file.")
-@click.option("-t", "--template", help="A common server. Default: filesystem.")
-@click.option(
-    "--from",
-    "source",
-    type=click.Path(path_type=Path),
-    help="Take the servers of an MCP client's settings. Default: .mcp.json, if there is one.",
-)
-@click.option("-l", "--list", "list_templates", is_flag=True, help="List the templates.")
-@click.option("-f", "--force", is_flag=True, help="Replace the file if it exists.")
+@StarterFlags.passed_as("flags")
 @click.option("--repo", is_flag=True, help="Set up this git repository as a benchmark instead.")
 @click.option("--remote", help="With --repo: the git remote. Default: upstream, else origin.")
 @click.option("--image", help="With --repo: the Dockerfile's base image.")
-def init(repo: bool, remote: str | None, image: str | None, **options: Any) -> None:
+def init(repo: bool, remote: str | None, image: str | None, flags: StarterFlags) -> None:
     """Write a first experiment, or set up a repository as a benchmark.
 
     The experiment compares a baseline with your server: that of --server or --url, those of an MCP
@@ -53,7 +57,7 @@ def init(repo: bool, remote: str | None, image: str | None, **options: Any) -> N
         if is_given and repo != (option.name in ("repo", "remote", "image")):
             raise UsageError(f"{option.opts[-1]} {'cannot go with' if repo else 'needs'} --repo")
     if not repo:
-        _write_experiment(**options)
+        _write_experiment(flags)
         return
     from liftbench.features.repository import starter
 
@@ -61,29 +65,27 @@ def init(repo: bool, remote: str | None, image: str | None, **options: Any) -> N
         click.echo(printable(line))
 
 
-def _write_experiment(
-    output: Path,
-    template: str | None,
-    source: Path | None,
-    list_templates: bool,
-    force: bool,
-    benchmark: str | None,
-    server: ServerFlags,
-) -> None:
+def _write_experiment(flags: StarterFlags) -> None:
     from liftbench.config import starter
     from liftbench.config.servers import server_keys
     from liftbench.config.starter import EnvFile
 
-    if list_templates:
+    output, template, source, benchmark = (
+        flags.output,
+        flags.template,
+        flags.source,
+        flags.benchmark,
+    )
+    if flags.list_templates:
         for name, (_, keys) in starter.TEMPLATES.items():
             target = keys.get("url") or " ".join([keys["command"], *keys["args"]])
             click.echo(f"{name:<21}{target}")
         return
     if template and source:
         raise UsageError("--template cannot go with --from")
-    if (server_flags := server.given()) and (template or source):
+    if (server_flags := flags.server.given()) and (template or source):
         raise UsageError("--server, --url and --header cannot go with --template or --from")
-    if output.exists() and not force:
+    if output.exists() and not flags.force:
         raise UsageError(f"{output} exists; --force replaces it")
     check_writable(output)
     notes: list[str] = []

@@ -51,7 +51,6 @@ def load_experiment(
 ) -> Experiment:
     """Without a path, only the overrides are used. `among` limits the tasks to sample from."""
     data = _read(path)
-    kinds = (name for name, fits in extensions.FILE_KINDS.items() if path and fits({*data}))
 
     def build(
         keys: dict[str, Any], overrides: Mapping[str, Any], loader: BenchmarkLoader | None
@@ -64,8 +63,9 @@ def load_experiment(
                 )
         return _build(path, keys, overrides, only, among, loader)
 
-    if kind := next(kinds, None):
-        return cast(Experiment, feature(kind)(path, data, overrides, build))
+    for name, fits in extensions.FILE_KINDS.items():
+        if path and fits({*data}):
+            return cast(Experiment, feature(name)(path, data, overrides, build))
     return build(data, overrides, None)
 
 
@@ -150,6 +150,11 @@ def _build(
     if is_swe_bench and file.task_repository and "://" not in file.task_repository:
         private.append(file.task_repository.path())
     earlier = [each for place in sorted({folder, Path.cwd()}) for each in earlier_outputs_in(place)]
+    limits: dict[str, Any] = dict(repositories.DEFAULT_LIMITS) if for_patches else {}
+    limits |= benchmark.limits if benchmark else {}
+    limits |= {
+        key: getattr(file, key) for key in file.model_fields_set & {*Limits.__dataclass_fields__}
+    }
     design = Design(
         benchmark=loaded.tasks.name,
         dataset=loaded.tasks.source,
@@ -160,11 +165,7 @@ def _build(
         seed=file.random_seed,
         margin=file.margin,
         until_decided=file.until_decided,
-        limits=_limits(
-            file,
-            repositories.DEFAULT_LIMITS if for_patches else {},
-            benchmark.limits if benchmark else {},
-        ),
+        limits=Limits(**limits),
         sandbox=sandbox,
         docker=DockerSettings(**file.docker.model_dump()),
         judge=judge,
@@ -195,11 +196,6 @@ def _build(
         task_keys=_task_keys(file, loaded.tasks, is_swe_bench),
     )
     return Experiment((path or folder).resolve(), design, execution, outputs, tuple(warnings))
-
-
-def _limits(file: ExperimentFile, usual: Mapping[str, Any], own: Mapping[str, Any]) -> Limits:
-    written = file.model_fields_set.intersection(Limits.__dataclass_fields__)
-    return Limits(**{**usual, **own, **{name: getattr(file, name) for name in written}})
 
 
 def _task_keys(file: ExperimentFile, tasks: TaskSet, is_swe_bench: bool) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def _check_keys(name: YamlScalar, section: ServerSection) -> None:
     misplaced = [
         key
         for key in (_STDIO_ONLY if section.url else ["headers", "oauth", "oauth_client"])
-        if _is_set(section, key)
+        if getattr(section, key)
     ]
     if section.transport and (section.transport == "stdio") != (section.url is None):
         misplaced.append(f"transport: {section.transport}")
@@ -70,7 +70,8 @@ def to_server(name: YamlScalar, section: ServerSection) -> Server:
         if not (header + value).isascii() or not (header + value.strip()).isprintable():
             raise name.error(f"the header {header} holds a line break or a non-ASCII character")
     url = section.url and checked_url(section.url)
-    by_url = "sse" if url and urlsplit(url).path.rstrip("/").endswith("/sse") else "http"
+    ends_in_sse = url and urlsplit(url).path.rstrip("/").endswith("/sse")
+    is_sse = section.transport == "sse" if section.transport else ends_in_sse
     render = to_rendering(name, section.render) if section.render else None
     client = section.oauth_client
     return Server(
@@ -83,11 +84,7 @@ def to_server(name: YamlScalar, section: ServerSection) -> Server:
         mounts=tuple(mount.path() for mount in section.mounts),
         url=url,
         headers={header: value.strip() for header, value in section.headers.items()},
-        transport="stdio"
-        if not url
-        else "sse"
-        if (section.transport or by_url) == "sse"
-        else "http",
+        transport="stdio" if not url else "sse" if is_sse else "http",
         shared=section.shared,
         where=section.where,
         network=section.network != "none",
@@ -134,10 +131,6 @@ def to_rendering(name: YamlScalar, section: RenderSection) -> Rendering:
     own = [path for path in named if path == program or path.suffix in _PROGRAM_SUFFIXES]
     code = sha256(b"".join(path.read_bytes() for path in own)).hexdigest()
     return replace(rendering, command=(str(program), *map(str, args)), folder=folder, code=code)
-
-
-def _is_set(section: ServerSection, key: str) -> bool:
-    return key in section.model_fields_set and bool(getattr(section, key))
 
 
 def server_keys(flags: Mapping[str, Any], needed_by: str) -> dict[str, Any]:

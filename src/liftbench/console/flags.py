@@ -89,6 +89,11 @@ def switch(spelling: str, value: object, help: str) -> Any:
     return flag(spelling, is_flag=True, callback=lambda _, __, on: value if on else None, help=help)
 
 
+def assignments(spelling: str, metavar: str, help: str) -> Any:
+    """Declares a flag that takes NAME=VALUE and can be repeated."""
+    return flag(spelling, multiple=True, callback=_assignments, metavar=metavar, help=help)
+
+
 def nested(group: type[Flags]) -> Any:
     return lambda name, _: group.passed_as(name)
 
@@ -102,10 +107,9 @@ def refuse_together(flags: Mapping[str, object]) -> None:
         raise UsageError(f"{used[0]} cannot go with {used[1]}")
 
 
-def assignments(
+def _assignments(
     _: click.Context, option: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, str]:
-    """The callback of a flag that takes NAME=VALUE and can be repeated."""
     if malformed := [each for each in pairs if "=" not in each[1:]]:
         raise click.BadParameter(f"expected {option.metavar}, not '{malformed[0]}'")
     return {name.strip(): value for name, _, value in (each.partition("=") for each in pairs)}

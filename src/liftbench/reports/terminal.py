@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from statistics import fmean, median, median_low
 
 from rich.console import RenderableType
@@ -83,7 +84,9 @@ def show_result(report: Report) -> Iterator[RenderableType]:
     if report.leaderboard:
         yield from (text(""), *show_leaderboard(report, report.leaderboard))
     scores = (_arms, _lifts, _ratios, _attempts) if report.is_graded else ()
-    for part in (*scores, _steps, _patches, _failures, _server_tools, _own_tools):
+    # An agent can pass with its own tools even though its server does not work, so both are shown.
+    tools = (partial(_tools, of_servers=True), partial(_tools, of_servers=False))
+    for part in (*scores, _steps, _patches, _failures, *tools):
         if grid := part(report):
             yield from (text(""), grid)
     yield from extensions.terminal_sections(report)
@@ -214,16 +217,7 @@ def _failures(report: Report) -> Table | None:
     return table(["Arm", "Failed by", "Trials"], rows, left=2) if rows else None
 
 
-def _server_tools(report: Report) -> Table | None:
-    return _tools(report, "Server tool", of_servers=True)
-
-
-def _own_tools(report: Report) -> Table | None:
-    """An agent can pass with its own tools even though its server does not work."""
-    return _tools(report, "Agent's own tool", of_servers=False)
-
-
-def _tools(report: Report, title: str, *, of_servers: bool) -> Table | None:
+def _tools(report: Report, *, of_servers: bool) -> Table | None:
     calls: dict[tuple[str, str], list[ToolCall]] = defaultdict(list)
     for trial in report.run.trials:
         for call in trial.calls:
@@ -241,6 +235,7 @@ def _tools(report: Report, title: str, *, of_servers: bool) -> Table | None:
         ]
         for (arm, tool), made in sorted(busiest, key=lambda item: report.run.arms.index(item[0][0]))
     ]
+    title = "Server tool" if of_servers else "Agent's own tool"
     headers = ["Arm", title, "Calls", "Failed", "Median time", "Median size"]
     return table(headers, rows, left=2) if rows else None
 

@@ -2,13 +2,14 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from liftbench.console.files import check_output, find_experiment, inputs_among, open_store
-from liftbench.console.flags import FILE, assignments, given
+from liftbench.console.flags import FILE, Flags, assignments, flag, nested
 from liftbench.console.printing import say, show
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.text import count
@@ -18,39 +19,40 @@ if TYPE_CHECKING:
     from liftbench.core.trial import Run
 
 
+class _Overrides(Flags):
+    sample_size: int | None = flag("-n", "--sample", type=click.IntRange(1), help="How many tasks.")
+    attempts: int | None = flag(
+        "--attempts", type=click.IntRange(1), help="Trials of each task in each arm."
+    )
+    model: str | None = flag("-m", "--model", help="provider/name, or an alias such as sonnet.")
+    base_url: str | None = flag("--base-url", help="The model's endpoint.")
+    sandbox: str | None = flag("--sandbox", help="auto, local, docker or host.")
+    budget: float | None = flag("--budget", help="USD for the survey and the ablation together.")
+
+
+class AblationFlags(Flags):
+    output: Path | None = flag("-o", "--output", help="Write the results as JSON.")
+    arm_name: str | None = flag(
+        "--arm", help="The arm whose tools to hide, if several have servers."
+    )
+    only: tuple[str, ...] = flag("--tool", help="Try only this tool. Patterns work.")
+    groups: dict[str, str] = assignments("--group", "NAME=A,B", "Hide these tools together.")
+    survey_id: str | None = flag(
+        "--survey", metavar="RUN", help="Take the calls from an earlier run."
+    )
+    overrides: _Overrides = nested(_Overrides)
+    dry_run: bool = flag("--dry-run", help="Check everything, show the plan, spend nothing.")
+    yes: bool = flag("--yes", help="Do not ask before spending.")
+    resume: bool = flag("--resume", help="Continue the last ablation.")
+    verbose: int = flag(
+        "-v", "--verbose", count=True, help="Show each trial and tool call; -vv each step."
+    )
+
+
 @click.command()
 @click.argument("file", required=False, type=FILE)
-@click.option("-o", "--output", type=FILE, help="Write the results as JSON.")
-@click.option("--arm", "arm_name", help="The arm whose tools to hide, if several have servers.")
-@click.option("--tool", "only", multiple=True, help="Try only this tool. Patterns work.")
-@click.option(
-    "--group",
-    "groups",
-    multiple=True,
-    callback=assignments,
-    metavar="NAME=A,B",
-    help="Hide these tools together.",
-)
-@click.option("--survey", "survey_id", metavar="RUN", help="Take the calls from an earlier run.")
-@click.option("-n", "--sample", "sample_size", type=click.IntRange(1), help="How many tasks.")
-@click.option("--attempts", type=click.IntRange(1), help="Trials of each task in each arm.")
-@click.option("-m", "--model", help="provider/name, or an alias such as sonnet.")
-@click.option("--base-url", help="The model's endpoint.")
-@click.option("--sandbox", help="auto, local, docker or host.")
-@click.option("--budget", type=float, help="USD for the survey and the ablation together.")
-@click.option("--dry-run", is_flag=True, help="Check everything, show the plan, spend nothing.")
-@click.option("--yes", is_flag=True, help="Do not ask before spending.")
-@click.option("--resume", is_flag=True, help="Continue the last ablation.")
-@click.option("-v", "--verbose", count=True, help="Show each trial and tool call; -vv each step.")
-def ablate(
-    file: Path | None,
-    output: Path | None,
-    arm_name: str | None,
-    only: tuple[str, ...],
-    groups: dict[str, str],
-    survey_id: str | None,
-    **flags: Any,
-) -> None:
+@AblationFlags.passed_as("flags")
+def ablate(file: Path | None, flags: AblationFlags) -> None:
     """Find out which of a server's tools earn their place.
 
     A survey of the arm shows which tools are called. Each of those is then hidden in an arm of
@@ -65,40 +67,40 @@ def ablate(
     from liftbench.reports.report import Report
     from liftbench.runner.execute import Mode
 
-    mode = Mode(resume=flags.pop("resume"), dry_run=flags.pop("dry_run"))
-    display = {"verbose": flags.pop("verbose"), "ask": not flags.pop("yes")}
+    mode = Mode(resume=flags.resume, dry_run=flags.dry_run)
+    start = partial(run_in_terminal, mode=mode, verbose=flags.verbose, ask=not flags.yes)
     if not (path := find_experiment(file)):
         raise UsageError("there is no experiment here; `liftbench init` writes one")
-    experiment = load_experiment(path, given(flags))
-    arm = arms.choose_arm(experiment, arm_name)
-    if output:
-        check_output(output, inputs_among(experiment.execution.private_files))
-    earlier = _earlier(survey_id, arm.name) if survey_id else None
+    experiment = load_experiment(path, flags.overrides.given())
+    arm = arms.choose_arm(experiment, flags.arm_name)
+    if flags.output:
+        check_output(flags.output, inputs_among(experiment.execution.private_files))
+    earlier = _earlier(flags.survey_id, arm.name) if flags.survey_id else None
     first = arms.survey(experiment, arm)
     sizes = arms.definition_sizes(first, say)
     patterns = {
-        name: [each.strip() for each in listed.split(",")] for name, listed in groups.items()
+        name: [each.strip() for each in listed.split(",")] for name, listed in flags.groups.items()
     }
-    parts = arms.tool_groups(list(sizes), patterns, only)
+    parts = arms.tool_groups(list(sizes), patterns, flags.only)
     if not earlier:
         most = count(len(experiment.tasks) * experiment.design.attempts * (len(parts) + 1), "trial")
         say(f"First a survey of the calls in arm {arm.name}, then at most {most}.")
-    if not (survey := earlier or run_in_terminal(first, mode, **display)):
+    if not (survey := earlier or start(first)):
         return
-    _require_complete(survey, output)
+    _require_complete(survey, flags.output)
     idle, spent = unused(survey, arm.name), 0.0 if earlier else survey.spent_usd
     run: Run | None = survey
     if tried := [part for part in parts if not idle.issuperset(part.tools)]:
         left = experiment.execution.budget and max(0.0, experiment.execution.budget - (spent or 0))
         second = arms.ablation(experiment.with_execution(budget=left), arm, tried, sizes)
-        run = run_in_terminal(second, mode, **display)
+        run = start(second)
         spent = add_costs(spent, run.spent_usd if run else 0.0)
     if run is None:
         return
     report, found = Report(run), tool_effects(run, parts, sizes)
     try:
-        if output:
-            write_output(output, ablation_json(report, found, survey.id))
+        if flags.output:
+            write_output(flags.output, ablation_json(report, found, survey.id))
     finally:
         click.echo(err=True)
         show(show_ablation(report, found, spent))

@@ -56,12 +56,8 @@ class ArmProfile:
     tokens_per_trial: dict[str, float] | None
 
 
-def is_profiled(report: Report) -> bool:
-    return bool(report.run.metadata.get("profiled")) or any(t.profile for t in report.run.trials)
-
-
 def arm_profiles(report: Report) -> dict[str, ArmProfile]:
-    if not is_profiled(report):
+    if not (report.run.metadata.get("profiled") or any(t.profile for t in report.run.trials)):
         return {}
     return {arm: _arm(report, arm, trials) for arm, trials in report.trials.items() if trials}
 

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 
 from liftbench.core.text import count
 from liftbench.core.trial import ToolCall, Trial
-from liftbench.features.profile.figures import ArmProfile, ToolFigures, arm_profiles, latency
+from liftbench.features.profile.figures import ArmProfile, arm_profiles, latency
 from liftbench.reports.layout import listed, table, text
 from liftbench.reports.report import Report
 from liftbench.reports.wording import duration, percent
@@ -52,7 +52,8 @@ def show_profile(report: Report) -> Iterator[RenderableType]:
 def _tool_rows(profile: ArmProfile) -> Rows:
     for tool in profile.tools[:_MAX_TOOLS]:
         times = (tool.p50_seconds, tool.p95_seconds, tool.p99_seconds, tool.total_seconds)
-        yield [tool_label(tool), f"{tool.count:,}", percent(tool.error_rate), *map(_time, times)]
+        label = f"{tool.server}: {tool.tool}" if tool.server else tool.tool
+        yield [label, f"{tool.count:,}", percent(tool.error_rate), *map(_time, times)]
     if rest := profile.tools[_MAX_TOOLS:]:
         calls, seconds = sum(t.count for t in rest), sum(t.total_seconds for t in rest)
         yield [f"and {len(rest):,} more", f"{calls:,}", "", "", "", "", _time(seconds)]
@@ -92,10 +93,6 @@ def insights(profile: ArmProfile) -> list[str]:
         for part in (_coverage, _tools, _sandbox_and_servers, _tokens)
         for line in part(profile)
     ]
-
-
-def tool_label(tool: ToolFigures) -> str:
-    return f"{tool.server}: {tool.tool}" if tool.server else tool.tool
 
 
 def _coverage(profile: ArmProfile) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The commands that turn a repository's history into tasks."""
 
+import os
 import sys
 from collections.abc import Sequence
 from datetime import datetime
@@ -18,10 +19,13 @@ if TYPE_CHECKING:
     from liftbench.features.repository.harvest.writer import PromptWriter
     from liftbench.features.repository.project import Project
 
+_POSITIVE = click.IntRange(min=1)
+_PLACES = click.Choice(["auto", "docker", "local", "host"], case_sensitive=False)
+
 
 class HistoryFlags(Flags):
     limit: int | None = flag(
-        "--limit", type=click.IntRange(min=1), metavar="N", help="Only the last N changes."
+        "--limit", type=_POSITIVE, metavar="N", help="Only the last N changes."
     )
     since: datetime | None = flag(
         "--since", type=click.DateTime(), metavar="DATE", help="Only from this date on."
@@ -50,6 +54,21 @@ class WriterFlags(Flags):
         from liftbench.features.repository.harvest.writer import prompt_writer
 
         return prompt_writer(repo.project, self.model, self.base_url)
+
+
+class ValidationFlags(Flags):
+    sandbox: str = flag("--sandbox", type=_PLACES, default="auto", help="auto prefers Docker.")
+    repeats: int = flag(
+        "--repeats", type=_POSITIVE, default=3, show_default=True, help="Runs on each side."
+    )
+    timeout_seconds: int = flag(
+        "--timeout", type=_POSITIVE, default=900, show_default=True, help="Seconds for each run."
+    )
+    at_once: int = flag(
+        "-j", "--jobs", type=_POSITIVE, default=os.cpu_count() or 1, help="Tasks at once."
+    )
+    rebuild: bool = flag("--rebuild", "--rebuild-env", help="Build the environments anew.")
+    as_json: bool = flag("--json", help="Print the outcome as JSON.")
 
 
 no_api_option = click.option("--no-api", is_flag=True, help="Work from git alone.")
@@ -105,15 +124,14 @@ def create(target: str, no_api: bool, writing: WriterFlags) -> None:
     with open_repository(api=not no_api) as repo:
         writer = writing.to_writer(repo)
         try:
-            created = creating.create(repo, find_change(repo, target), writer)
+            made, warnings = creating.create(repo, find_change(repo, target), writer)
         except ForgeError as error:
             raise ForgeError(f"{error}. With --no-api, git alone is used") from None
-    made = created.task
     click.echo(printable(f"Created task {made.id} in {made.folder}"))
     click.echo(f"Prompt: {creating.SOURCE_NAMES[made.prompt_source]}")
     if writer and writer.ledger.spent:
         click.echo(f"Writing it cost ${writer.ledger.spent:.4f}")
-    warn(*created.warnings)
+    warn(*warnings)
 
 
 @task.command("list")

@@ -74,7 +74,7 @@ def start(folder: Path, remote_name: str | None, image: str | None) -> list[str]
     """Write the files that are missing. Returns the lines to tell the user."""
     if image is not None and not re.fullmatch(r"\w[\w./:@-]*", image):
         raise UsageError(f"--image: {image!r} is not the name of an image")
-    root = repository_root(folder)
+    root = Path(git(folder, "rev-parse", "--show-toplevel"))
     config, dockerfile = root / OUR_FOLDER / "config.yaml", root / OUR_FOLDER / "Dockerfile"
     if (root / BERBENCH_FOLDER).is_dir() and not config.exists():
         found = f"{root / BERBENCH_FOLDER} works in place"
@@ -212,10 +212,6 @@ def git(folder: Path, *args: str) -> str:
         why = done.stderr.decode(errors="replace").strip().partition("\n")[0]
         raise UsageError(f"{folder}: {why.removeprefix('fatal: ')}")
     return done.stdout.decode(errors="surrogateescape").removesuffix("\n")
-
-
-def repository_root(folder: Path) -> Path:
-    return Path(git(folder, "rev-parse", "--show-toplevel"))
 
 
 def find_remote(root: Path, name: str | None) -> Remote | None:

@@ -148,7 +148,7 @@ def read_task(folder: Path) -> RepositoryTask:
 
 
 def write_task(task: RepositoryTask, generation: Generation) -> RepositoryTask:
-    """Make `task.folder`, whole or not at all, and return it as read back."""
+    """Writes a new task's source, prompt and patches, whole or not at all, and reads it back."""
     if task.folder.exists():
         raise UsageError(f"{task.folder} exists already; remove it to create the task again")
     is_g1 = generation == "g1"
@@ -214,25 +214,21 @@ def _manifest_text(task: RepositoryTask, generation: Generation) -> str:
         "issues": None if generation == "g2" else task.issues,
         "base_commit": task.base_commit,
     }
-    shared = {
-        "environment": {"build_args": task.build_args, "setup": task.setup, "sync": task.sync},
-        "timeout": task.timeout_seconds and f"{task.timeout_seconds:.10g}s",
-    }
     if generation == "g1":
-        return to_yaml(_pruned({"source": source, **shared, **_challenge_keys(task)}))
+        return to_yaml(_pruned({"source": source, **_challenge_keys(task)}))
     source["fix_commit"] = task.fix_commit
     source["prompt_source"] = None if generation == "g2" else task.prompt_source
     verify = {
-        "runner": task.runner,
-        "command": task.verify_command,
-        "setup": task.verify_setup,
-        "network": task.network,
-        "allow_hosts": task.allow_hosts,
+        "network": False,
         "protected_paths": task.protected_paths,
         "tests_patch": "tests.patch",
     }
-    keys: dict[str, Any] = {"source": source, "prompt": "prompt.md", **shared, "verify": verify}
-    keys |= {"reference_patch": "reference.patch", "validation": task.validation}
+    keys = {
+        "source": source,
+        "prompt": "prompt.md",
+        "verify": verify,
+        "reference_patch": "reference.patch",
+    }
     if generation == "liftbench":
         return to_yaml(_pruned(keys))
     comment = f"# prompt_source: {task.prompt_source}\n" if task.prompt_source else ""
@@ -245,13 +241,11 @@ def _challenge_keys(task: RepositoryTask) -> dict[str, Any]:
         "prompt": {"file": "issue.md"},
         "verify": {
             "reward": "exit_code",
-            "network": task.network,
+            "network": False,
             "guard": {"protect": task.protected_paths, "apply_patch": "tests.patch"},
-            "script": (*task.verify_setup, task.verify_command) if task.verify_command else None,
         },
         "reference": {"patch": "gold.patch"},
         "harvest": {"prompt_source": source, "fix_commit": task.fix_commit},
-        "validated": _renamed(task.validation, _G1_PROOF_KEYS),
     }
 
 

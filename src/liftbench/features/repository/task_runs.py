@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from liftbench.console.printing import say
 from liftbench.core.grading import Grading, SuitePart
 from liftbench.core.sandbox import Sandbox
 from liftbench.core.task import Task
@@ -25,13 +26,10 @@ class InvalidTaskError(Exception):
 
 
 class TaskRuns:
-    def __init__(
-        self, task: Task, grading: Grading, seconds: float, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, task: Task, grading: Grading, seconds: float) -> None:
         assert isinstance(task.grader, HiddenTests)
         self._id, self._grader, self._grading = task.id, task.grader, grading
         self._seconds = seconds
-        self._say = say
 
     async def own_tests(self, *, fixed: bool, seconds: float) -> tuple[TestRun, float]:
         """Also returns how long they took."""
@@ -95,7 +93,7 @@ class TaskRuns:
             await asyncio.sleep(_FIRST_PROGRESS_SECONDS)
             while True:
                 spent = time.monotonic() - began
-                self._say(f"{self._id}: running {what}, {spent:.0f} s of at most {limit:.0f}")
+                say(f"{self._id}: running {what}, {spent:.0f} s of at most {limit:.0f}")
                 await asyncio.sleep(_PROGRESS_SECONDS)
 
         reporting = asyncio.create_task(report())

@@ -2,18 +2,30 @@
 
 import asyncio
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+import click
+
 from liftbench.config.layers import read_environment
+from liftbench.console.printing import say
 from liftbench.core.errors import PreflightError, TrialError, UsageError
 from liftbench.core.experiment import Design, Execution, Experiment, Limits
 from liftbench.core.journal import Journal, artifact_name
 from liftbench.core.patch import files_of
 from liftbench.core.task import Task
-from liftbench.features.repository.evidence import fault_of, invalid, judge_runs, named_in
+from liftbench.core.text import printable
+from liftbench.features.repository.command import ValidationFlags
+from liftbench.features.repository.evidence import (
+    DIAGNOSES,
+    fault_of,
+    invalid,
+    judge_runs,
+    named_in,
+)
 from liftbench.features.repository.harvest.leaks import find_leaks
 from liftbench.features.repository.harvest.paths import compile_globs
 from liftbench.features.repository.harvest.repository import Repository
@@ -41,57 +53,57 @@ _NODE_RUNNERS = ("jest", "vitest", "mocha", "node")
 _HANG_FACTOR, _HANG_SECONDS = 3, 30
 
 
-@dataclass(frozen=True)
-class ValidationSettings:
-    sandbox: str = "auto"
-    repeats: int = 3
-    timeout_seconds: float = 900
-    at_once: int = 2
-    rebuild: bool = False
-
-    def asks_more_than(self, proof: Proof) -> bool:
-        if proof.diagnosis == "environment_failed":
-            return True  # The cause may lie outside the project, such as a network that was down.
-        if proof.diagnosis:
-            return proof.diagnosis == "timeout" and self.timeout_seconds > proof.timeout_seconds
-        return self.repeats > proof.repeats or proof.suite_seconds is None
-
-
-OnProof = Callable[[RepositoryTask, Proof], None]
-
-
-def validate(
+def prove_all(
     repo: Repository,
     tasks: Sequence[RepositoryTask],
-    how: ValidationSettings,
-    on_proof: OnProof,
-    say: Callable[[str], None],
-    known: Callable[[RepositoryTask, BuildPlace], Proof | None] = lambda task, place: None,
-) -> None:
-    """`known` gives the proofs that need not be made again."""
+    how: ValidationFlags,
+    *,
+    reuse: bool,
+    err: bool,
+) -> dict[str, Proof]:
+    """Prints each verdict, to standard error if `err`. `reuse` keeps proofs that are current."""
+    proofs: dict[str, Proof] = {}
+    first_with_fault: dict[str | None, str] = {}
+
+    def report(task: RepositoryTask, proof: Proof) -> None:
+        proofs[task.id] = proof
+        verdict = _verdict(proof, first_with_fault.get(fault := _fault_key(proof)))
+        if fault:
+            first_with_fault.setdefault(fault, task.id)
+        click.echo(printable(f"[{len(proofs)}/{len(tasks)}] {task.id}: {verdict}"), err=err)
 
     async def run() -> None:
         first = to_task(repo.project, tasks[0], _empty_proof(repo, tasks[0], "local"))
         experiment = _experiment(repo, first, how)
         async with open_services(experiment, say) as opened:
-            services, place = await _choose_place(repo, opened, how, say)
+            services, place = await _choose_place(repo, opened, how)
             validator, queue = _Validator(repo, services, how, place), iter(tasks)
 
             async def work() -> None:
                 for task in queue:
-                    proof = known(task, place)
-                    if proof is None or how.asks_more_than(proof):
+                    stored = proof_status(repo.project, task, place) if reuse else None
+                    proof = stored.proof if stored and stored.state != "stale" else None
+                    if proof is None or _asks_more(how, proof):
                         proof = await validator.validate(task)
-                    on_proof(task, proof)
+                    report(task, proof)
 
             at_once = await sandboxes_that_fit(experiment, services, min(how.at_once, len(tasks)))
             await asyncio.gather(*(work() for _ in range(at_once)))
 
     if tasks:
         asyncio.run(run())
+    return {task.id: proofs[task.id] for task in tasks}
 
 
-def _experiment(repo: Repository, task: Task, how: ValidationSettings) -> Experiment:
+def _asks_more(how: ValidationFlags, proof: Proof) -> bool:
+    if proof.diagnosis == "environment_failed":
+        return True  # The cause may lie outside the project, such as a network that was down.
+    if proof.diagnosis:
+        return proof.diagnosis == "timeout" and how.timeout_seconds > proof.timeout_seconds
+    return how.repeats > proof.repeats or proof.suite_seconds is None
+
+
+def _experiment(repo: Repository, task: Task, how: ValidationFlags) -> Experiment:
     project, usual = repo.project, repo.project.defaults
     limits = Limits(
         memory_mb=usual.memory_mb or Limits.memory_mb,
@@ -104,7 +116,7 @@ def _experiment(repo: Repository, task: Task, how: ValidationSettings) -> Experi
 
 
 async def _choose_place(
-    repo: Repository, services: Services, how: ValidationSettings, say: Callable[[str], None]
+    repo: Repository, services: Services, how: ValidationFlags
 ) -> tuple[Services, BuildPlace]:
     project = repo.project
     if place := build_place(how.sandbox):
@@ -146,7 +158,7 @@ class _TaskLayout:
 
 class _Validator:
     def __init__(
-        self, repo: Repository, services: Services, how: ValidationSettings, place: BuildPlace
+        self, repo: Repository, services: Services, how: ValidationFlags, place: BuildPlace
     ) -> None:
         self._repo, self._services, self._how, self._place = repo, services, how, place
         self._build_locks: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -222,8 +234,8 @@ class _Validator:
 
     async def _prove(self, task: Task, proof: Proof, layout: _TaskLayout) -> Proof:
         await self._build(task)
-        grading, say = grading_for(task, self._services, Journal()), self._services.settings.say
-        runs = TaskRuns(task, grading, self._how.timeout_seconds, say)
+        grading = grading_for(task, self._services, Journal())
+        runs = TaskRuns(task, grading, self._how.timeout_seconds)
         proof, with_fix = await self._compare_sides(task, proof, layout, runs)
         if proof.diagnosis:
             return self._with_log(proof, with_fix.log)
@@ -286,3 +298,30 @@ class _Validator:
                     self._build_faults[key] = error
         if fault := self._build_faults[key]:
             raise fault
+
+
+def _verdict(proof: Proof, first_with_fault: str | None) -> str:
+    if proof.diagnosis and first_with_fault:
+        return f"{proof.diagnosis}: the same as for {first_with_fault}"
+    if proof.diagnosis:
+        lines = (proof.detail or "").splitlines() + [f"Log: {proof.log}"] * bool(proof.log)
+        return "\n    ".join([f"{proof.diagnosis}: {DIAGNOSES[proof.diagnosis]}", *lines])
+    notes = {
+        "flaky, not graded": len(proof.flaky),
+        "failing even with the fix, not graded": len(proof.still_failing),
+        "of the other test files left out": proof.suite_left_out,
+    }
+    rest = "".join(f"; {number:,} {what}" for what, number in notes.items() if number)
+    guards = f"{len(proof.guards):,} must keep passing{rest}"
+    if not proof.fail_to_pass:
+        return f"valid, by its exit code alone, which is weaker; {guards}"
+    return f"valid: {len(proof.fail_to_pass):,} fail to pass, {guards}"
+
+
+def _fault_key(proof: Proof) -> str | None:
+    """Identifies a build failure regardless of its times, commits and folders."""
+    if proof.diagnosis not in ("environment_failed", "setup_failed"):
+        return None
+    return re.sub(
+        r"/tmp/\S+|\b[0-9a-f]{10,}\b|[\d.]+ ?m?s\b", "", f"{proof.diagnosis}{proof.detail}"
+    )

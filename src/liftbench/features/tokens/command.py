@@ -8,50 +8,33 @@ from pathlib import Path
 import click
 
 from liftbench.console.files import check_output
-from liftbench.console.flags import FILE, ServerFlags, assignments
+from liftbench.console.flags import FILE, Flags, ServerFlags, assignments, flag, nested
 from liftbench.console.printing import show
 from liftbench.core.errors import LiftbenchError, UsageError
 from liftbench.core.text import Redactor, map_text
 from liftbench.core.writing import write_output
 
 
+class TokensFlags(Flags):
+    server: ServerFlags = nested(ServerFlags)
+    out: Path | None = flag("-o", "--out", "--output", help="Write the figures as JSON.")
+    pinned: dict[str, str] = assignments("--set", "NAME=VALUE", "Set a variable.")
+    swept: dict[str, str] = assignments("--sweep", "NAME=A,B", "Try each value of a variable.")
+    allow: tuple[str, ...] = flag(
+        "--allow", metavar="TOOL", help="Call this tool even if it may write."
+    )
+    tokenizer: str | None = flag(
+        "--tokenizer", help="o200k_base, hf:OWNER/MODEL or anthropic:MODEL."
+    )
+    approx: bool = flag("--approx", help="Count four characters as a token.")
+    save: Path | None = flag("--save", help="Keep the results themselves in this file.")
+    replay: Path | None = flag("--replay", help="Measure saved results, and start no server.")
+
+
 @click.command()
 @click.argument("file", required=False, type=FILE)
-@ServerFlags.passed_as("server")
-@click.option("-o", "--out", "--output", "out", type=FILE, help="Write the figures as JSON.")
-@click.option(
-    "--set",
-    "pinned",
-    multiple=True,
-    callback=assignments,
-    metavar="NAME=VALUE",
-    help="Set a variable.",
-)
-@click.option(
-    "--sweep",
-    "swept",
-    multiple=True,
-    callback=assignments,
-    metavar="NAME=A,B",
-    help="Try each value of a variable.",
-)
-@click.option("--allow", multiple=True, metavar="TOOL", help="Call this tool even if it may write.")
-@click.option("--tokenizer", help="o200k_base, hf:OWNER/MODEL or anthropic:MODEL.")
-@click.option("--approx", is_flag=True, help="Count four characters as a token.")
-@click.option("--save", type=FILE, help="Keep the results themselves in this file.")
-@click.option("--replay", type=FILE, help="Measure saved results, and start no server.")
-def tokens(
-    file: Path | None,
-    out: Path | None,
-    pinned: dict[str, str],
-    swept: dict[str, str],
-    allow: tuple[str, ...],
-    tokenizer: str | None,
-    approx: bool,
-    save: Path | None,
-    replay: Path | None,
-    server: ServerFlags,
-) -> None:
+@TokensFlags.passed_as("flags")
+def tokens(file: Path | None, flags: TokensFlags) -> None:
     """Count what a server's results and tools cost in tokens.
 
     FILE lists `scenarios`, the calls to measure as sent and as Markdown, TOON and compact JSON.
@@ -66,19 +49,21 @@ def tokens(
     from liftbench.features.tokens.report import show_costs
     from liftbench.features.tokens.study import dump_captures, read_captures
 
-    server_flags = server.given()
+    server_flags, out, save, replay = flags.server.given(), flags.out, flags.save, flags.replay
     if not (file or replay or server_flags):
         raise UsageError('name a file of scenarios, or a server: --server "COMMAND ARGS" or --url')
     if replay and server_flags:
         raise UsageError("--replay starts no server, so it takes no --server, --url or --header")
-    if approx and tokenizer:
+    if flags.approx and flags.tokenizer:
         raise UsageError("--approx cannot go with --tokenizer")
-    if replay and (pinned or swept or allow or save):
+    if replay and (flags.pinned or flags.swept or flags.allow or save):
         raise UsageError("--replay calls nothing, so it takes no --set, --sweep, --allow or --save")
-    study = load_study(file, pinned, swept, replays=bool(replay), server_flags=server_flags)
-    study = replace(study, allowed_tools=(*study.allowed_tools, *allow))
-    if approx or tokenizer:
-        study = replace(study, tokenizer=tokenizer or APPROX, folder=Path.cwd())
+    study = load_study(
+        file, flags.pinned, flags.swept, replays=bool(replay), server_flags=server_flags
+    )
+    study = replace(study, allowed_tools=(*study.allowed_tools, *flags.allow))
+    if flags.approx or flags.tokenizer:
+        study = replace(study, tokenizer=flags.tokenizer or APPROX, folder=Path.cwd())
     elif study.base_url and not study.tokenizer.strip().lower().startswith("anthropic:"):
         raise UsageError(f"{file}: base_url goes with `tokenizer: anthropic:MODEL`")
     if save:

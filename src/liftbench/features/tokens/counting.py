@@ -31,10 +31,6 @@ class Tokenizer:
             raise CountError(f"{self.name} cannot count it: {describe(error)}") from None
 
 
-def approximate() -> Tokenizer:
-    return Tokenizer("approx(chars/4)", lambda text: max(1, len(text) // CHARACTERS_PER_TOKEN))
-
-
 def from_tiktoken(name: str) -> Tokenizer:
     import tiktoken
 
@@ -120,5 +116,5 @@ def tokenizer_of(study: Study) -> Tokenizer:
         key = api_key(model, study.environ)
         return from_anthropic(model.name, endpoint(model, study.environ), key)
     if kind == APPROX:
-        return approximate()
+        return Tokenizer("approx(chars/4)", lambda text: max(1, len(text) // CHARACTERS_PER_TOKEN))
     return from_tiktoken(study.tokenizer.strip().lower())

@@ -104,10 +104,6 @@ def in_rendering(
     return Sizes(new.response, new.text, converted=True, break_even_rows=rows)
 
 
-def count_rows(text: str) -> int | None:
-    return len(_read(text)[1]) or None
-
-
 def _read(text: str) -> tuple[Any, list[Any]]:
     """Returns the parsed JSON and its records: the longest of the lists nearest the top."""
     try:
@@ -198,7 +194,7 @@ def _measure(
     structured = result.get("structuredContent")
     facts = {
         "swept": capture.swept,
-        "rows": count_rows(text_of(result)),
+        "rows": len(_read(text_of(result))[1]) or None,
         "binary_bytes": binary_bytes,
         "structured_content_tokens": (
             0 if structured is None else tokenizer.count(wire_json(structured))

@@ -41,9 +41,8 @@ class Pull:
 
 
 class Forge(Protocol):
-    @property
-    def advice(self) -> str:
-        """A hint to append to a message that something was not found."""
+    advice: str
+    """A hint to append to a message that something was not found."""
 
     def pull(self, number: int) -> Pull | None: ...
 

@@ -68,15 +68,11 @@ def api_url(site: HostedRepository) -> str:
 
 class GitHub:
     def __init__(self, site: HostedRepository, web: ApiClient) -> None:
-        self._site, self._web = site, web
+        self._site, self._web, self.advice = site, web, web.advice
         self._api = api_url(site)
         # Later versions leave out `merge_commit_sha`.
         web.always_send("X-GitHub-Api-Version", "2022-11-28")
         self._repo = f"{self._api}/repos/{site.path}"
-
-    @property
-    def advice(self) -> str:
-        return self._web.advice
 
     def pull(self, number: int) -> Pull | None:
         found = self._web.one(f"{self._repo}/pulls/{number}", _Pull)

@@ -41,13 +41,9 @@ class _Titled(BaseModel):
 
 class GitLab:
     def __init__(self, site: HostedRepository, web: ApiClient) -> None:
-        self._site, self._web = site, web
+        self._site, self._web, self.advice = site, web, web.advice
         self._project = self._project_url(site.path)
         self._requests = f"{self._project}/merge_requests"
-
-    @property
-    def advice(self) -> str:
-        return self._web.advice
 
     def pull(self, number: int) -> Pull | None:
         found = self._web.one(f"{self._requests}/{number}", _MergeRequest)

@@ -26,20 +26,14 @@ class ApiClient:
         self._host = self._url.netloc.decode()
         self._access = access
         self._tell = tell
+        self.has_token = bool(access.authorization)
+        self.advice = "" if self.has_token else f"; if it is private, {access.advice}"
+        """A hint for a 404, which is also what a private repository returns without a token."""
         self._redact = Redactor((access.authorization or "").split()[1:])
         headers = {"User-Agent": f"liftbench/{VERSION}"}
         if access.authorization:
             headers["Authorization"] = access.authorization
         self._client = httpx2.Client(headers=headers, timeout=30)
-
-    @property
-    def has_token(self) -> bool:
-        return bool(self._access.authorization)
-
-    @property
-    def advice(self) -> str:
-        """A hint for a 404, which is also what a private repository returns without a token."""
-        return "" if self.has_token else f"; if it is private, {self._access.advice}"
 
     def always_send(self, header: str, value: str) -> None:
         self._client.headers[header] = value

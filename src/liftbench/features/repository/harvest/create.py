@@ -42,14 +42,10 @@ _DATA = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class CreatedTask:
-    task: RepositoryTask
-    warnings: list[str]
-
-
-def create(repo: Repository, change: Change, writer: "PromptWriter | None" = None) -> CreatedTask:
-    """`writer` is asked only where there is no issue. Threads may call this side by side."""
+def create(
+    repo: Repository, change: Change, writer: "PromptWriter | None" = None
+) -> tuple[RepositoryTask, list[str]]:
+    """Also returns warnings. `writer` is used only if there is no issue. This is thread-safe."""
     folder = repo.project.tasks_folder / change.id
     if folder.exists():
         raise UsageError(f"{folder} exists already; remove it to create the task again")
@@ -89,7 +85,7 @@ def create(repo: Repository, change: Change, writer: "PromptWriter | None" = Non
         kinds = ", ".join(dict.fromkeys(leak.what for leak in leaks))
         warnings.append(f"the prompt has {REDACTED} in {count(len(leaks), 'place')}, for {kinds}")
     warnings += [names_warning(names)] if names else []
-    return CreatedTask(write_task(task, repo.project.generation), warnings)
+    return write_task(task, repo.project.generation), warnings
 
 
 def _pull_of(repo: Repository, change: Change) -> Pull | None:

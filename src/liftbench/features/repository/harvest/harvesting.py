@@ -46,7 +46,7 @@ def create_all(
             if (folder := repo.project.tasks_folder / change.id).exists():
                 return read_task(folder)
             if not forge_faults:
-                return create(repo, change, writer).task
+                return create(repo, change, writer)[0]
             refused[change.id] = forge_faults[0]
         except LiftbenchError as error:
             if isinstance(error, ForgeError):  # The rest would fail too, as at a rate limit.

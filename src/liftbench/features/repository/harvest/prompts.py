@@ -120,7 +120,7 @@ def _cleaned(text: str) -> str:
     text = _BOOKKEEPING.sub("", without_comments(text).replace("\r\n", "\n"))
     lines = (line.rstrip() for line in text.split("\n"))
     # A line that only says "Fixes #12." tells the agent nothing.
-    kept = (x for x in lines if x == (rest := without_closing(x)) or rest.strip(" .,-*"))
+    kept = (x for x in lines if x == (rest := _CLOSING.sub("", x)) or rest.strip(" .,-*"))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip()
 
 
@@ -132,10 +132,6 @@ def _joined(parts: Iterable[str]) -> str:
 def without_comments(text: str) -> str:
     """Removes HTML comments, where templates often give an example such as `fixes #123`."""
     return _COMMENT.sub("", text)
-
-
-def without_closing(text: str) -> str:
-    return _CLOSING.sub("", text)
 
 
 def closed_issues(text: str, site: HostedRepository | None) -> list[tuple[str, int]]:
