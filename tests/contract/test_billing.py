@@ -77,8 +77,6 @@ def test_hidden_reasoning_uses_up_the_budget(project, model, load):
 
 @pytest.mark.sealed
 def test_hosted_providers_are_counted_by_their_own_rules(project, model, load, monkeypatch):
-    """One test, because each sealed one starts a process and imports the providers' SDKs."""
-
     def costs(**keys):
         model.requests.clear()
         return [trial.cost_usd for trial in liftbench.run(load(base_url=model.url, **keys)).trials]

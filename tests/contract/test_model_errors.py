@@ -275,7 +275,6 @@ def test_a_stall_until_the_time_limit_is_an_error_and_is_retried(project, model,
 
 @pytest.mark.sealed
 def test_arms_differ_only_in_what_the_user_varied(project, model, load, monkeypatch):
-    """One test, because each sealed one starts a process and imports the providers' SDKs."""
     for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "AWS_BEARER_TOKEN_BEDROCK"):  # fmt: skip
         monkeypatch.setenv(name, "dummy")
     monkeypatch.setenv("AWS_REGION", "us-east-1")

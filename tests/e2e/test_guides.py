@@ -97,7 +97,7 @@ TEST = "import unittest, sums\n\nclass Sums(unittest.TestCase):\n    def test_ad
 FIXING = "sed -i 's/a - b/a + b/' sums.py"
 
 
-def test_a_repository(project, model, follow, bubblewrap):
+def test_a_repository(project, model, follow, local_builds):
     repo = Repo(project.folder)
     start = {"sums.py": "def add(a, b):\n    return a - b\n", "requirements.txt": ""}
     repo.commit("Start", {**start, "test_sums.py": TEST + "        assert sums.add(0, 0) == 0\n"})

@@ -60,6 +60,7 @@ def test_bedrock_signs_with_aws_credentials(project, model):
 
 
 @pytest.mark.sealed
+@pytest.mark.installed
 def test_effort_reaches_each_provider_or_is_refused(project, model):
     project.env |= {"ANTHROPIC_API_KEY": "dummy", "OPENAI_API_KEY": "dummy"}
     project.env["OPENROUTER_API_KEY"] = "dummy"
