@@ -11,8 +11,9 @@ from support.docker import BASE
 from support.model import call, steps
 from support.project import free_port
 
-from liftbench.benchmarks.agentbench.graders import same_values, stated
-from liftbench.benchmarks.intercode import graders
+from liftbench.benchmarks import intercode
+from liftbench.benchmarks.agentbench.database import same_values
+from liftbench.benchmarks.agentbench.operating_system import stated
 
 AS_IT_IS = {"image": BASE, "install": False}
 WITH_FIXED = {"model": {}, "reference": {"agent": "reference"}, "noop": {"agent": "noop"}}
@@ -341,12 +342,12 @@ def test_what_cannot_be_graded_is_refused(project, refusal, benchmark, name, row
     ],
 )
 def test_the_reward_for_rows(rows, wanted, reward):
-    assert graders.sql_reward([*rows], [*wanted]) == reward
+    assert intercode.sql_reward([*rows], [*wanted]) == reward
 
 
 def test_outputs_without_words_must_be_equal():
-    assert [graders.similarity("7\n", other) for other in ("7\n", "7", "77")] == [1, 0, 0]
-    assert graders.similarity("One two", "two, ONE") == pytest.approx(1)
+    assert [intercode.similarity("7\n", other) for other in ("7\n", "7", "77")] == [1, 0, 0]
+    assert intercode.similarity("One two", "two, ONE") == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

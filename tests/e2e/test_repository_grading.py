@@ -17,8 +17,7 @@ from liftbench.core.grading import SuitePart
 from liftbench.core.workspace import Workspace
 from liftbench.graders.patches import grader as patches
 from liftbench.graders.patches.hidden_tests import HiddenTests, _OtherTests
-from liftbench.graders.patches.suite_search import fit_suite
-from liftbench.graders.runners.suite import Suite, Target, rest_of_suite
+from liftbench.graders.runners.suite import Suite, Target, fit_suite, rest_of_suite
 from liftbench.sandboxes.installed_copies import InstalledCopies
 
 BUGGY, FIXED = "def double(x): return x\n", "def double(x): return 2 * x\n"
@@ -119,7 +118,7 @@ def test_the_rest_of_the_suite_comes_nearest_first(runner, template, touched, ot
 
 def test_a_suite_that_is_too_slow_is_covered_as_far_as_the_time_allows(monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr("liftbench.graders.patches.suite_search.monotonic", lambda: clock[0])
+    monkeypatch.setattr("liftbench.graders.runners.suite.monotonic", lambda: clock[0])
 
     async def ten_seconds_a_file(command, limit):
         clock[0] += min(limit, needed := 10 * len(command.split()))
@@ -286,7 +285,7 @@ def test_a_test_that_passed_before_is_broken_only_if_it_fails_twice(second, reso
     class Flaky(HiddenTests):
         async def test_once(self, patch, grading, guard=None):
             result = next(results)
-            return patches.Tested(result == "passed", "", {"new": "passed"}, {"old": result})
+            return patches.TestOutcome(result == "passed", "", {"new": "passed"}, {"old": result})
 
     grader = Flaky(fix="", test_patch="", command="", runner=None, suite_is_known=True)
     assert asyncio.run(grader.test("a patch", None)).resolved == resolved

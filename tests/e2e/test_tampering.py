@@ -98,7 +98,7 @@ def test_suspending_the_containers_shell_destroys_the_sandbox(tmp_path, monkeypa
 def test_a_pass_is_not_called_forged_for_want_of_a_working_reference(kind):
     class Doubted(HiddenTests):
         async def test(self, patch, grading, guard=None):
-            return patches.Tested(True, doubts=("a name is garbled",))
+            return patches.TestOutcome(True, doubts=("a name is garbled",))
 
     async def failing(afresh):
         return ReferenceCheck("a download failed")

@@ -20,7 +20,7 @@ import psutil
 
 import liftbench
 from liftbench.benchmarks import cybergym
-from liftbench.benchmarks.polyglot.grader import Exercise
+from liftbench.benchmarks.polyglot.tasks import Exercise
 from liftbench.benchmarks.task_folders.compose import Compose
 from liftbench.benchmarks.task_folders.reading import TaskFolder
 from liftbench.config import document, layers

@@ -18,7 +18,7 @@ from xml.sax.saxutils import quoteattr
 import pytest
 
 from liftbench.benchmarks.maths import last_box, tidy
-from liftbench.benchmarks.polyglot.grader import Exercise, listing
+from liftbench.benchmarks.polyglot.tasks import Exercise, listing
 from liftbench.benchmarks.task_folders.compose import Compose
 from liftbench.benchmarks.task_folders.compose_schema import ServiceSection
 from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError

@@ -13,9 +13,8 @@ from pytest import approx
 from scipy import optimize, stats
 
 from liftbench.analysis import compare, detectable_lift, summarize_arms
-from liftbench.analysis.ratios import paired_ratio
-from liftbench.analysis.sign_flip import sign_flip_p
-from liftbench.analysis.verdicts import judge_fixed_size
+from liftbench.analysis.comparisons import paired_ratio
+from liftbench.analysis.verdicts import judge_fixed_size, sign_flip_p
 from liftbench.core.comparison import Ratio
 from liftbench.core.trial import Run, Tokens, Trial
 

@@ -7,7 +7,7 @@ import pytest
 import liftbench
 from liftbench.core.grading import Work
 from liftbench.core.next_action import Call, NextAction
-from liftbench.graders.tool_calls.matching import ExpectedCall
+from liftbench.graders.tool_calls.grader import ExpectedCall
 from liftbench.graders.tool_calls.schemas import ToolSchema
 
 CASE = "test_cases:\n  - name: a\n    input_prompt: hi\n"

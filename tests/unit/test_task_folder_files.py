@@ -6,8 +6,9 @@ import subprocess
 import pytest
 from support.folders import TB_COMPOSE, harbor, terminal_bench
 
-from liftbench.benchmarks.task_folders.harbor_verifier import parse_reward
+from liftbench.benchmarks.task_folders.harbor_verifier import Rewards, parse_reward
 from liftbench.benchmarks.task_folders.terminal_bench import PARSERS
+from liftbench.benchmarks.task_folders.verifier import Script
 from liftbench.core.stack import Health, Volume
 from liftbench.runner.identity import task_key
 from liftbench.sandboxes.docker import heredocs
@@ -202,3 +203,7 @@ def test_heredocs():
     ]
     assert list(files.values()) == [b"$y\n"]
     assert heredocs.needs_buildkit("COPY <<X /f\n$y\nX") == "COPY <<"
+
+
+def test_a_verifier_waits_its_turn_for_a_sandbox_as_other_tests_do():
+    assert Rewards(Script(("true",)), None, online=False).needs.sandbox

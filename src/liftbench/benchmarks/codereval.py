@@ -15,7 +15,7 @@ from liftbench.core.grading import Grade, Grading, Needs, Work
 from liftbench.core.sandbox import Command
 from liftbench.core.task import Task
 from liftbench.graders.programs.functions import InOneFile, ReferenceCheckedGrader, answer
-from liftbench.graders.runners.results import json_object, objects_in
+from liftbench.graders.runners.runner import json_object, objects_in
 from liftbench.sandboxes import files
 from liftbench.tasks import Benchmark, Card, Options
 from liftbench.tasks.programming import HAS_TOOLS, fenced, one_file_task

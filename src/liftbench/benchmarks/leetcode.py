@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
-from liftbench.graders.programs.asserts import Method
+from liftbench.graders.programs.functions import Method
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.programming import HAS_TOOLS, fenced, one_file_task
 from liftbench.tasks.rows import Row

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from liftbench.core.task import Task
-from liftbench.graders.programs.asserts import Asserts, is_assertion
+from liftbench.graders.programs.functions import Asserts, is_assertion
 from liftbench.tasks import Benchmark, Card, Options
 from liftbench.tasks.programming import HAS_TOOLS, fenced, one_file_task, texts
 from liftbench.tasks.rows import Row

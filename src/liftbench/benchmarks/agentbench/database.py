@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from liftbench.benchmarks.agentbench import graders as graders
-from liftbench.benchmarks.agentbench.operating_system import MAKERS, SOURCE
+from liftbench.benchmarks.agentbench import operating_system as shared
+from liftbench.core.grading import Grade, Grader, Grading, Needs, ReferenceCheck, Work
 from liftbench.core.task import Task
 from liftbench.graders.answers import FILE_HINT
 from liftbench.tasks import Benchmark, Card, machines
@@ -17,11 +19,79 @@ from liftbench.worlds.database import Database, bare_digest
 from liftbench.worlds.files import AnswerFile
 
 _COLUMNS = ("description", "label", "table", "type")
+_SCHEMA = "agentbench"
+_NOTHING = {"", "none", "null", "undefined", "nan", "inf", "infinity", "-inf", "-infinity"}
 _HOW = f"""\
-{machines.HAS_DATABASE.format(graders.DATABASE)} If you are asked to change the data, change it \
+{machines.HAS_DATABASE.format(_SCHEMA)} If you are asked to change the data, change it \
 there. If you are asked a question, end your reply with a line that has the exact values as a JSON \
 list, as in: Answer: ["first", "second"]
 {FILE_HINT}"""
+
+
+def _plain(value: object) -> str:
+    text = str(value).strip().strip("'\"").strip()
+    if text.endswith("%"):
+        return text[:-1].strip()
+    if not (text.startswith("[") or text.endswith("]")):
+        text = text.replace(",", "")
+    return "0" if text.lower() in _NOTHING else text
+
+
+def same_values(given: list[object], wanted: list[object]) -> bool:
+    """Numbers pair off within 0.01. With any text among them, they are equal as sets."""
+    ours, theirs = list(map(_plain, given)), list(map(_plain, wanted))
+    try:
+        numbers, left = list(map(float, ours)), list(map(float, theirs))
+    except ValueError:
+        return set(ours) == set(theirs)
+    for number in numbers:
+        if (near := next((each for each in left if abs(each - number) <= 0.01), None)) is None:
+            return False
+        left.remove(near)
+    return not left
+
+
+@dataclass(frozen=True)
+class SameValues(Grader):
+    label: tuple[str, ...]
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        if not (answer := shared.stated(work.reply)):
+            return Grade(False, "no_answer")
+        values = None
+        with suppress(ValueError, RecursionError):
+            values = json.loads(answer, parse_float=str, parse_int=str)
+        values = values if isinstance(values, list) else [answer]
+        return shared.answer_verdict(same_values(values, [*self.label]), answer)
+
+
+@dataclass(frozen=True)
+class SameTables(Grader):
+    """The agent never learns the hash, so it gains nothing by tampering with its own server."""
+
+    tables: tuple[tuple[str, str], ...]
+    """The name and the list of columns of each table, as SQL."""
+    digest: str
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(sandbox=True)
+
+    async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
+        database = Database(_SCHEMA, self.tables)
+        async with grading.fresh_sandbox() as sandbox:
+            if await database.digest(sandbox) == self.digest:
+                return ReferenceCheck("the table has the wanted hash before any change")
+            fault = await database.execute(sandbox, reference)
+            if await database.digest(sandbox) == self.digest:
+                return ReferenceCheck(None)
+        return ReferenceCheck(fault or "its statement gives another hash")
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        digest = (work.files or b"").decode()
+        return shared.answer_verdict(
+            digest == self.digest, digest, "the table is not as it should be"
+        )
 
 
 class _Column(BaseModel):
@@ -80,24 +150,24 @@ def _task(row: Row, options: machines.DatabaseMachine) -> Task:
         raise row.error("rows for SQLite are training data, which the makers cannot grade whole")
     notes = [row.text(each) for each in ("evidence", "add_description") if row.values.get(each)]
     prompt = "\n\n".join([*notes, row.text("description"), _HOW])
-    start = f"CREATE DATABASE {graders.DATABASE}; USE {graders.DATABASE};\n"
+    start = f"CREATE DATABASE {_SCHEMA}; USE {_SCHEMA};\n"
     workspace = machines.database(options, "".join([start, *(t.sql for t in tables)]).encode())
     name, label = f"agentbench_db_{row.index}", row.texts("label")
     if _kind(row) not in ("INSERT", "UPDATE", "DELETE"):
-        grader = graders.Answered(graders.SameValues(tuple(label)))
+        grader = shared.Answered(SameValues(tuple(label)))
         return Task(
             name, prompt, grader, f"Answer: {json.dumps(label)}", AnswerFile(workspace=workspace)
         )
     hashed = tuple((_name(each.table_name), ", ".join(each.names)) for each in tables)
-    changed = graders.SameTables(hashed, bare_digest(row.text("answer_md5")))
-    world = Database(graders.DATABASE, hashed, workspace=workspace)
+    changed = SameTables(hashed, bare_digest(row.text("answer_md5")))
+    world = Database(_SCHEMA, hashed, workspace=workspace)
     return Task(name, prompt, changed, next(iter(label), None), world)
 
 
 DATABASE = Benchmark(
     name="agentbench-db",
     summary="AgentBench's 300 database tasks, on a live MariaDB server",
-    dataset=f"{SOURCE}/data/dbbench/standard.jsonl",
+    dataset=f"{shared.SOURCE}/data/dbbench/standard.jsonl",
     columns=_COLUMNS,
     read=_read,
     to_task=_task,
@@ -105,7 +175,7 @@ DATABASE = Benchmark(
     has_broken_tasks=True,
     filters={"category": _kind},
     card=Card(
-        makers=MAKERS,
+        makers=shared.MAKERS,
         size="300: 100 questions, 100 inserts and 100 updates",
         metric="Success rate. An answer matches the label as a set, with numbers within 0.01. A "
         "change gives the table the makers' hash",

@@ -12,13 +12,13 @@ from liftbench.core.grading import Grade, Grading, Work
 from liftbench.core.sandbox import Command
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
-from liftbench.graders.programs import script
 from liftbench.graders.programs.functions import (
     InOneFile,
     ReferenceCheckedGrader,
     answer,
     below,
     definition,
+    script,
     verdict,
 )
 from liftbench.tasks import Benchmark, Card, Options

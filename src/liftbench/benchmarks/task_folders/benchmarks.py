@@ -7,8 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from liftbench.benchmarks.task_folders import finding, harbor, terminal_bench
-from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError
-from liftbench.benchmarks.task_folders.screening import FolderSettings, screen, task_of
+from liftbench.benchmarks.task_folders.reading import (
+    FolderSettings,
+    TaskFolder,
+    UnusableError,
+    screen,
+    task_of,
+)
 from liftbench.core.errors import UsageError
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.rows import Record

@@ -1,27 +1,37 @@
-"""Turns a folder in Harbor's format into a task."""
+"""Turns a folder in Harbor's format into a task. Its task.toml has schema 1.4."""
 
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
 from liftbench.benchmarks.task_folders import compose
-from liftbench.benchmarks.task_folders.harbor_schema import (
-    Environment,
-    McpServer,
-    Networked,
-    TaskFile,
+from liftbench.benchmarks.task_folders.compose_schema import Megabytes
+from liftbench.benchmarks.task_folders.harbor_verifier import (
+    MAIN,
+    Artifact,
+    Hook,
+    Rewards,
+    SeparateRewards,
 )
-from liftbench.benchmarks.task_folders.harbor_verifier import MAIN, Hook, Rewards
-from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError, checked, lacking
-from liftbench.benchmarks.task_folders.screening import FolderSettings
-from liftbench.benchmarks.task_folders.separate_verifier import Artifact, SeparateRewards
+from liftbench.benchmarks.task_folders.reading import (
+    FolderSettings,
+    Seconds,
+    TaskFolder,
+    UnusableError,
+    checked,
+    lacking,
+)
 from liftbench.benchmarks.task_folders.verifier import Script, TaskContainers
 from liftbench.core.stack import IDLE, Health, OwnServer, Service, Stack
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
 
+Pause = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _TEST, _SOLVE = "tests/test.sh", "solution/solve.sh"
 _CANARY = re.compile(r"(?=.*canary)(?:<!--.*-->|#.*)", re.IGNORECASE)
 _READ_FOR_NAMES = 2**20
@@ -32,6 +42,118 @@ _LOGS = {
     "ARTIFACTS": "/logs/artifacts",
 }
 _MAIN_IMAGE = "hb__main"
+
+
+class Table(BaseModel):
+    """Harbor passes over the keys that it does not know, so published tasks have some."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+
+    def unknown_keys(self) -> Iterator[str]:
+        yield from self.model_extra or ()
+        for name in type(self).model_fields:
+            value = getattr(self, name)
+            for each in value if isinstance(value, list) else [value]:
+                if isinstance(each, Table):
+                    yield from (f"{name}.{key}" for key in each.unknown_keys())
+
+
+class Networked(Table):
+    network_mode: Literal["public", "no-network", "allowlist"] | None = None
+    allowed_hosts: list[str] | None = None
+
+
+class Healthcheck(Table):
+    command: str
+    interval_sec: Pause = 5
+    timeout_sec: Seconds = 30
+    start_period_sec: Pause = 0
+    start_interval_sec: Pause = 5
+    retries: int = 3
+
+
+class McpServer(Table):
+    name: str
+    transport: Literal["stdio", "sse", "streamable-http", "http"] = "sse"
+    url: str = ""
+    command: str = ""
+    args: tuple[str, ...] = ()
+    headers: dict[str, str] = {}
+
+
+class Environment(Networked):
+    build_timeout_sec: Seconds = 600
+    docker_image: str | None = None
+    os: str = "linux"
+    cpus: float | None = Field(None, gt=0)
+    memory_mb: int | None = Field(None, gt=0)
+    memory: Megabytes | None = None
+    storage_mb: int | None = None
+    storage: Megabytes | None = None
+    gpus: int = Field(0, ge=0)
+    gpu_types: list[str] | None = None
+    tpu: Any = None
+    mcp_servers: list[McpServer] = []
+    env: dict[str, str] = {}
+    skills_dir: str | None = None
+    healthcheck: Healthcheck | None = None
+    workdir: str | None = Field(None, pattern="^/")
+    allow_internet: bool = True
+
+
+class Collect(Table):
+    command: str
+    service: str = "main"
+    timeout_sec: Seconds = 60
+    user: str | None = None
+
+
+class Verifier(Networked):
+    timeout_sec: Seconds = 600
+    env: dict[str, str] = {}
+    user: str | None = None
+    environment_mode: Literal["shared", "separate"] | None = None
+    environment: Environment | None = None
+    collect: list[Collect] = []
+
+
+class Agent(Networked):
+    timeout_sec: Seconds | None = None
+    user: str | None = None
+
+
+class Solution(Table):
+    env: dict[str, str] = {}
+
+
+class ArtifactEntry(Table):
+    source: str
+    destination: str | None = None
+    exclude: tuple[str, ...] = ()
+    service: str = "main"
+
+
+class Package(BaseModel):
+    name: str = Field(pattern=r"^[\w.-]+/[\w.-]+$")
+
+
+class TaskFile(Table):
+    schema_version: str | None = None
+    version: str | None = None
+    source: str | None = None
+    task: Package | None = None
+    metadata: dict[str, Any] = {}
+    agent: Agent = Agent()
+    verifier: Verifier = Verifier()
+    environment: Environment = Environment()
+    solution: Solution = Solution()
+    steps: list[Any] = []
+    multi_step_reward_strategy: str | None = None
+    artifacts: list[
+        Annotated[
+            ArtifactEntry, BeforeValidator(lambda v: {"source": v} if isinstance(v, str) else v)
+        ]
+    ] = []
 
 
 def read(task: TaskFolder, options: FolderSettings) -> tuple[Task, dict[str, Any]]:

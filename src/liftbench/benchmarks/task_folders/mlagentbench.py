@@ -8,9 +8,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError
-from liftbench.benchmarks.task_folders.screening import CommonSettings, screen, task_of
-from liftbench.benchmarks.task_folders.separate_verifier import Artifact, SeparateRewards
+from liftbench.benchmarks.task_folders.harbor_verifier import Artifact, SeparateRewards
+from liftbench.benchmarks.task_folders.reading import (
+    CommonSettings,
+    TaskFolder,
+    UnusableError,
+    screen,
+    task_of,
+)
 from liftbench.benchmarks.task_folders.verifier import Script, TaskContainers
 from liftbench.core.errors import TrialError, UsageError, suggest
 from liftbench.core.grading import Grade, Grading

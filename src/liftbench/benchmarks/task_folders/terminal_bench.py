@@ -10,9 +10,14 @@ from typing import Any
 from pydantic import BaseModel, Field, RootModel
 
 from liftbench.benchmarks.task_folders import compose
-from liftbench.benchmarks.task_folders.harbor_schema import Seconds
-from liftbench.benchmarks.task_folders.reading import TaskFolder, UnusableError, checked, lacking
-from liftbench.benchmarks.task_folders.screening import FolderSettings
+from liftbench.benchmarks.task_folders.reading import (
+    FolderSettings,
+    Seconds,
+    TaskFolder,
+    UnusableError,
+    checked,
+    lacking,
+)
 from liftbench.benchmarks.task_folders.verifier import (
     Evidence,
     FolderGrader,

@@ -12,7 +12,7 @@ from shlex import join
 from typing import Self
 
 from liftbench.core.errors import PreflightError, TrialError
-from liftbench.core.grading import Grade, Grader, Grading, ReferenceCheck, Work
+from liftbench.core.grading import Grade, Grader, Grading, Needs, ReferenceCheck, Work
 from liftbench.core.sandbox import Command, Sandbox
 from liftbench.core.stack import ROOT, Pairs, StackSandbox, Tree, stack_of
 from liftbench.core.text import shorten
@@ -29,7 +29,6 @@ _KEPT_LOG_CHARACTERS = 100_000
 _REMOVE_PLANTED = """[ -d /tests ] && [ ! -L /tests ] || rm -f /tests
 case $PWD/ in /tests/*) ;; *) find /tests -mindepth 1 -cnewer /etc/hostname -delete;; esac"""
 IGNORES_PYTEST = "tests that were made to fail pass too"
-_SECONDS = 120
 # Each of these fails with the real program, and so prints nothing.
 _PROBES = """
 must_fail() { "$@" </dev/null >/dev/null 2>&1 && echo "$1"; }
@@ -118,6 +117,10 @@ class FolderGrader(Grader):
     in_place = True
     """Whether the tests run in the agent's own container. The report then says so."""
 
+    @property
+    def needs(self) -> Needs:
+        return Needs(sandbox=True)
+
     async def check_verifier(self, preflight: WorldCheck) -> None:
         """Raise TrialError if the tests could never give a result."""
 
@@ -178,7 +181,7 @@ class FolderGrader(Grader):
             )
         if evidence.results:
             grade = self.judge(evidence.results)
-            return grade if grade.passed else Grade(**{**asdict(grade), "detail": tail})
+            return grade if grade.passed else replace(grade, detail=tail)
         detail = f"{evidence.trouble}: {tail}".strip(": \n")
         await self._require_sound(grading, detail)
         return Grade(False, "tests_timeout" if evidence.timed_out else "no_result", detail=detail)
@@ -241,7 +244,7 @@ class TaskContainers(World):
 async def programs_that_cannot_fail(
     sandbox: StackSandbox, user: str | None, env: Pairs
 ) -> list[str]:
-    probes = Command(["sh", "-c", _PROBES], b"", _SECONDS, dict(env))
+    probes = Command(["sh", "-c", _PROBES], b"", STEP_SECONDS, dict(env))
     found = (await sandbox.run_as(user, probes)).stdout.decode(errors="replace").split()
     return [f"`{name}` succeeds where it must fail" for name in found[:10]]
 

@@ -2,18 +2,19 @@
 
 import asyncio
 import json
+import os
 import shutil
+import signal
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from liftbench.benchmarks.webarena import sites
-from liftbench.benchmarks.webarena.page_checks import SITE_IS_DOWN, Look, require_up, visit
-from liftbench.benchmarks.webarena.reset import Reset
+from liftbench.benchmarks.webarena.sites import SITE_IS_DOWN, Look, require_up, visit
 from liftbench.core.arm import Arm
 from liftbench.core.errors import PreflightError, TrialError, UsageError, describe
 from liftbench.core.stack import Pairs
@@ -22,6 +23,7 @@ from liftbench.core.world import OpenWorld, TrialContext, World, WorldCheck
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, Dialog, Page, Playwright
 
+_RESET_SECONDS = 3600
 PLACEHOLDER = "cdp_url"
 ANSWER_HOSTS = (
     "github.com",
@@ -37,6 +39,48 @@ _PROGRAMS = (
 )
 _PAGE_MILLISECONDS = 120_000
 _WATCH_SECONDS = 10
+
+
+class Reset:
+    """Restores the sites, or one arm would pass on another's work. A run's tasks share one."""
+
+    def __init__(self, command: str | None) -> None:
+        self.is_due = True
+        self._command = command
+
+    def __str__(self) -> str:
+        """This text stands for it in a trial's fingerprint."""
+        return self._command or ""
+
+    async def run_if_due(self) -> None:
+        if not (self._command and self.is_due):
+            return
+        # Output goes to a file, since a server that the command starts would hold a pipe open.
+        with TemporaryFile() as log:
+            process = await asyncio.create_subprocess_shell(
+                self._command,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+            try:
+                async with asyncio.timeout(_RESET_SECONDS):
+                    code = await process.wait()
+            except TimeoutError:
+                raise TrialError(
+                    "sandbox_error", f"reset_command took over {_RESET_SECONDS} s"
+                ) from None
+            finally:
+                if process.returncode is None:
+                    # macOS raises PermissionError for a zombie process.
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.killpg(process.pid, signal.SIGKILL)
+            if code:
+                log.seek(max(log.seek(0, os.SEEK_END) - 500, 0))
+                words = log.read().decode(errors="replace").strip()
+                raise TrialError("sandbox_error", f"reset_command exited with {code}: {words}")
+        self.is_due = False
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,9 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, BaseModel, Field
 
 from liftbench.benchmarks.task_folders.reading import checked
-from liftbench.benchmarks.webarena.browser import Browser
+from liftbench.benchmarks.webarena.browser import Browser, Reset
 from liftbench.benchmarks.webarena.grader import Answer, Content, WebChecks
-from liftbench.benchmarks.webarena.page_checks import Look
-from liftbench.benchmarks.webarena.reset import Reset
-from liftbench.benchmarks.webarena.sites import ACCOUNTS
+from liftbench.benchmarks.webarena.sites import ACCOUNTS, Look
 from liftbench.core.errors import UsageError
 from liftbench.core.task import Task
 from liftbench.core.text import count, map_text

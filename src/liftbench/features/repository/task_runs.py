@@ -11,9 +11,8 @@ from liftbench.core.grading import Grading, SuitePart
 from liftbench.core.sandbox import Sandbox
 from liftbench.core.task import Task
 from liftbench.graders.patches.hidden_tests import SET_UP_FAILED, HiddenTests
-from liftbench.graders.patches.suite_search import RunPart, find_guards
 from liftbench.graders.runners import TestRun, run_tests
-from liftbench.graders.runners.suite import Suite
+from liftbench.graders.runners.suite import RunPart, Suite, find_guards
 from liftbench.sandboxes import changes
 
 _FIRST_PROGRESS_SECONDS, _PROGRESS_SECONDS = 5.0, 30.0

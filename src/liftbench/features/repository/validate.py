@@ -41,7 +41,7 @@ from liftbench.features.repository.task_files import RepositoryTask
 from liftbench.features.repository.task_runs import InvalidTaskError, TaskRuns
 from liftbench.graders.patches.hidden_tests import HiddenTests
 from liftbench.graders.runners import TestRun, command_for, runner_of_package
-from liftbench.graders.runners.results import json_object
+from liftbench.graders.runners.runner import json_object
 from liftbench.graders.runners.suite import rest_of_suite
 from liftbench.runner.grading import grading_for
 from liftbench.runner.local import sandboxes_that_fit

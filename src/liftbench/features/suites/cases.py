@@ -20,9 +20,7 @@ from liftbench.features.suites.schema import (
     place_of,
     read_section,
 )
-from liftbench.graders.tool_calls.arguments import Kind, Matcher
-from liftbench.graders.tool_calls.grader import NextMove
-from liftbench.graders.tool_calls.matching import Expectation, ExpectedCall
+from liftbench.graders.tool_calls.grader import Expectation, ExpectedCall, Kind, Matcher, NextMove
 
 _MAX_JUDGED_CONVERSATION = 40_000
 

@@ -31,8 +31,7 @@ from liftbench.features.suites.suite import (
     arm_keys,
     with_either_transport,
 )
-from liftbench.graders.tool_calls.grader import NextMove
-from liftbench.graders.tool_calls.matching import Expectation, ExpectedCall
+from liftbench.graders.tool_calls.grader import Expectation, ExpectedCall, NextMove
 from liftbench.graders.tool_calls.schemas import ToolSchema
 from liftbench.runner.preflight import preflight
 from liftbench.runner.preflight.tools import listed_tools

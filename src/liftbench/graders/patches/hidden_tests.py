@@ -17,9 +17,8 @@ from liftbench.graders.patches.grader import (
     Protection,
     TestOutcome,
 )
-from liftbench.graders.patches.suite_search import RunPart, find_guards
 from liftbench.graders.runners import TestRun, run_tests
-from liftbench.graders.runners.suite import rest_of_suite, results_of
+from liftbench.graders.runners.suite import RunPart, find_guards, rest_of_suite, results_of
 from liftbench.sandboxes import changes, files
 
 SET_UP_FAILED = "tests_set_up_failed"

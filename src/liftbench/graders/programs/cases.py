@@ -17,9 +17,8 @@ from typing import Any
 from liftbench.core.errors import TrialError
 from liftbench.core.grading import Grade, Grading, Work
 from liftbench.core.sandbox import Command
-from liftbench.graders.programs import script
-from liftbench.graders.programs.functions import InOneFile, answer, definition
-from liftbench.graders.runners.results import json_object
+from liftbench.graders.programs.functions import InOneFile, answer, definition, script
+from liftbench.graders.runners.runner import json_object
 
 _READS_INPUT = r"\binput\(|\bsys\.stdin\b|\bstdin\.|\bopen\(0"
 _SPARE_OUTPUT_BYTES = 2**20

@@ -1,22 +1,27 @@
-"""Grades a Python function against hidden checks, in a fresh sandbox."""
+"""Grades Python code against hidden checks or bare asserts, in a fresh sandbox."""
 
+import ast
 import json
 import re
 import secrets
 import textwrap
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
 
 from liftbench.core.errors import TrialError
 from liftbench.core.grading import Grade, Grader, Grading, Needs, ReferenceCheck, Work
 from liftbench.core.sandbox import Command, Outcome
-from liftbench.graders.programs import script
 from liftbench.replies.code_blocks import programs
 
 SOLUTION_FILE = "solution.py"
 # HumanEval's own limit is 3 s. More room keeps a busy machine from failing a right answer.
 DEFAULT_SECONDS = 15.0
 _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
+_EVALUATE = "lambda source: eval(source, globals())"
+# In MBPP and LeetCode, a reference solution takes over 15 s on a busy machine.
+_LONGER_SECONDS = 60.0
 
 
 class InOneFile(Grader):
@@ -43,6 +48,12 @@ class Function(InOneFile):
         if not (code := answer(work, self.stub, definition(self.name))):
             return Grade(False, "no_answer")
         return await run_checks(grading, below(self.stub, code), self.name, self.checks, self.stub)
+
+
+@cache
+def script(package: str, name: str) -> tuple[str, ...]:
+    """The command that runs a package's file in the sandbox."""
+    return "python3", "-I", "-c", files(package).joinpath(name).read_text()
 
 
 def definition(name: str) -> str:
@@ -122,3 +133,66 @@ class ReferenceCheckedGrader(Grader):
         grade = await self.judge(Work(reference), grading)
         fault = None if grade.passed else grade.detail or grade.reason
         return ReferenceCheck(fault, is_transient=grade.reason == "tests_timeout")
+
+
+@dataclass(frozen=True)
+class Asserts(InOneFile):
+    """Bare assert statements, which may use any name that the solution defines."""
+
+    asserts: tuple[str, ...]
+    imports: str
+    set_up: str
+    """Code that runs after the solution, and may use its classes."""
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        statements = [each for source in self.asserts for each in ast.parse(source).body]
+        names = {n.id for each in statements for n in ast.walk(each) if isinstance(n, ast.Name)}
+        if not (code := answer(work, "", "|".join(map(definition, sorted(names))))):
+            return Grade(False, "no_answer")
+        checks = "\n    ".join(["def check(candidate):", *map(_remote, statements)])
+        whole = f"{below(self.imports, code)}\n{self.set_up}\n"
+        return await run_checks(grading, whole, _EVALUATE, checks, seconds=_LONGER_SECONDS)
+
+
+def _remote(statement: ast.stmt) -> str:
+    """Rewrite an assert so that the solution's process works out each side and the checker compares."""
+    assert isinstance(statement, ast.Assert)
+    test = statement.test
+    if not isinstance(test, ast.Compare):
+        return f"assert candidate({f'not not ({ast.unparse(test)})'!r})"
+    left, *others = map(_side, [test.left, *test.comparators])
+    return f"assert {ast.unparse(ast.Compare(left, test.ops, others))}"
+
+
+def _side(side: ast.expr) -> ast.expr:
+    if not any(isinstance(node, ast.Name) for node in ast.walk(side)):
+        return side
+    return ast.Call(ast.Name("candidate"), [ast.Constant(ast.unparse(side))], [])
+
+
+def is_assertion(source: str) -> bool:
+    try:
+        statements = ast.parse(source).body
+    except (SyntaxError, ValueError):
+        return False
+    return bool(statements) and all(isinstance(each, ast.Assert) for each in statements)
+
+
+@dataclass(frozen=True)
+class Method(InOneFile):
+    """Like `Function`, but the answer is a whole class."""
+
+    helpers: str
+    """Imports and classes that both the solution and the checks have."""
+    starter: str
+    entry: str
+    """An expression, such as `Solution().twoSum`."""
+    checks: str
+
+    async def grade(self, work: Work, grading: Grading) -> Grade:
+        if not (code := answer(work, self.starter, definition(self.entry.rpartition(".")[2]))):
+            return Grade(False, "no_answer")
+        whole = below(self.helpers, code)
+        return await run_checks(
+            grading, whole, self.entry, self.checks, self.helpers, _LONGER_SECONDS
+        )

@@ -1,9 +1,14 @@
 """Test runners: which command runs a patch's tests, and what a run of it proves."""
 
-from liftbench.graders.runners.catalog import RUNNERS, runner_named
 from liftbench.graders.runners.diagnosis import Diagnosis, diagnose
-from liftbench.graders.runners.invocations import command_for, recognise, runner_of_package
-from liftbench.graders.runners.results import Status, TestRun
+from liftbench.graders.runners.invocations import (
+    RUNNERS,
+    command_for,
+    recognise,
+    runner_named,
+    runner_of_package,
+)
+from liftbench.graders.runners.runner import Status, TestRun
 from liftbench.graders.runners.running import run_tests
 
 __all__ = [

@@ -3,8 +3,15 @@
 import re
 from collections import Counter
 
-from liftbench.graders.runners.results import Report, Status
-from liftbench.graders.runners.runner import Change, Runner, Selection, folders_above, inside
+from liftbench.graders.runners.runner import (
+    Change,
+    Report,
+    Runner,
+    Selection,
+    Status,
+    folders_above,
+    inside,
+)
 
 _STATUSES: dict[str, Status] = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
 _TARGET = re.compile(

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from liftbench.graders.runners.results import TestRun
+from liftbench.graders.runners.runner import TestRun
 
 Cause = Literal["timeout", "network_denied", "missing_dependency", "tests_not_collected"]
 

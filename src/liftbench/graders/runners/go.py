@@ -5,8 +5,16 @@ import re
 from collections import defaultdict
 from posixpath import dirname, relpath
 
-from liftbench.graders.runners.results import Report, Status, json_object
-from liftbench.graders.runners.runner import Change, Runner, Selection, folders_above, inside
+from liftbench.graders.runners.runner import (
+    Change,
+    Report,
+    Runner,
+    Selection,
+    Status,
+    folders_above,
+    inside,
+    json_object,
+)
 
 _STATUSES: dict[str, Status] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 _NOT_BUILT = re.compile(r"^FAIL\s+(\S+) \[(?:build|setup) failed\]$", re.MULTILINE)

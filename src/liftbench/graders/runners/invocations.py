@@ -7,11 +7,19 @@ from dataclasses import dataclass
 from posixpath import basename
 from typing import Any
 
-from liftbench.core.errors import UsageError
+from liftbench.core.errors import UsageError, suggest
 from liftbench.core.text import fill
-from liftbench.graders.runners.catalog import RUNNERS, runner_named
+from liftbench.graders.runners.cargo import CARGO
+from liftbench.graders.runners.go import GO
+from liftbench.graders.runners.javascript import JEST, MOCHA, NODE, VITEST
+from liftbench.graders.runners.junit import JUNIT
+from liftbench.graders.runners.python import DJANGO, PYTEST, UNITTEST
 from liftbench.graders.runners.runner import Change, Runner, Selection
 
+RUNNERS = {
+    runner.name: runner
+    for runner in (PYTEST, UNITTEST, DJANGO, JEST, VITEST, MOCHA, NODE, GO, CARGO, JUNIT)
+}
 _WORD = r"""(?:\$\((?:[^()]|\([^()]*\))*+\)|[^\s;&|()<>'"\\`]|\\.|'[^']*'|"(?:[^"\\]|\\.)*+"|`[^`]*`)++"""
 _TOKEN = re.compile(
     rf"""\\\n | \#[^\n]*
@@ -39,6 +47,12 @@ _INSTALLS = {"pip", "install", "i", "add", "sync", "-c"}
 _RUNS_NO_TEST = {"--version", "--help", "--no-run", "--collect-only", "--listTests"}
 _PACKAGE_SCRIPT = re.compile(r"(?:npm|pnpm|yarn) (?:run(?:-script)? )?(?:t|test\S*)(?= |$)")
 _PACKAGE_RUNNERS = ("jest", "vitest", "mocha")
+
+
+def runner_named(name: str) -> Runner:
+    if name not in RUNNERS:
+        raise UsageError(f"unknown test runner '{name}'; {suggest(name, RUNNERS)}")
+    return RUNNERS[name]
 
 
 @dataclass(frozen=True)

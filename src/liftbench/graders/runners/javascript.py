@@ -1,7 +1,14 @@
 """Jest and Vitest, read from their JSON reports; Mocha and node:test, through a reporter."""
 
-from liftbench.graders.runners.results import Report, Status, json_object, objects_in, read_events
-from liftbench.graders.runners.runner import Runner, by_file
+from liftbench.graders.runners.runner import (
+    Report,
+    Runner,
+    Status,
+    by_file,
+    json_object,
+    objects_in,
+    read_events,
+)
 
 _NO_SUPPORT = r"^(?!(?:.*/)?(?:_*(?:fixtures?|mocks)_*|node_modules)/)"
 _NAMED = r".*[./_-](?:test|spec)"

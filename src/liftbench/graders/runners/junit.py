@@ -2,8 +2,7 @@
 
 from xml.etree import ElementTree
 
-from liftbench.graders.runners.results import Report, Status
-from liftbench.graders.runners.runner import Change, Runner, Selection, as_argument
+from liftbench.graders.runners.runner import Change, Report, Runner, Selection, Status, as_argument
 
 # Several documents go into one report, each ended by a byte that XML cannot hold. Without
 # {report} in the command, they are those that it wrote in the workspace, as Maven and Gradle do.

@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
-from liftbench.graders.runners.results import read_events
 from liftbench.graders.runners.runner import (
     Change,
     Runner,
     Selection,
     as_argument,
     by_file,
+    read_events,
     test_files,
 )
 

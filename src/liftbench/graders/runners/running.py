@@ -9,10 +9,8 @@ from importlib.resources import files as package_files
 
 from liftbench.core.sandbox import Command, Outcome, Sandbox
 from liftbench.core.text import encodable, fill, shorten
-from liftbench.graders.runners.catalog import RUNNERS, runner_named
-from liftbench.graders.runners.invocations import instrumented, recognise
-from liftbench.graders.runners.results import WORST_FIRST, Report, Status, TestRun
-from liftbench.graders.runners.runner import Runner
+from liftbench.graders.runners.invocations import RUNNERS, instrumented, recognise, runner_named
+from liftbench.graders.runners.runner import WORST_FIRST, Report, Runner, Status, TestRun
 from liftbench.sandboxes import files
 
 MAX_REPORT_BYTES = 64 * 2**20

@@ -1,1 +1,1 @@
-"""Grading a model's next tool call. Only `grader` does any I/O."""
+"""Grading a model's next tool call, for a suite's case."""

@@ -7,8 +7,7 @@ from jsonschema import Draft202012Validator, validators
 from referencing import Registry
 
 from liftbench.core.errors import suggest
-from liftbench.graders.tool_calls.arguments import shown
-from liftbench.graders.tool_calls.matching import ExpectedCall
+from liftbench.graders.tool_calls.grader import ExpectedCall, shown
 
 # A case gives only some arguments, so what a schema says of them all together does not apply.
 _OF_ONE_ARGUMENT = ("properties", "patternProperties", "additionalProperties")

@@ -7,8 +7,7 @@ from aiobotocore.session import get_session
 from dask_cloudprovider.aws.ec2 import EC2Instance
 from dask_cloudprovider.aws.helper import dict_to_aws, get_default_vpc, get_latest_ami_id
 
-from liftbench.features.cluster.clouds.cloud import Resource
-from liftbench.features.cluster.clouds.machines import Machines
+from liftbench.features.cluster.clouds.cloud import Machines, Resource
 
 _UBUNTU = "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-amd64-server-*"
 _CANONICAL = "099720109477"

@@ -13,8 +13,7 @@ from dask_cloudprovider.azure.azurevm import AzureVM
 from dask_cloudprovider.azure.utils import _get_default_subscription
 
 from liftbench.core.errors import UsageError
-from liftbench.features.cluster.clouds.cloud import Resource
-from liftbench.features.cluster.clouds.machines import Machines
+from liftbench.features.cluster.clouds.cloud import Machines, Resource
 
 _UBUNTU = {
     "publisher": "Canonical",

@@ -1,19 +1,42 @@
 """What each cloud has to do, and what its workers have to install."""
 
+import asyncio
+import json
 import re
+import shlex
 import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, requires, version
+from pathlib import Path
 from typing import Any
+
+from liftbench.core.errors import UsageError
+from liftbench.core.text import count
 
 PORT = 8786
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _NOT_FOR_WORKERS = {"dev", "demo", "notify", "azure", "aws", "gcp", "kubernetes"}
 _ALSO_PINNED = ("anthropic", "openai", "dask", "cloudpickle", "msgpack", "tornado")
+_FOLDER = "/opt/liftbench"
+_AT_ONCE = 10
+_GB_PER_CORE = 4
+_INSTALL = f"""set -eu
+export DEBIAN_FRONTEND=noninteractive HOME=/root
+apt-get -o DPkg::Lock::Timeout=600 update -q
+apt-get -o DPkg::Lock::Timeout=600 install -qy --no-install-recommends \\
+  bubblewrap ca-certificates docker.io git iptables nodejs npm python3-venv
+systemctl enable --now docker
+# The metadata service hands out this file, with the cluster's key. No container may ask it.
+iptables -I DOCKER-USER -d 169.254.169.254 -p tcp --dport 80 -j REJECT
+python3 -m venv tools
+tools/bin/pip install -q uv
+tools/bin/uv venv --python {PYTHON} venv
+tools/bin/uv pip install --python venv -r requirements.txt uv
+"""
 
 
 @dataclass(frozen=True)
@@ -85,3 +108,132 @@ def dask_command(role: str, keys: str) -> list[str]:
         else ["--no-nanny", "--nthreads=1", "--memory-limit=0", "--death-timeout=1800"]
     )
     return [role, "--protocol=tls", *tls, "--no-dashboard", "--dashboard-address=127.0.0.1:0", *own]
+
+
+class Machines(Cloud):
+    """A cloud of virtual machines. The first one also has the scheduler.
+
+    dask-cloudprovider creates each, and takes this as its `cluster`. Its own cluster classes wait
+    without limit, lose a machine whose creation fails half-way, and open the dashboard to all.
+    """
+
+    debug = False
+    _scheduler: str | None = None
+
+    @property
+    def uuid(self) -> str:
+        return self.name
+
+    @abstractmethod
+    async def create_network(self) -> None: ...
+
+    @abstractmethod
+    async def create_machine(self, name: str) -> tuple[str, str]:
+        """Returns its private and its public address."""
+
+    def size(self, given: str, pattern: str, cores: Sequence[int]) -> str:
+        """The smallest of a family that has 4 GB for each core."""
+        options = self.options
+        if options[given]:
+            return str(options[given])
+        needed = max(options["cpu_cores"], options["memory_gb"] / _GB_PER_CORE)
+        if not (enough := [each for each in cores if each >= needed]):
+            most = f"{cores[-1]} cores and {cores[-1] * _GB_PER_CORE} GB"
+            raise UsageError(f"infrastructure: for more than {most}, name the {given}")
+        return pattern.format(enough[0])
+
+    def describe_machines(self, size: str, place: str) -> str:
+        self._ssh_keys()
+        machines, disk = count(self.options["machines"], "machine"), self.options["disk_gb"]
+        return (
+            f"{machines} of size {size} in {place}, each with a {disk} GB disk and a public address"
+        )
+
+    @property
+    def open_ports(self) -> list[int]:
+        return [PORT, 22] if self.options["ssh_key_path"] else [PORT]
+
+    def describe_opening(self) -> str:
+        ssh = " and 22 (SSH)" if self.options["ssh_key_path"] else ""
+        return f"open to {self.options['allowed_cidr']} on port {PORT} (mutual TLS){ssh}"
+
+    async def create(self, security: Any) -> None:
+        self._security = security
+        await self.create_network()
+        if not self.is_wanted:
+            return
+        self._scheduler, self._public = await self.create_machine(f"{self.name}-0")
+        self.access = f", whose first machine is {self._public}"
+        numbers = iter(range(1, self.options["machines"]))
+
+        async def create_next() -> None:
+            try:
+                while self.is_wanted and (number := next(numbers, None)):
+                    await self.create_machine(f"{self.name}-{number}")
+            except Exception:
+                self.is_wanted = False
+                raise
+
+        # Every request is awaited, even if one fails, so that deletion finds all that there is.
+        ends = await asyncio.gather(
+            *(create_next() for _ in range(_AT_ONCE)), return_exceptions=True
+        )
+        if fault := next(filter(None, ends), None):
+            raise fault
+
+    async def reach(self, stack: AsyncExitStack) -> str:
+        return f"tls://{self._public}:{PORT}"
+
+    def _ssh_keys(self) -> list[str]:
+        if not (path := self.options["ssh_key_path"]):
+            return []
+        public = path if path.suffix == ".pub" else Path(f"{path}.pub")
+        if not public.is_file():
+            raise UsageError(f"ssh_key_path: there is no public key {public} beside it")
+        return [public.read_text(errors="replace").strip()]
+
+    def _start_script(self) -> str:
+        """The script ends with the scheduler, which ends once no client has called for a while."""
+        scheduler, options = dask_command("scheduler", "."), self.options
+        if options["auto_shutdown"]:
+            scheduler.append(f"--idle-timeout={'24h' if options['preserve_on_error'] else '1h'}")
+        worker = [*dask_command("worker", "."), f"tls://{self._scheduler or '127.0.0.1'}:{PORT}"]
+        lines = ['export PATH="$PWD/venv/bin:$PATH" LIFTBENCH_HOME="$PWD/state"']
+        if not self._scheduler:
+            lines.append(f"dask {shlex.join(scheduler)} &")
+        return "\n".join([*lines, f"dask {shlex.join(worker)}", "wait", ""])
+
+    # What dask-cloudprovider calls.
+
+    def render_process_cloud_init(self, machine: object) -> str:
+        files = {
+            "cert.pem": self._security.tls_ca_file,
+            "key.pem": self._security.tls_worker_key,
+            "requirements.txt": "\n".join(requirements()),
+            "install.sh": _INSTALL,
+            "start.sh": self._start_script(),
+        }
+        commands = [f"cd {_FOLDER} && sh install.sh && HOME=/root sh start.sh"]
+        if self.options["auto_shutdown"]:
+            minutes = 24 * 60 if self.options["preserve_on_error"] else 0
+            commands = [f"{commands[0]} && shutdown -h now || shutdown -h +{minutes}"]
+        config: Mapping[str, object] = {
+            "ssh_pwauth": False,
+            **({"ssh_authorized_keys": keys} if (keys := self._ssh_keys()) else {}),
+            "write_files": [
+                {"path": f"{_FOLDER}/{name}", "permissions": "0600", "content": content}
+                for name, content in files.items()
+            ],
+            "runcmd": commands,
+        }
+        # The file is YAML, of which JSON is a subset.
+        return f"#cloud-config\n{json.dumps(config)}\n"
+
+    async def call_async(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+        return await asyncio.to_thread(function, *args, **keywords)
+
+    def get_tags(self) -> dict[str, str]:
+        return {"liftbench": self.name}
+
+    def _log(self, line: object) -> None:
+        return

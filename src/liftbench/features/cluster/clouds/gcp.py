@@ -10,8 +10,7 @@ from dask_cloudprovider.gcp.utils import build_request
 from googleapiclient.discovery import build
 
 from liftbench.core.errors import LiftbenchError, UsageError
-from liftbench.features.cluster.clouds.cloud import Resource
-from liftbench.features.cluster.clouds.machines import Machines
+from liftbench.features.cluster.clouds.cloud import Machines, Resource
 
 _SCOPES = "https://www.googleapis.com/auth/"
 _GCLOUD_NAMES = {

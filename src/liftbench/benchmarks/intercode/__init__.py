@@ -1,1 +1,0 @@
-"""InterCode's Bash, SQL and Python environments, by Yang et al. (Princeton)."""
