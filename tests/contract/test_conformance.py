@@ -14,7 +14,7 @@ from liftbench.agents.messages import early_end
 from liftbench.core.arm import Server
 from liftbench.core.journal import Journal
 from liftbench.gateway.mcp_proxy import McpProxy
-from liftbench.sandboxes.docker.credentials import registry_of
+from liftbench.sandboxes.docker.endpoint import registry_of
 from liftbench.sandboxes.process import started
 from liftbench.servers.connection import Connection
 from liftbench.servers.session import Endpoint

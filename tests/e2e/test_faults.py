@@ -19,9 +19,8 @@ from support.project import A_DOLLAR_A_CALL, REPOSITORY, processes_with, wait_un
 from support.sandboxes import Opener
 
 from liftbench.core.errors import TrialError
-from liftbench.sandboxes.disk import needing_room
 from liftbench.sandboxes.docker.container import GROUP_LABEL, PROCESS_LABEL, new_name, process_table
-from liftbench.sandboxes.process import started
+from liftbench.sandboxes.process import needing_room, started
 
 # The second call is the one that a budget refuses.
 ASKS_TWICE = """

@@ -10,8 +10,8 @@ from support.sandboxes import Opener
 from support.swe import shell_arms
 
 from liftbench.core.errors import TrialError
-from liftbench.sandboxes.disk import DiskWatch
 from liftbench.sandboxes.docker.supervisor import Supervisor
+from liftbench.sandboxes.process import DiskWatch
 
 FAILED_WRITE = "echo a >/dev/full || cat /etc/passwd >/dev/full"
 
@@ -64,10 +64,10 @@ def test_a_write_that_failed_on_a_tight_disk_is_an_error(request, tmp_path, monk
     request.getfixturevalue("bubblewrap" if name == "local" else "docker")
     with Opener(name, tmp_path) as opener:
         box = opener()
-        monkeypatch.setattr("liftbench.sandboxes.disk._TIGHT_BYTES", 0)
+        monkeypatch.setattr("liftbench.sandboxes.process._TIGHT_BYTES", 0)
         assert "No space left on device" in box.sh(FAILED_WRITE).text
-        monkeypatch.setattr("liftbench.sandboxes.disk._TIGHT_BYTES", 2**60)
-        monkeypatch.setattr("liftbench.sandboxes.disk._BYTES_BETWEEN_LOOKS", 2**60)
+        monkeypatch.setattr("liftbench.sandboxes.process._TIGHT_BYTES", 2**60)
+        monkeypatch.setattr("liftbench.sandboxes.process._BYTES_BETWEEN_LOOKS", 2**60)
         assert box.sh("true").ok
         with pytest.raises(TrialError, match="is full"):
             box.sh(FAILED_WRITE)

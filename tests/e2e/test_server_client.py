@@ -19,8 +19,7 @@ from support.servers import ADD, ECHO, OLD_SDK, listening
 from liftbench.core.arm import Server
 from liftbench.core.journal import Journal
 from liftbench.gateway.mcp_proxy import McpProxy
-from liftbench.servers.connection import Connection
-from liftbench.servers.paths import PathMap
+from liftbench.servers.connection import Connection, PathMap
 from liftbench.servers.session import Endpoint
 
 JPEG = b"\xff\xd8\xff\xe0" + bytes(64)

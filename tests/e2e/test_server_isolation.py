@@ -19,8 +19,7 @@ from support.project import BIN, SUPPORT, download_settings, require, sloppy
 from support.remote_server import RemoteServer
 
 from liftbench.core.arm import Server
-from liftbench.runner.carried_state import CarriedState
-from liftbench.runner.server_checks import ExposedAnswers
+from liftbench.runner.server_checks import CarriedState, ExposedAnswers
 from liftbench.servers.code import files_used_by
 from liftbench.servers.launch import prepare
 
@@ -485,7 +484,7 @@ def tool_event(tool, result="", **arguments):
     [("search_log", False), ("getComment", False), ("get_or_create", True), ("add_to_list", True)],
 )
 def test_only_text_given_to_a_tool_that_writes_counts_as_state(tmp_path, tool, writes):
-    state, text = CarriedState(tmp_path / "written", list), "connection refused by peer"
+    state, text = CarriedState(tmp_path / "written", ()), "connection refused by peer"
     state.learn([tool_event(tool, text=text)], "s", (), "")
     assert bool(state.find([tool_event("tail", text)], "s", state.known_so_far())) == writes
 

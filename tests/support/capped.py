@@ -30,7 +30,7 @@ from liftbench.core.arm import Rendering, Server
 from liftbench.features.repository import task_files
 from liftbench.features.tokens.config import load_study
 from liftbench.features.tokens.study import read_captures
-from liftbench.gateway.framing import AwsEvents, ServerSentEvents
+from liftbench.gateway.exchange import AwsEvents, ServerSentEvents
 from liftbench.graders.patches.forgery import signs
 from liftbench.graders.runners.cargo import read_cargo
 from liftbench.replies.choices import chosen_letter

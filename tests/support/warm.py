@@ -208,7 +208,7 @@ def _fill_caches():
     from pydantic import BaseModel
 
     from liftbench.core.registry import Registry
-    from liftbench.runner.run_metadata import package_versions
+    from liftbench.runner.plan import package_versions
 
     package_versions()
     for each in gc.get_objects():

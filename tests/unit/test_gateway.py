@@ -20,7 +20,7 @@ from liftbench.core.errors import UsageError
 from liftbench.core.experiment import Design, Execution, Experiment
 from liftbench.core.gateway import GatewayAccess, GatewayPolicy
 from liftbench.core.journal import Journal
-from liftbench.gateway import framing
+from liftbench.gateway import exchange
 from liftbench.gateway.server import Gateway
 from liftbench.models import health
 from liftbench.models.ledger import Ledger
@@ -577,14 +577,14 @@ async def test_a_bug_in_the_gateway_is_not_the_agents_failure(bench):
 def test_events_are_found_wherever_a_chunk_ends(monkeypatch):
     data = b': hi\r\n\r\nevent: a\r\ndata: {"a":\r\ndata: 1}\r\n\r\ndata:{"b":2}\n\ndata: [DONE]\n'
     for size in range(1, len(data)):
-        stream = framing.ServerSentEvents()
+        stream = exchange.ServerSentEvents()
         chunks = [data[at : at + size] for at in range(0, len(data), size)]
         frames = [frame for chunk in [*chunks, b""] for frame in stream.feed(chunk)]
         assert [frame.event for frame in frames] == [None, {"a": 1}, {"b": 2}, None]
         assert frames[-1].is_done and b"".join(frame.raw for frame in frames).startswith(data)
-    monkeypatch.setattr(framing, "MAX_EVENT_BYTES", 10)
-    with pytest.raises(framing.BrokenReplyError):
-        list(framing.ServerSentEvents().feed(b"data: without an end"))
+    monkeypatch.setattr(exchange, "MAX_EVENT_BYTES", 10)
+    with pytest.raises(exchange.BrokenReplyError):
+        list(exchange.ServerSentEvents().feed(b"data: without an end"))
 
 
 @pytest.mark.sealed
@@ -653,7 +653,10 @@ async def test_bedrock(bench, model):
 async def test_the_proxy_reaches_a_listed_host_until_the_trial_ends(bench, model):
     place = f"127.0.0.1:{model.server_port}"
     async with bench.trial(allowed_hosts=(place,)) as agent:
-        proxied = {"proxy": agent.gate.proxy_url, "headers": {"host": "other.invalid"}}
+        proxied = {
+            "proxy": f"http://trial:{agent.gate.token}@127.0.0.1:{agent.gate.proxy_port}",
+            "headers": {"host": "other.invalid"},
+        }
         async with bench.http.post(f"{model.url}/messages?a=1", json={}, **proxied) as response:
             assert "42" in await response.text()
         (sent,) = model.requests

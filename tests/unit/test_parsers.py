@@ -28,7 +28,7 @@ from liftbench.core import patch
 from liftbench.core.errors import TrialError, UsageError
 from liftbench.core.stack import Service
 from liftbench.core.text import fill
-from liftbench.gateway.framing import AwsEvents, ServerSentEvents
+from liftbench.gateway.exchange import AwsEvents, ServerSentEvents
 from liftbench.graders.runners import RUNNERS
 from liftbench.graders.runners.invocations import simple_commands
 from liftbench.replies.choices import chosen_letter

@@ -54,9 +54,8 @@ async def choose_next_action(job: Job, tools: Sequence[Tool]) -> None:
     response = await ask(job, [*start, *_turns(job, toolbox)], offer_of(toolbox))
     calls = tuple(_call(part, toolbox) for part in response.tool_calls)
     ending = early_end(response)
-    job.journal.reply = NextAction(
-        shorten(response.text or "", _MAX_TEXT), calls, bool(ending)
-    ).as_reply()
+    text = shorten(response.text or "", _MAX_TEXT)
+    job.journal.reply = NextAction(text, calls, bool(ending)).as_reply()
     if ending and not calls:
         raise ending
 

@@ -122,9 +122,8 @@ async def _solve(job: Job) -> None:
         "model": arm.model.name if arm.model else "",
     }
     argv, mounts = _locate(arm.custom, sandbox)
-    command = Command(
-        [fill(word, values) for word in argv], mounts=mounts, publish=arm.custom.publish
-    )
+    argv = [fill(word, values) for word in argv]
+    command = Command(argv, mounts=mounts, publish=arm.custom.publish)
     env = {**_model_variables(arm, gateway), "LIFTBENCH_MCP_CONFIG": values["mcp_config"]}
     program, lines = SealedProgram(job, env), list[bytes]()
     try:
@@ -140,8 +139,7 @@ async def _solve(job: Job) -> None:
     # It gave up because the provider rejected its request, whatever its exit code says.
     if rejection := job.journal.last_rejection:
         raise rejection
-    # If it fails before any model call it cannot run here, unless the user has a name for that
-    # failure.
+    # Failing before any model call means it cannot run here, unless the user named that failure.
     has_called = any(event["type"].startswith("model") for event in job.journal.events)
     if not outcome.ok and arm.model and not has_called and not job.journal.failure_reason:
         raise TrialError("sandbox_error", f"{arm.agent} ended before any model reply, {detail}")

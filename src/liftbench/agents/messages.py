@@ -21,17 +21,16 @@ from liftbench.models.faults import meaning_of_finish
 
 def offer_of(toolbox: Toolbox) -> ModelRequestParameters:
     # Not strict: that would rewrite a server's schemas into ones that it did not offer.
-    return ModelRequestParameters(
-        function_tools=[
-            ToolDefinition(
-                name=alias,
-                description=tool.description,
-                parameters_json_schema={"properties": {}, **tool.schema},
-                strict=False,
-            )
-            for alias, tool in toolbox.by_alias.items()
-        ]
-    )
+    tools = [
+        ToolDefinition(
+            name=alias,
+            description=tool.description,
+            parameters_json_schema={"properties": {}, **tool.schema},
+            strict=False,
+        )
+        for alias, tool in toolbox.by_alias.items()
+    ]
+    return ModelRequestParameters(function_tools=tools)
 
 
 def early_end(response: chat.ModelResponse) -> TrialError | None:
@@ -61,12 +60,8 @@ async def ask(
         text=response.text or "",
         thinking=response.thinking,
         tool_calls=[
-            {
-                "id": call.tool_call_id,
-                "name": call.tool_name,
-                "arguments": arguments_of(call) or call.args,
-            }
-            for call in response.tool_calls
+            {"id": c.tool_call_id, "name": c.tool_name, "arguments": arguments_of(c) or c.args}
+            for c in response.tool_calls
         ],
         model=response.model_name,
         tokens=asdict(journal.usage.last_tokens),

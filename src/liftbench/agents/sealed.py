@@ -21,7 +21,7 @@ _SECONDS_TO_WIND_UP = 3
 def _proxy_variables(job: Job) -> dict[str, str]:
     assert job.gateway
     direct = []
-    if stack := job.task.workspace and job.task.workspace.stack:
+    if stack := job.task.stack:
         if stack.online:  # It has a network of its own, as its task expects.
             return {}
         direct = [name for each in stack.sidecars for name in stack.host_names(each)]

@@ -24,8 +24,7 @@ class _Workspace:
         self._command_seconds = command_seconds
 
     async def shell(self, command: str) -> ToolResult:
-        # The command is passed as a file, since a long heredoc would exceed the limit on an
-        # argument.
+        # The command is passed as a file, since a long heredoc would not fit in an argument.
         argv = ["sh", "-c", _SHELL, "sh", f"{self._sandbox.tmpdir}/.command"]
         argv = with_drained_output(argv) if isinstance(self._sandbox, StackSandbox) else argv
         run = Command(argv, command.encode(), self._command_seconds, self._env)
@@ -42,9 +41,8 @@ class _Workspace:
         if not before.ok:
             return _result(before)
         if (times := before.stdout.count(old.encode())) != 1:
-            return ToolResult(
-                f"`old` must occur exactly once; it occurs {times} times.", error=True
-            )
+            text = f"`old` must occur exactly once; it occurs {times} times."
+            return ToolResult(text, error=True)
         after = before.stdout.replace(old.encode(), new.encode())
         return _result(await files.write_file(self._sandbox, path, after), "Replaced.")
 
@@ -84,11 +82,7 @@ def workspace_tools(sandbox: Sandbox, env: Mapping[str, str], timeout_seconds: f
     if isinstance(sandbox, StackSandbox):
         lasting = "Files and background processes persist between commands; shell state does not."
     return [
-        _tool(
-            work.shell,
-            f"Run a shell command in the working directory. {lasting}",
-            "command",
-        ),
+        _tool(work.shell, f"Run a shell command in the working directory. {lasting}", "command"),
         _tool(work.view_file, "Show a text file.", "path"),
         _tool(work.create_file, "Create or overwrite a text file.", "path", "content"),
         _tool(work.replace_in_file, "Replace one occurrence of `old`.", "path", "old", "new"),

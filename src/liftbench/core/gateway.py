@@ -40,10 +40,6 @@ class GatewayAccess:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
-    @property
-    def proxy_url(self) -> str:
-        return f"http://trial:{self.token}@127.0.0.1:{self.proxy_port}"
-
     def end(self, why: TrialError) -> None:
         self.ending = self.ending or why
         self.ended.set()

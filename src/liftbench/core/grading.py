@@ -126,7 +126,7 @@ class Grader:
 
     @property
     def needs(self) -> Needs:
-        return _NOTHING
+        return Needs()
 
     def check(self) -> None:
         """Raise UsageError if it could never grade, as when an extra is not installed."""
@@ -140,6 +140,3 @@ class Grader:
         work = await grading.run_reference()
         grade = await self.grade(work, grading.of_reference(ReferenceCheck(None)))
         return ReferenceCheck(grade.fault)
-
-
-_NOTHING = Needs()

@@ -135,13 +135,10 @@ class Journal:
             yield call
         finally:
             result, seconds = call.result, round(time.monotonic() - started, 4)
-            sizes = (
-                len(result.text.encode(errors="replace")),
-                sum(len(i.data) for i in result.images),
-            )
-            self.calls.append(
-                ToolCall(tool, server, seconds, result.error, *sizes, result.rendered)
-            )
+            text, images = result.text.encode(errors="replace"), result.images
+            sizes = len(text), sum(len(image.data) for image in images)
+            made = ToolCall(tool, server, seconds, result.error, *sizes, result.rendered)
+            self.calls.append(made)
             self.flags.update([result.flag] if result.flag else [])
             self.note(
                 "tool",
@@ -150,9 +147,7 @@ class Journal:
                 server=server,
                 arguments=arguments,
                 result=shorten(result.text, MAX_RESULT_CHARACTERS),
-                images=[
-                    self.attach(i.data, f".{i.media_type.partition('/')[2]}") for i in result.images
-                ],
+                images=[self.attach(i.data, f".{i.media_type.partition('/')[2]}") for i in images],
                 error=result.error,
                 seconds=seconds,
             )

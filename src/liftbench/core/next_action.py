@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 
@@ -31,12 +31,7 @@ class NextAction:
     cut_off: bool = False
 
     def as_reply(self) -> str:
-        calls = [
-            {"tool": call.tool, "arguments": call.arguments, "offered": call.offered}
-            for call in self.calls
-        ]
-        move = {"text": self.text, "calls": calls, "cut_off": self.cut_off}
-        return json.dumps(move, ensure_ascii=False)
+        return json.dumps(asdict(self), ensure_ascii=False)
 
     @classmethod
     def from_reply(cls, reply: str) -> "NextAction":

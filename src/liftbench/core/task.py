@@ -7,6 +7,7 @@ from pathlib import Path
 from liftbench.core.conversation import OnePrompt, User
 from liftbench.core.grading import Grader
 from liftbench.core.next_action import Turn
+from liftbench.core.stack import Stack
 from liftbench.core.tool import Image
 from liftbench.core.workspace import Workspace
 from liftbench.core.world import ReplyOnly, World
@@ -44,6 +45,15 @@ class Task:
     @property
     def workspace(self) -> Workspace | None:
         return self.world.workspace
+
+    @property
+    def stack(self) -> Stack | None:
+        return self.workspace.stack if self.workspace else None
+
+    @property
+    def allows_web(self) -> bool:
+        """A web search could find a repository task's answer, and no proxy would see it."""
+        return "*" in self.allowed_hosts and not self.is_repository
 
     @property
     def placeholders(self) -> dict[str, str]:

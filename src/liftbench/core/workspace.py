@@ -28,9 +28,8 @@ class Recipe:
     """The path or address of a Dockerfile that needs no context. Docker uses it if it is there."""
 
     def __str__(self) -> str:
-        return (
-            f"the environment of {Path(self.checkout.source).name} at {self.checkout.commit[:10]}"
-        )
+        name = Path(self.checkout.source).name
+        return f"the environment of {name} at {self.checkout.commit[:10]}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from liftbench.core.shapes import Json, record, records, string
 from liftbench.gateway.dialects import Dialect, tool_name
 from liftbench.gateway.dialects.chat import Chat, force_usage
-from liftbench.gateway.endpoints import ApiEndpoint
 from liftbench.gateway.faults import refusal
-from liftbench.gateway.route import Route
+from liftbench.gateway.route import ApiEndpoint, Route
 from liftbench.gateway.session import GatewaySession
-from liftbench.gateway.shapes import Json, record, records, string
 
 # Providers keep adding hosted tools, so a type stays only if it is known to have no web access.
 _KEPT_TYPES = (

@@ -10,14 +10,14 @@ from aiohttp import web
 
 from liftbench.core.causes import CAUSES
 from liftbench.core.errors import TrialError
+from liftbench.core.shapes import parse
 from liftbench.gateway.admission import UpstreamRequest, make_order
 from liftbench.gateway.dialects import Reply
-from liftbench.gateway.endpoints import ApiEndpoint
 from liftbench.gateway.exchange import Exchange, meter
 from liftbench.gateway.faults import MAX_REQUEST_BYTES, hang_up, refusal
 from liftbench.gateway.prompts import prompt_text
+from liftbench.gateway.route import ApiEndpoint
 from liftbench.gateway.session import GatewaySession
-from liftbench.gateway.shapes import parse
 from liftbench.models.call import ModelCall
 from liftbench.models.faults import Fault, RejectionError
 

@@ -12,9 +12,9 @@ from aiohttp import web
 from mcp import MCPError, types
 
 from liftbench.core.journal import Journal
+from liftbench.core.shapes import record, records, string
 from liftbench.core.text import map_text, slug
 from liftbench.core.tool import ToolResult
-from liftbench.gateway.shapes import record, records, string
 from liftbench.servers.connection import Connection
 from liftbench.servers.tools import call_tool
 

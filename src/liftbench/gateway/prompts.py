@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from liftbench.core.profile import IMAGE_CHARACTERS, TokenTally, Weights
+from liftbench.core.shapes import Json, encode, record, records, string
 from liftbench.core.trial import Tokens
 from liftbench.gateway.admission import UpstreamRequest
 from liftbench.gateway.dialects import Dialect, ReplyContent, tool_name
-from liftbench.gateway.shapes import Json, encode, record, records, string
 from liftbench.models.truncation import PromptText
 
 _EDIT_OF_THINKING = "clear_thinking"

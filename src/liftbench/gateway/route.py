@@ -1,7 +1,9 @@
-"""The way to one model: its address, its credentials and its price."""
+"""The model paths that the gateway serves, and the address and credentials behind each."""
 
 import asyncio
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
@@ -9,8 +11,10 @@ from yarl import URL
 
 from liftbench.core.arm import Model
 from liftbench.core.errors import describe
+from liftbench.gateway.dialects import Dialect
+from liftbench.gateway.dialects.chat import Chat
 from liftbench.gateway.dialects.messages import Messages
-from liftbench.gateway.endpoints import ApiEndpoint
+from liftbench.gateway.dialects.responses import Responses
 from liftbench.gateway.hosts import own_proxy
 from liftbench.models.names import api_key
 from liftbench.models.pool import ModelPool
@@ -24,6 +28,35 @@ _FORWARDED = (
 )
 # A local server's key is often a word, which must not be blanked out of what the model says.
 _SHORTEST_REAL_KEY = 16
+
+
+@dataclass(frozen=True)
+class ApiEndpoint:
+    action: str
+    """The path after /v1/, or after Bedrock's /model/ID/."""
+    dialect: Dialect
+    bedrock_model: str | None = None
+
+    @property
+    def is_free(self) -> bool:
+        return self.action == "messages/count_tokens"
+
+
+_DIALECTS: dict[str, Dialect] = {
+    "/v1/messages": Messages(),
+    "/v1/messages/count_tokens": Messages(),
+    "/v1/responses": Responses(),
+    "/v1/responses/compact": Responses(),  # A paid call that shortens a long conversation.
+    "/v1/chat/completions": Chat(),
+}
+_BEDROCK = re.compile(r"/model/(.+)/(invoke|invoke-with-response-stream)")
+
+
+def find_endpoint(path: str) -> ApiEndpoint | None:
+    if dialect := _DIALECTS.get(path):
+        return ApiEndpoint(path.removeprefix("/v1/"), dialect)
+    found = _BEDROCK.fullmatch(path)
+    return ApiEndpoint(found[2], Messages(), found[1]) if found else None
 
 
 class Route:

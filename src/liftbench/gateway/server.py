@@ -82,7 +82,7 @@ class Gateway(AsyncExitStack):
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         from liftbench.gateway.call import serve_call
-        from liftbench.gateway.endpoints import find_endpoint
+        from liftbench.gateway.route import find_endpoint
 
         if request.headers.get("upgrade", "").lower() == "websocket":
             # On this status Codex falls back to HTTP at once.

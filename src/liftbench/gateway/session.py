@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from liftbench.core.errors import TrialError, describe
 from liftbench.core.gateway import GatewayAccess, GatewayPolicy
 from liftbench.core.journal import Journal
+from liftbench.core.shapes import Json, encode, text_of
 from liftbench.core.text import encodable, map_text, printable, shorten
 from liftbench.core.tool import MAX_RESULT_CHARACTERS
 from liftbench.core.trial import Tokens, ToolCall
 from liftbench.gateway.dialects import Dialect, ReplyContent, ToolCallSeen
-from liftbench.gateway.shapes import Json, encode, text_of
 
 if TYPE_CHECKING:  # Each is slow to import, and an arm may have no model or no server.
     from liftbench.gateway.mcp_proxy import McpProxy

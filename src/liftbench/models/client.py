@@ -22,8 +22,8 @@ from liftbench.models import rejections
 from liftbench.models.call import Bill, ModelAccess, ModelCall
 from liftbench.models.faults import Fault, RejectionError, fault_in_reply
 from liftbench.models.prices import openai_usage, tier_in, tokens_of
+from liftbench.models.rejections import with_object_root
 from liftbench.models.routing import HostPin
-from liftbench.models.schemas import with_object_root
 from liftbench.models.truncation import PromptText
 
 _NO_TOOLS = ModelRequestParameters()

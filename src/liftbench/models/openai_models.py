@@ -1,19 +1,28 @@
-"""The library's models for OpenAI's APIs, with usage read as the gateway reads it."""
+"""OpenAI's APIs through the model library and the SDK, with usage read as the gateway reads it.
+
+The SDK takes longer to build a request and to read its reply than the rest of a short trial takes.
+So it builds only the first request of each shape, and later ones copy that one's URL, headers and
+order of keys. Any outcome other than a JSON object with status 200 is left to the SDK.
+"""
 
 import json
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from openai import AsyncOpenAI
+import httpx2
+from openai import AsyncOpenAI, NotGiven, Omit
 from openai.types.chat import ChatCompletion
 from pydantic import ValidationError
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.usage import RequestUsage
 
-from liftbench.models.chat_completions import ValidCompletion
 from liftbench.models.prices import openai_usage
 
+_Send = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 # Ollama and older servers know only max_tokens, and take schemas as the MCP server wrote them.
 COMPATIBLE_PROFILE = OpenAIModelProfile(
     openai_chat_supports_max_completion_tokens=False,
@@ -21,6 +30,109 @@ COMPATIBLE_PROFILE = OpenAIModelProfile(
     # Whether it takes tools while reasoning is for the endpoint to say, not for the model's name.
     openai_chat_function_tools_require_reasoning_off=False,
 )
+
+
+class ValidCompletion(ChatCompletion):
+    """A reply that has passed strict validation, and needs no other."""
+
+
+@dataclass(frozen=True)
+class _Template:
+    url: httpx2.URL
+    headers: httpx2.Headers
+    extensions: dict[str, Any]
+    keys: tuple[str, ...]
+
+    @classmethod
+    def of(cls, request: httpx2.Request) -> "_Template":
+        headers = request.headers.copy()
+        for name in ("cookie", "content-length"):
+            headers.pop(name, None)
+        keys = tuple(json.loads(request.content))
+        return cls(request.url, headers, dict(request.extensions), keys)
+
+    def content(self, body: dict[str, Any]) -> bytes | None:
+        """None if the body holds more than plain JSON."""
+        with suppress(LookupError, TypeError, ValueError):
+            return _encode({key: body[key] for key in self.keys}).encode()
+        return None
+
+
+class ChatCompletions:
+    """Takes the place of the SDK's `client.chat.completions`."""
+
+    def __init__(self, sdk: AsyncOpenAI, http: httpx2.AsyncClient) -> None:
+        self._sdk, self._http = sdk, http
+        self._original = sdk.chat.completions
+        self._templates: dict[Hashable, _Template] = {}
+
+    async def create(self, **params: Any) -> Any:
+        body = {name: v for name, v in params.items() if type(v) not in (Omit, NotGiven)}
+        if body.get("stream") or "timeout" in body:
+            return await self._original.create(**params)
+        headers = body.pop("extra_headers", None) or {}
+        body |= body.pop("extra_body", None) or {}
+        shape = (*body, *headers.items())
+        if (template := self._templates.get(shape)) and (content := template.content(body)):
+            return await self._send_copy(template, content, params)
+
+        async def remember_and_send(request: httpx2.Request) -> httpx2.Response:
+            if (template := _Template.of(request)).content(body) == request.content:
+                self._templates[shape] = template
+            return await self._http.send(request)
+
+        return await self._through_sdk(params, remember_and_send)
+
+    async def _send_copy(self, template: _Template, content: bytes, params: dict[str, Any]) -> Any:
+        request = httpx2.Request(
+            "POST",
+            template.url,
+            headers=template.headers,
+            cookies=self._http.cookies,
+            stream=httpx2.ByteStream(content),
+            extensions=template.extensions,
+        )
+        request.headers["Content-Length"] = str(len(content))
+        request.read()
+        outcome: httpx2.Response | Exception
+        try:
+            outcome = await self._http.send(request)
+        except Exception as error:
+            outcome = error
+        else:
+            if outcome.status_code == 200 and (completion := _completion_in(outcome)):
+                return completion
+
+        async def replay(_: httpx2.Request) -> httpx2.Response:
+            if isinstance(outcome, Exception):
+                raise outcome
+            return outcome
+
+        return await self._through_sdk(params, replay)
+
+    async def _through_sdk(self, params: dict[str, Any], send: _Send) -> Any:
+        sdk = self._sdk.with_options(http_client=_DelegatingClient(send, self._http))
+        return await sdk.chat.completions.create(**params)
+
+
+def _completion_in(response: httpx2.Response) -> ChatCompletion | None:
+    with suppress(ValueError):
+        if isinstance(reply := response.json(), dict):
+            with suppress(ValueError):
+                return ValidCompletion.model_validate(reply, strict=True)
+            return ChatCompletion.model_construct(**reply)  # The SDK's slower, lenient way.
+    return None
+
+
+class _DelegatingClient(httpx2.AsyncClient):
+    """Builds requests as `http` does, and leaves it to a function to answer them."""
+
+    def __init__(self, send: _Send, http: httpx2.AsyncClient) -> None:
+        super().__init__(cookies=http.cookies.jar, transport=httpx2.AsyncBaseTransport())
+        self._send = send
+
+    async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
+        return await self._send(request)
 
 
 class CompatibleModel(OpenAIChatModel):

@@ -23,10 +23,9 @@ from liftbench.models.faults import RejectionError
 from liftbench.models.health import Health
 from liftbench.models.ledger import Ledger
 from liftbench.models.prices import Pricer, find_pricer
-from liftbench.models.providers import connect, endpoint
+from liftbench.models.providers import connect, endpoint, is_claude, request_settings
 from liftbench.models.rejections import PLAIN_PROMPT, PLAIN_TOOL
 from liftbench.models.routing import HostPin, Preferences
-from liftbench.models.settings import is_claude, request_settings
 from liftbench.models.truncation import TruncationCheck
 
 _PROBE_TOKENS = 16

@@ -16,22 +16,12 @@ _LEAKS = ("state_carried_over", "answers_exposed")
 
 
 def resume(schedule: Schedule, prepared: Prepared, store: Store) -> None:
-    earlier = store.to_resume(schedule.key) if store.has_runs_of(schedule.source) else None
-    if earlier is None:
-        prepared.services.warnings.append("There was no earlier run of this experiment to resume.")
+    warn = prepared.services.warnings.append
+    if not (store.has_runs_of(schedule.source) and (found := store.to_resume(schedule.key))):
+        warn("There was no earlier run of this experiment to resume.")
         return
-    schedule.resumes, schedule.family = earlier
-    store.enter_context(store.claim(schedule.family))
-    _adopt_resumed(schedule, prepared, store)
-    prepared.services.ledger.spent, _ = store.spent(schedule.family)
-
-
-def _adopt_resumed(schedule: Schedule, prepared: Prepared, store: Store) -> None:
-    assert schedule.resumes and schedule.family
-    earlier, planned = (
-        store.results(schedule.family),
-        {trial.fingerprint for trial in schedule.to_run},
-    )
+    join_family(schedule, prepared, store, found)
+    earlier, planned = store.results(found[1]), {trial.fingerprint for trial in schedule.to_run}
     to_run, spoiled = [], 0
     last_spoiled = _last_spoiled_ids(prepared, schedule.arm_keys, store)
     for trial in schedule.to_run:
@@ -49,24 +39,29 @@ def _adopt_resumed(schedule: Schedule, prepared: Prepared, store: Store) -> None
     # Trials that ended in errors go last, so that they cannot stop the run at the same place again.
     schedule.to_run = sorted(to_run, key=lambda trial: trial.fingerprint in earlier)
     if spoiled:
-        prepared.services.warnings.append(
+        warn(
             f"Not resumed: {count(spoiled, 'finished trial')}, whose server was then found to "
             "show answers or other trials' state."
         )
     if dropped := sum(stored.scored and mark not in planned for mark, stored in earlier.items()):
-        prepared.services.warnings.append(
+        warn(
             f"Not resumed: {count(dropped, 'finished trial')}. Their task, prompt, model, limits, "
             "server code or tool list changed, or they are no longer planned."
         )
 
 
+def join_family(schedule: Schedule, prepared: Prepared, store: Store, run: tuple[str, str]) -> None:
+    """Continue an earlier run, given by its id and family, under the same lock and budget."""
+    schedule.resumes, schedule.family = run
+    store.enter_context(store.claim(schedule.family))
+    prepared.services.ledger.spent, _ = store.spent(schedule.family)
+
+
 def reuse(schedule: Schedule, prepared: Prepared, store: Store) -> None:
-    reusable = set()
+    reusable, warn = set(), prepared.services.warnings.append
     for name, ready in prepared.arms.items():
         if unpinned := _unpinned(ready.arm):
-            prepared.services.warnings.append(
-                f"Arm {name} is not reused: {unpinned} is not pinned."
-            )
+            warn(f"Arm {name} is not reused: {unpinned} is not pinned.")
         elif store.has_trials_of(schedule.arm_keys[name]):
             reusable.add(name)
     if not reusable:
@@ -94,9 +89,8 @@ def _unpinned_agent(arm: Arm) -> str | None:
         return f"the package behind agent {arm.agent}"
     if arm.options.get("plugins"):  # Its servers can change while its folder does not.
         return "its plugin"
-    if any(
-        word.startswith(("--plugin-dir", "--mcp-config")) for word in arm.options.get("args", ())
-    ):
+    args = arm.options.get("args", ())
+    if any(word.startswith(("--plugin-dir", "--mcp-config")) for word in args):
         return "the plugin or server in its args"
     if arm.options.get("pre") and arm.allowed_hosts:
         return "what its pre commands download"
@@ -112,11 +106,7 @@ def _last_spoiled_ids(
     trials until the end of that run, in every arm that has the same server.
     """
     servers = {name: _servers_of(ready.arm) for name, ready in prepared.arms.items()}
-    found = {
-        name: store.end_of_last_run_with(_LEAKS, arm_keys[name])
-        for name in servers
-        if servers[name]
-    }
+    found = {n: store.end_of_last_run_with(_LEAKS, arm_keys[n]) for n in servers if servers[n]}
     return {
         name: max((last for other, last in found.items() if own & servers[other]), default=0)
         for name, own in servers.items()

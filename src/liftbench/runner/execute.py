@@ -22,8 +22,8 @@ from liftbench.runner.extensions import JOIN_CLUSTER
 from liftbench.runner.identity import find_copies
 from liftbench.runner.local import LocalExecutor
 from liftbench.runner.observer import Observer
+from liftbench.runner.plan import new_run
 from liftbench.runner.preflight import preflight
-from liftbench.runner.run_metadata import new_run
 from liftbench.runner.services import Prepared, Services, open_services
 from liftbench.runner.workers import Executor, Workers
 from liftbench.store import Store, home
@@ -101,8 +101,7 @@ async def _get_ready(
     if experiment.execution.infrastructure:
         joining = feature(JOIN_CLUSTER)(experiment, services, observer, dry_run=dry_run)
         return cast(tuple[Prepared, Executor] | None, await joining)
-    prepared = await preflight(experiment, services, dry_run=dry_run)
-    return prepared, LocalExecutor()
+    return await preflight(experiment, services, dry_run=dry_run), LocalExecutor()
 
 
 async def _plan_and_run(
@@ -110,9 +109,8 @@ async def _plan_and_run(
 ) -> str | None:
     schedule, sequence = _schedule(prepared, mode, store)
     if schedule.tasks:
-        prepared = replace(
-            prepared, experiment=prepared.experiment.with_design(tasks=schedule.tasks)
-        )
+        experiment = prepared.experiment.with_design(tasks=schedule.tasks)
+        prepared = replace(prepared, experiment=experiment)
     copies = _copies(prepared)
     described = plan.describe(schedule, prepared, store, copies)
     if sequence:
@@ -146,15 +144,12 @@ def _schedule(
     prepared: Prepared, mode: Mode, store: Store
 ) -> tuple[plan.Schedule, TaskSequence | None]:
     """The sequence is None unless the run stops as soon as it has a verdict."""
-    sequence = None
-    if mode.given:
-        schedule = regrade.schedule(prepared.experiment, mode.given)
-    elif mode.extend:
-        sequence = stopping.extend(prepared, schedule := plan.schedule(prepared), store)
-    else:
-        sequence = stopping.begin(
-            prepared, schedule := plan.schedule(prepared), store, resume=mode.resume
-        )
+    given, sequence = mode.given, None
+    schedule = regrade.schedule(prepared.experiment, given) if given else plan.schedule(prepared)
+    if mode.extend and not given:
+        sequence = stopping.extend(prepared, schedule, store)
+    elif not given:
+        sequence = stopping.begin(prepared, schedule, store, resume=mode.resume)
     if mode.resume:
         earlier_trials.resume(schedule, prepared, store)
     if mode.reuse:

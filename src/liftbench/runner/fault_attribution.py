@@ -14,7 +14,6 @@ from liftbench.runner.services import Prepared, ReadyAgent
 if TYPE_CHECKING:  # Each is slow to import, and an arm may have no model.
     from liftbench.models.client import ModelClient
     from liftbench.models.health import Health
-    from liftbench.models.pool import ModelPool
     from liftbench.servers.connection import Connection
 
 # No model takes this long over one reply, unless something is stuck.
@@ -25,11 +24,11 @@ _PROBE_SECONDS = 5
 
 
 async def raise_if_providers_fault(
-    pool: "ModelPool | None", ready: ReadyAgent, job: Job, ending: TrialError
+    prepared: Prepared, ready: ReadyAgent, job: Job, ending: TrialError
 ) -> None:
     # An agent with a login of its own calls a provider that liftbench can neither watch nor ask.
     model = None if ready.login_hosts else ready.arm.model
-    journal = job.journal
+    journal, pool = job.journal, prepared.services.models
     if model and pool and ending.cause in ("timeout", "agent_exit"):
         is_timeout = ending.cause == "timeout"
         if await has_stalled(pool.health(model), journal.silence, is_timeout=is_timeout):
@@ -46,11 +45,8 @@ async def raise_if_providers_fault(
 
 def raise_if_tasks_tool(job: Job, error: RefusedToolError) -> None:
     """A tool that came with one task spoils that task in every arm, so the run can go on."""
-    task = job.task
-    stack = task.workspace and task.workspace.stack
-    own_servers = {
-        own.name for own in (task.world.server, *(stack.servers if stack else ())) if own
-    }
+    in_containers = job.task.stack.servers if job.task.stack else ()
+    own_servers = {own.name for own in (job.task.world.server, *in_containers) if own}
     tool = Toolbox(job.server_tools, job.journal).by_alias.get(error.tool)
     if tool and tool.server in own_servers:
         detail = f"rejects the task's own tool {error.tool}: {error.rejection}"

@@ -9,7 +9,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
-from liftbench.core.arm import Arm, CustomAgent, Model, Server
+from liftbench.core.arm import Arm, Model, Server
 from liftbench.core.experiment import Experiment
 from liftbench.core.task import Task
 from liftbench.core.text import Redactor, keys_among, map_text
@@ -52,17 +52,14 @@ def identity_of_task(task: Task) -> list[Any]:
     name, given = _plain(task)
     for incidental in ("stratum", "row_digest", "world", "user"):
         given.pop(incidental, None)
-    return [
-        name,
-        given | task.world.identity() | ({"user": task.user} if is_hashed(task.user) else {}),
-    ]
+    user = {"user": task.user} if is_hashed(task.user) else {}
+    return [name, given | task.world.identity() | user]
 
 
 def family_key(experiment: Experiment, arm: Arm) -> str:
     """A key that is shared by trials which are alike enough to estimate a cost from."""
-    return digest([experiment.design.benchmark, arm.name, arm.agent, str(arm.model), arm.effort])[
-        :8
-    ]
+    alike = [experiment.design.benchmark, arm.name, arm.agent, str(arm.model), arm.effort]
+    return digest(alike)[:8]
 
 
 def arm_key(experiment: Experiment, arm: Arm, sandbox: str | None, code: Mapping[str, str]) -> str:
@@ -70,10 +67,7 @@ def arm_key(experiment: Experiment, arm: Arm, sandbox: str | None, code: Mapping
     # Only secrets from variables are blanked. A value in the file counts, even if named SORT_KEY.
     in_variables = {value.strip() for value in experiment.execution.environ.values()}
     redact = Redactor(keys_among(experiment.execution.secrets) & in_variables)
-    setup = {
-        **_setup(arm, experiment.design.judge),
-        "servers": [_server(server) for server in arm.servers],
-    }
+    setup = _setup(arm, experiment.design.judge) | {"servers": list(map(_server, arm.servers))}
     if arm.steps:
         setup["steps"] = [
             [step.arm.name, step.prompt, step.timeout_seconds, _setup(step.arm, None)]
@@ -86,8 +80,9 @@ def arm_key(experiment: Experiment, arm: Arm, sandbox: str | None, code: Mapping
 
 
 def _setup(arm: Arm, judge: Model | None) -> dict[str, Any]:
+    own = arm.custom
     return {
-        "agent": [arm.agent, arm.custom and _custom(arm.custom)],
+        "agent": [arm.agent, own and [own.command, own.version, own.install, own.exclude]],
         "models": [_model(each) for each in (judge, arm.model, *arm.other_models)],
         "asked": [arm.effort, arm.prompt, arm.options, _variables(arm.env), arm.allowed_hosts],
     }
@@ -95,10 +90,6 @@ def _setup(arm: Arm, judge: Model | None) -> dict[str, Any]:
 
 def _model(model: Model | None) -> list[str | None] | None:
     return [str(model), model.base_url] if model else None
-
-
-def _custom(agent: CustomAgent) -> list[Any]:
-    return [agent.command, agent.version, agent.install, agent.exclude]
 
 
 def _variables(env: Mapping[str, str]) -> dict[str, str]:

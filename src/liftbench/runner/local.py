@@ -21,9 +21,8 @@ _FOR_THE_ENGINE_MB = 512
 
 
 class LocalExecutor(Executor):
-    def __init__(self) -> None:
-        self._queues = Queues()
-        self._images: ImagePrefetcher
+    _queues = Queues()
+    _images: "ImagePrefetcher"
 
     async def begin(self, trials: Sequence[PlannedTrial], workers: Workers) -> int:
         experiment, services = workers.prepared.experiment, workers.prepared.services
@@ -84,7 +83,7 @@ async def sandboxes_that_fit(
 
 def _memory_of(task: Task, usual: int) -> int:
     """Sidecars count only with limits of their own, since most need little."""
-    if not (stack := task.workspace and task.workspace.stack):
+    if not (stack := task.stack):
         return usual
     return (stack.main.memory_mb or usual) + sum(each.memory_mb or 0 for each in stack.sidecars)
 

@@ -1,20 +1,35 @@
-"""Which trials a run has, in which order, and which of them earlier runs already paid for."""
+"""Which trials a run has and in which order, and the description that is stored with the run."""
 
+import platform
+import secrets
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sized
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from functools import cache, cached_property
 from hashlib import sha256
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any, Literal
 
 from liftbench.analysis import detectable_lift
+from liftbench.analysis.task_identity import COPIES, ROW_DIGESTS
 from liftbench.core.arm import Step
 from liftbench.core.experiment import Experiment
 from liftbench.core.plan import ArmPlan, Plan, ServerPlan, StepPlan
 from liftbench.core.task import Task
+from liftbench.core.text import Redactor, keys_among, map_text
+from liftbench.core.trial import Run
+from liftbench.core.version import VERSION
 from liftbench.runner import identity
+from liftbench.runner.identity import REVISION, digest
 from liftbench.runner.services import Prepared, ReadyAgent, ReadyArm
-from liftbench.store import RunKey, Store, Ungraded
+from liftbench.servers.secrets import without_secrets
+from liftbench.store import RunKey, Store, Ungraded, home
 from liftbench.tasks.sampling import random_key
+
+_PACKAGES = ("mcp", "pydantic-ai-slim", "anthropic", "openai", "genai-prices", "swebench")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,36 +60,26 @@ class Schedule:
     skipped_copies: int = 0
     tasks: tuple[Task, ...] | None = None
     """Set where a sequential run has left out or reordered some of the experiment's tasks."""
-    _to_run: list[PlannedTrial] | None = None
-    _digest: str = ""
 
-    @property
+    @cached_property
+    def _planned(self) -> list[PlannedTrial]:
+        return self.list_trials()
+
+    @cached_property
     def to_run(self) -> list[PlannedTrial]:
-        return self._listed()
+        """Resuming, reusing and extending a run replace it with fewer trials."""
+        return list(self._planned)
 
-    @to_run.setter
-    def to_run(self, trials: list[PlannedTrial]) -> None:
-        self._listed()
-        self._to_run = trials
-
-    @property
+    @cached_property
     def key(self) -> RunKey:
         """It covers all planned trials, including those that need not run."""
-        self._listed()
-        return RunKey(self.source, self._digest)
+        fingerprints = "".join(trial.fingerprint for trial in self._planned)
+        return RunKey(self.source, sha256(fingerprints.encode()).hexdigest())
 
     def count_to_run(self) -> Counter[str]:
-        if self._to_run is None and self.trials_of_each_arm is not None:
+        if "to_run" not in vars(self) and self.trials_of_each_arm is not None:
             return Counter(dict.fromkeys(self.arm_keys, self.trials_of_each_arm))
         return Counter(trial.arm for trial in self.to_run)
-
-    def _listed(self) -> list[PlannedTrial]:
-        if self._to_run is None:
-            self._to_run, digest = self.list_trials(), sha256()
-            for trial in self._to_run:
-                digest.update(trial.fingerprint.encode())
-            self._digest = digest.hexdigest()
-        return self._to_run
 
 
 def in_order(experiment: Experiment) -> list[Task]:
@@ -117,9 +122,8 @@ def _planned_trials(
         task_key = identity.task_key(task)
         for attempt in range(1, experiment.design.attempts + 1):
             for arm in sorted(arm_keys, key=lambda arm: random_key(seed, task.id, attempt, arm)):
-                yield PlannedTrial(
-                    position, task, arm, attempt, f"{arm_keys[arm]}.{task_key}.{attempt}"
-                )
+                fingerprint = f"{arm_keys[arm]}.{task_key}.{attempt}"
+                yield PlannedTrial(position, task, arm, attempt, fingerprint)
                 position += 1
 
 
@@ -134,9 +138,8 @@ def _step_plan(step: Step, ready: ReadyAgent) -> StepPlan:
 
 
 def describe(schedule: Schedule, prepared: Prepared, store: Store, copies: Sized) -> Plan:
-    experiment = prepared.experiment
-    to_run = schedule.count_to_run()
-    arms = []
+    experiment, services = prepared.experiment, prepared.services
+    design, to_run, arms = experiment.design, schedule.count_to_run(), []
     for name, ready in prepared.arms.items():
         arm = ready.arm
         each = store.mean_cost([schedule.arm_keys[name], identity.family_key(experiment, arm)])
@@ -171,26 +174,100 @@ def describe(schedule: Schedule, prepared: Prepared, store: Store, copies: Sized
                 steps=tuple(map(_step_plan, arm.steps, ready.agents)),
             )
         )
-    is_paid = prepared.services.models is not None and any(
-        map(prepared.services.models.is_paid, experiment.models)
-    )
+    is_paid = services.models is not None and any(map(services.models.is_paid, experiment.models))
+    distinct, others = len(experiment.tasks) - len(copies), len(arms) - 1
     return Plan(
-        benchmark=experiment.design.benchmark,
-        dataset=experiment.design.dataset,
-        revision=experiment.design.revision,
+        benchmark=design.benchmark,
+        dataset=design.dataset,
+        revision=design.revision,
         tasks=len(experiment.tasks),
-        attempts=experiment.design.attempts,
+        attempts=design.attempts,
         arms=tuple(arms),
-        sandbox=prepared.services.sandboxes.name,
-        sandbox_reason=prepared.services.sandboxes.reason,
+        sandbox=services.sandboxes.name,
+        sandbox_reason=services.sandboxes.reason,
         budget=experiment.execution.budget,
         spends=to_run.total() > 0 and is_paid,
-        detectable_lift=(
-            detectable_lift(
-                len(experiment.tasks) - len(copies), experiment.design.attempts, len(arms) - 1
-            )
-            if len(arms) > 1
-            else None
-        ),
-        warnings=tuple(map(prepared.services.redact, prepared.services.warnings)),
+        detectable_lift=detectable_lift(distinct, design.attempts, others) if others else None,
+        warnings=tuple(map(services.redact, services.warnings)),
     )
+
+
+def new_run(prepared: Prepared, plan: Plan, resumes: str | None, copies: dict[str, str]) -> Run:
+    experiment, started = prepared.experiment, time.time()
+    moment = datetime.fromtimestamp(started, UTC)
+    arms, commands = {arm.name: asdict(arm) for arm in plan.arms}, {}
+    for arm in experiment.arms:
+        for server in arm.servers:
+            commands[server.name] = {
+                "command": server.command and prepared.services.redact.setting(server.command),
+                "args": without_secrets(list(map(prepared.services.redact.setting, server.args))),
+            }
+        for setup in (arms[arm.name], *arms[arm.name]["steps"]):
+            setup["settings"] = map_text(setup["settings"], prepared.services.redact.setting)
+        for described in arms[arm.name]["servers"]:  # Two arms' servers may share a name.
+            described.update(commands.get(described["name"], {}))
+    metadata = {
+        "liftbench": VERSION,
+        "timestamp": moment.isoformat(timespec="seconds"),
+        "resumes": resumes,
+        "benchmark": plan.benchmark,
+        "dataset": plan.dataset,
+        "revision": plan.revision,
+        "evaluation": experiment.outputs.evaluation,
+        "tasks": plan.tasks,
+        "seed": experiment.design.seed,
+        "sandbox": plan.sandbox,
+        "limits": asdict(experiment.design.limits),
+        "budget": experiment.execution.budget,
+        "judge": experiment.design.judge and str(experiment.design.judge),
+        "arms": arms,
+        "server_commands": commands,
+        "task_keys": dict(experiment.outputs.task_keys),
+        "settings": dict(experiment.outputs.settings),
+        "versions": _versions(experiment, plan.sandbox),
+        "graded": experiment.execution.grade,
+        "profiled": experiment.execution.profile,
+        "set_aside": dict(prepared.set_aside),
+        COPIES: copies,
+        ROW_DIGESTS: {task.id: task.row_digest for task in experiment.tasks if task.row_digest},
+        **({"suite": dict(experiment.design.suite)} if experiment.design.suite else {}),
+        "artifacts": str(home(experiment.execution.environ) / "artifacts"),
+    }
+    # The rest are liftbench's own facts, which stay readable even if an `env` value repeats one.
+    redact = Redactor(keys_among(experiment.execution.secrets))
+    # Trials refer to these, and an arm may well be called `postgres`, like its server's password.
+    names = {*arms, *commands, *(task.id for task in experiment.tasks)}
+    names.update(tool for arm in plan.arms for server in arm.servers for tool in server.tools)
+    return Run(
+        id=f"{moment:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+        started=started,
+        arms=tuple(prepared.arms),
+        attempts=experiment.design.attempts,
+        margin=experiment.design.margin,
+        planned=plan.tasks * plan.attempts * len(plan.arms),
+        metadata=map_text(metadata, lambda text: text if text in names else redact(text)),
+        warnings=plan.warnings,
+    )
+
+
+@cache
+def package_versions() -> dict[str, str]:
+    """The libraries that decide what a model is sent, what a call costs and how work is graded."""
+    found = {}
+    for name in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            found[name] = version(name)
+    return found
+
+
+def _versions(experiment: Experiment, sandbox: str | None) -> dict[str, Any]:
+    docker = experiment.design.docker
+    images = {"image": docker.image, "node_image": docker.node_image}
+    return {
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "packages": package_versions(),
+        "graders": ", ".join(sorted({type(task.grader).__name__ for task in experiment.tasks})),
+        "grading": digest([REVISION, {task.id: task.grader for task in experiment.tasks}]),
+        **({"docker": images} if sandbox == "docker" else {}),
+    }

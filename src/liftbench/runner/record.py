@@ -87,10 +87,8 @@ class TrialRecord:
         except SandboxDestroyedError as error:
             has_begun = any(event["type"] == "prompt" for event in self.journal.events)
             if self.work is None and has_begun:
-                self._grade, self.ending = (
-                    Grade(False, "sandbox_destroyed", detail=str(error)),
-                    None,
-                )
+                self._grade = Grade(False, "sandbox_destroyed", detail=str(error))
+                self.ending = None
             else:  # The task's set-up or its grading did it.
                 self.ending = error
         except TrialError as error:
@@ -142,9 +140,8 @@ class TrialRecord:
 
         def save() -> None:
             if not self.planned.ungraded:
-                self.save(
-                    self, replace(self.to_trial(), reason="interrupted", detail="not yet graded")
-                )
+                ungraded = replace(self.to_trial(), reason="interrupted", detail="not yet graded")
+                self.save(self, ungraded)
 
         if self.task.world.captures_patch:
             save()

@@ -28,21 +28,14 @@ class WorkToGrade:
 
 def predicted(patches: Iterable[tuple[str, str, str]]) -> WorkToGrade:
     """Each of `patches` is an arm's name, a task's id and the patch."""
-    return WorkToGrade(
-        [
-            Ungraded(Trial(task, arm, 1, "error"), [], Work("", patch.encode()))
-            for arm, task, patch in patches
-        ]
-    )
+    work = ((Trial(task, arm, 1, "error"), Work("", text.encode())) for arm, task, text in patches)
+    return WorkToGrade([Ungraded(trial, [], patch) for trial, patch in work])
 
 
 def stored(run: Run, store: Store) -> WorkToGrade:
     described = ("arms", "server_commands", "limits", "budget", "seed", "set_aside", "evaluation")
-    metadata = {
-        key: run.metadata[key]
-        for key in (*described, sequential.KEY, COPIES)
-        if key in run.metadata
-    }
+    keys = (*described, sequential.KEY, COPIES)
+    metadata = {key: run.metadata[key] for key in keys if key in run.metadata}
     given = WorkToGrade([], [], {**metadata, "regrades": run.id})
     for number, trial, events in store.numbered(run.id):
         path = store.artifacts / (trial.work or "")
@@ -75,17 +68,13 @@ def schedule(experiment: Experiment, given: WorkToGrade) -> Schedule:
     tasks = {task.id: task for task in experiment.tasks}
     keys = {name: identity.task_key(task) for name, task in tasks.items()}
     ranks = {task.id: rank for rank, task in enumerate(experiment.tasks)}
-    trials = []
+    design, trials = experiment.design, []
     wanted = (each for each in given.work if each.trial.task in tasks)
     for position, each in enumerate(sorted(wanted, key=lambda each: ranks[each.trial.task])):
-        trial = each.trial
-        mark = identity.digest(
-            [trial.arm, each.work, experiment.design.limits, experiment.design.sandbox]
-        )
-        fingerprint = f"graded.{mark}.{keys[trial.task]}.{trial.attempt}"
-        trials.append(
-            PlannedTrial(position, tasks[trial.task], trial.arm, trial.attempt, fingerprint, each)
-        )
+        trial, task = each.trial, tasks[each.trial.task]
+        mark = identity.digest([trial.arm, each.work, design.limits, design.sandbox])
+        fingerprint = f"graded.{mark}.{keys[task.id]}.{trial.attempt}"
+        trials.append(PlannedTrial(position, task, trial.arm, trial.attempt, fingerprint, each))
     kept = (number for number, trial in given.kept if trial.task in tasks)
     return Schedule(
         f"grading {experiment.source}",

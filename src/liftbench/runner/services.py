@@ -1,4 +1,4 @@
-"""What all trials of a run share, and what preflight has found out about its arms."""
+"""What all trials of a run share, and each arm's agents once they are checked and installed."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -6,18 +6,18 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from liftbench.agents import Agent
+from liftbench.agents import Agent, InstallRequest
 from liftbench.core.arm import Arm
 from liftbench.core.experiment import Experiment
-from liftbench.core.sandbox import AgentInstall, Platform
+from liftbench.core.sandbox import AgentInstall, Command, Platform
 from liftbench.core.task import Task
 from liftbench.core.text import Redactor
+from liftbench.core.workspace import Workspace
 from liftbench.models.ledger import Ledger
-from liftbench.runner.network import Network
 from liftbench.runner.references import ReferenceCache
-from liftbench.runner.sandboxes import Sandboxes
+from liftbench.runner.sandboxes import NO_INSTALL, Network, Sandboxes
 from liftbench.runner.server_checks import ServerChecks
-from liftbench.sandboxes import Settings
+from liftbench.sandboxes import Settings, files
 from liftbench.sandboxes.scratch import Scratch
 from liftbench.store import home
 
@@ -25,6 +25,8 @@ if TYPE_CHECKING:  # Each is slow to import, and many runs need only some.
     from liftbench.models.client import ModelClient
     from liftbench.models.pool import ModelPool
     from liftbench.servers.source import ServerOffer, ServerSource
+
+_ANY_PORT = 49_152
 
 
 @dataclass(frozen=True)
@@ -138,3 +140,34 @@ class Prepared:
     @property
     def agents(self) -> list[ReadyAgent]:
         return [agent for ready in self.arms.values() for agent in ready.agents]
+
+
+async def install_for_agent(ready: ReadyAgent, task: Task, services: Services) -> AgentInstall:
+    sandboxes, settings, arm = services.sandboxes, services.settings, ready.arm
+    if not (ready.agent.sealed and sandboxes.backend):
+        return NO_INSTALL
+    platform = await sandboxes.backend.platform(task.workspace or Workspace())
+    async with ready.installing:
+        if platform not in ready.installs:
+            request = InstallRequest(
+                arm, platform, settings.home, settings.environ, settings.say, settings.hidden
+            )
+            fetched = await asyncio.to_thread(ready.agent.fetch_install, request)
+            # A matrix has the same agent in many arms, and one trial start is enough for all.
+            was_tried = ("agent started", arm.agent, platform, fetched)
+            if arm.custom or was_tried not in services.run_cache:
+                async with sandboxes.open(task.workspace, fetched) as sandbox:
+                    relay = await sandbox.run(Command(["sh", "-c", ":"], reach=[_ANY_PORT]))
+                    files.require(relay, "opening the way to the gateway")
+                    await ready.agent.try_out(arm, sandbox, fetched)
+                services.run_cache[was_tried] = True
+            ready.installs[platform] = fetched
+    return ready.installs[platform]
+
+
+async def install_for_arm(ready: ReadyArm, task: Task, services: Services) -> AgentInstall:
+    """A workflow's steps share one sandbox, so it has what each of their agents needs."""
+    parts = [await install_for_agent(agent, task, services) for agent in ready.agents]
+    folders = dict.fromkeys(folder for part in parts for folder in part.shared_folders)
+    steps = dict.fromkeys(part.install for part in parts)
+    return AgentInstall(tuple(folders), tuple(line for lines in steps for line in lines))

@@ -15,9 +15,8 @@ from liftbench.core.text import fill
 from liftbench.core.world import OpenWorld, TrialContext
 from liftbench.models.faults import RefusedToolError
 from liftbench.runner import fault_attribution, workflow
-from liftbench.runner.installs import install_for_agent
 from liftbench.runner.record import TrialRecord
-from liftbench.runner.services import ReadyAgent
+from liftbench.runner.services import ReadyAgent, install_for_agent
 from liftbench.runner.trial_servers import ServerClient, TrialServers
 
 if TYPE_CHECKING:
@@ -110,10 +109,7 @@ class AgentRun(AsyncExitStack):
     ) -> None:
         super().__init__()
         self.ending: TrialError | None = None
-        self._trial = trial
-        self._servers = servers
-        self._ready = ready
-        self._job = job
+        self._trial, self._servers, self._ready, self._job = trial, servers, ready, job
         self._clock_at_start = job.journal.clock.seconds
         self._proxies: dict[str, McpProxy] = {}
         # A step without a model, such as a formatter, has no use for a server.
@@ -145,11 +141,9 @@ class AgentRun(AsyncExitStack):
         if not self.ending:
             await self._within_time_limit(self._session.finish())
         await self.aclose()  # Only once it is left does the gateway know which call was the last.
-        gateway = self._job.gateway
+        refusal = self._job.gateway.ending if self._job.gateway else None
         try:
-            return await self._attribute(
-                gateway.ending if gateway and gateway.ending else self.ending
-            )
+            return await self._attribute(refusal or self.ending)
         except RefusedToolError as error:
             fault_attribution.raise_if_tasks_tool(self._job, error)
             raise
@@ -171,7 +165,7 @@ class AgentRun(AsyncExitStack):
             max_calls=job.limits.max_iterations,
             allowed_hosts=(*arm.allowed_hosts, *job.task.allowed_hosts, *login_hosts),
             refuse_forges=job.task.is_repository,
-            web_tools="*" in job.task.allowed_hosts and not job.task.is_repository,
+            web_tools=job.task.allows_web,
         )
         if connections := self._servers.connections:
             from liftbench.gateway.mcp_proxy import McpProxy
@@ -181,7 +175,7 @@ class AgentRun(AsyncExitStack):
         return await self.enter_async_context(gateway.admit(policy, job.journal, self._proxies))
 
     async def _attribute(self, ending: TrialError | None) -> TrialError | None:
-        job, services = self._job, self._trial.services
+        job, prepared, services = self._job, self._trial.prepared, self._trial.services
         if ending and not CAUSES[ending.cause].graded:
             raise ending
         # The CLIs carry on without a word when a server is missing.
@@ -190,13 +184,9 @@ class AgentRun(AsyncExitStack):
             why = f" ({ending})" if ending else ""
             raise TrialError("server_start", f"the agent never connected to {unseen[0]}{why}")
         if job.gateway:
-            fault_attribution.raise_if_contaminated(
-                job, self._servers.connections, self._trial.prepared
-            )
+            fault_attribution.raise_if_contaminated(job, self._servers.connections, prepared)
         if ending:
-            await fault_attribution.raise_if_providers_fault(
-                services.models, self._ready, job, ending
-            )
+            await fault_attribution.raise_if_providers_fault(prepared, self._ready, job, ending)
             job.journal.flags.add(ending.cause)
         is_unsealed = services.sandboxes.name == "host" or self._ready.arm.allowed_hosts
         if job.gateway and is_unsealed and not job.journal.usage.replies:

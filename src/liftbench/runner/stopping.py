@@ -9,6 +9,7 @@ from liftbench.core.errors import UsageError
 from liftbench.core.experiment import Experiment
 from liftbench.core.text import count
 from liftbench.core.trial import Run, Trial
+from liftbench.runner.earlier_trials import join_family
 from liftbench.runner.identity import find_copies
 from liftbench.runner.plan import Schedule, in_order
 from liftbench.runner.services import Prepared
@@ -56,9 +57,7 @@ def extend(prepared: Prepared, schedule: Schedule, store: Store) -> TaskSequence
             "code were different; repeat its flags, or start a new run"
         )
     if before := sequence_of(earlier):
-        schedule.resumes, schedule.family = found
-        store.enter_context(store.claim(schedule.family))
-        prepared.services.ledger.spent, _ = store.spent(schedule.family)
+        join_family(schedule, prepared, store, found)
     else:
         before = TaskSequence((), sorted({trial.task for trial in earlier.trials}))
     sequence = arrange(prepared, schedule, replace(before, extends=earlier.id))
@@ -70,11 +69,8 @@ def extend(prepared: Prepared, schedule: Schedule, store: Store) -> TaskSequence
             schedule.adopted[trial.position] = stored[trial.fingerprint].id
             schedule.taken[trial.arm, "resumed"] += 1
     still_open = {earlier.arms[0], *_undecided(earlier)} if before.order else set(earlier.arms)
-    schedule.to_run = [
-        trial
-        for trial in schedule.to_run
-        if trial.fingerprint not in stored and trial.arm in still_open
-    ]
+    new = (trial for trial in schedule.to_run if trial.fingerprint not in stored)
+    schedule.to_run = [trial for trial in new if trial.arm in still_open]
     return sequence
 
 
@@ -126,9 +122,8 @@ def arrange(prepared: Prepared, schedule: Schedule, before: TaskSequence) -> Tas
     repeats, tasks = len(tasks) - len(distinct), distinct
     schedule.skipped_copies = repeats
     if repeats:
-        prepared.services.warnings.append(
-            f"Not run, as they repeat another task: {count(repeats, 'task')}."
-        )
+        warning = f"Not run, as they repeat another task: {count(repeats, 'task')}."
+        prepared.services.warnings.append(warning)
     if not tasks:
         raise UsageError(f"every task here was in the fixed-size run {before.extends} already")
     if before.order or left_out or repeats:

@@ -12,8 +12,8 @@ from liftbench.core.sandbox import Command, WorkArea
 from liftbench.core.world import OpenWorld, TrialContext
 from liftbench.runner import grading
 from liftbench.runner.grading import as_graded
-from liftbench.runner.installs import install_for_arm
 from liftbench.runner.record import TrialRecord
+from liftbench.runner.services import install_for_arm
 from liftbench.runner.session import ArmSession
 from liftbench.runner.trial_servers import TrialServers
 
@@ -78,9 +78,8 @@ async def _work_area(trial: TrialRecord) -> AsyncIterator[WorkArea]:
         yield WorkArea(sandboxes.settings.scratch.root / "unused", task.placeholders)
         return
     install = await install_for_arm(ready, task, trial.services)
-    async with trial.meter.work_area(
-        sandboxes.work_area(task, install, sandboxed=sandboxed)
-    ) as area:
+    opening = sandboxes.work_area(task, install, sandboxed=sandboxed)
+    async with trial.meter.work_area(opening) as area:
         trial.journal.flags |= await sandboxes.environment_flags(task)
         yield area
 

@@ -51,7 +51,7 @@ class TrialServers(AsyncExitStack):
                 self._journal.note("setup", text=failure)
             if not source.launch.server.setup_only:
                 await self._connect_arms_server(source, offer)
-        if stack := trial.task.workspace and trial.task.workspace.stack:
+        if stack := trial.task.stack:
             sandbox = stack_of(self.area.sandbox)
             self._journal.flags.update(sandbox.flags)
             # As in Harbor, an arm's server takes the place of the task's that has the same name.

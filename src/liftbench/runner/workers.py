@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from typing import Protocol
@@ -43,27 +44,20 @@ class Executor(Protocol):
         """Make one try. Only cancellation is raised; any other ending is in the record."""
 
 
+@dataclass
 class Workers:
-    def __init__(
-        self,
-        prepared: Prepared,
-        executor: Executor,
-        store: Store,
-        run_id: str,
-        observer: Observer,
-        stopping: Stopping,
-    ) -> None:
-        self.stopped: TrialError | None = None
-        """Why the run ends early, if it does."""
-        self.prepared = prepared
-        self._services = prepared.services
-        self._executor = executor
-        self._store = store
-        self._run_id = run_id
-        self._observer = observer
-        self._stopping = stopping
-        self._live = store.enter_context(LiveLog(store.path.parent, run_id))
-        self._head_start: HeadStart
+    prepared: Prepared
+    _executor: Executor
+    _store: Store
+    _run_id: str
+    _observer: Observer
+    _stopping: Stopping
+    stopped: TrialError | None = None
+    """Why the run ends early, if it does."""
+
+    def __post_init__(self) -> None:
+        self._services = self.prepared.services
+        self._live = self._store.enter_context(LiveLog(self._store.path.parent, self._run_id))
         self._tasks: list[asyncio.Task[None]] = []
         self._errors_in_a_row: Counter[str] = Counter()
 
@@ -225,10 +219,8 @@ class HeadStart:
         if planned.position not in self._leading:
             return
         if event["type"] == "prompt" and planned.position not in self._timers:
-            loop = asyncio.get_running_loop()
-            self._timers[planned.position] = loop.call_later(
-                _SECONDS_FOR_A_REJECTION, self.release, planned
-            )
+            later = asyncio.get_running_loop().call_later
+            self._timers[planned.position] = later(_SECONDS_FOR_A_REJECTION, self.release, planned)
         elif event["type"] == "model":
             self.release(planned)
         elif "cause" in event and planned.position in self._timers:

@@ -3,6 +3,7 @@
 import re
 import tarfile
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -130,10 +131,9 @@ class Handover:
         packed = await self._sandbox.run(
             Command(pack, timeout=_SECONDS, max_output=MAX_HANDOVER_BYTES)
         )
-        try:
+        files = None
+        with suppress(tarfile.TarError):
             files = None if packed.limit else _files_in(packed.stdout)
-        except tarfile.TarError:
-            files = None
         if files is None:
             journal.flags.add("handover_not_kept")
             return {}
@@ -143,16 +143,12 @@ class Handover:
 
 
 def _files_in(packed: bytes) -> dict[str, bytes]:
+    """Names that lead outside are left out, as they become paths in an export."""
     return {
         encodable(name.removeprefix("./")): content
         for name, content in plain_files(packed)
-        if _stays_inside(name)
+        if not name.startswith("/") and ".." not in name.split("/")
     }
-
-
-def _stays_inside(name: str) -> bool:
-    """The archive was made in the sandbox, and its names become paths in an export."""
-    return not name.startswith("/") and ".." not in name.split("/")
 
 
 def _suffix(name: str) -> str:

@@ -19,10 +19,9 @@ from liftbench.core.sandbox import (
 from liftbench.core.workspace import Workspace
 from liftbench.sandboxes import Settings
 from liftbench.sandboxes.bubblewrap import without_network
-from liftbench.sandboxes.disk import needing_room
 from liftbench.sandboxes.files import create_on_host
 from liftbench.sandboxes.machine import MachineBackend, with_prefix
-from liftbench.sandboxes.process import RunningProcesses, started
+from liftbench.sandboxes.process import RunningProcesses, needing_room, started
 from liftbench.sandboxes.scratch import Scratch
 
 

@@ -26,7 +26,6 @@ from liftbench.core.sandbox import (
 )
 from liftbench.core.workspace import Recipe, Workspace
 from liftbench.sandboxes import Settings, bubblewrap, layout
-from liftbench.sandboxes.disk import needing_room
 from liftbench.sandboxes.files import create_on_host
 from liftbench.sandboxes.installed_copies import InstalledCopy, bubblewrap_masks
 from liftbench.sandboxes.layout import ENVIRONMENT, HOME, PREFIX, WORKDIR
@@ -40,7 +39,7 @@ from liftbench.sandboxes.ports import (
     relaying,
 )
 from liftbench.sandboxes.private_writes import PrivateWrites, copy_folder
-from liftbench.sandboxes.process import HostProcess, RunningProcesses, started
+from liftbench.sandboxes.process import HostProcess, RunningProcesses, needing_room, started
 from liftbench.sandboxes.scratch import LABEL
 
 _PATH = f"{bubblewrap.TOOLS}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"

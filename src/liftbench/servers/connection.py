@@ -1,8 +1,9 @@
 """A connection to one server. It opens a new session when a remote server has lost the old one."""
 
 import asyncio
+import re
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -15,14 +16,46 @@ from liftbench.core.journal import Clock
 from liftbench.core.sandbox import Process
 from liftbench.core.text import map_text
 from liftbench.servers.http import Delivery, paused
-from liftbench.servers.paths import PathMap
 from liftbench.servers.session import Endpoint, McpSession, StartError
 from liftbench.servers.stdio import ServerLog
 
+# A path begins where no URL, name or longer path runs into it, or after `file://`.
+_BEGINS = r"(?:(?<=file://)|(?<![\w/.~%\]-]))"
+_ENDS = r"(?![\w-]|\.\w)"
 _PROBE_SECONDS = 5.0
 _RECONNECT_PAUSES = (0, 0.1, 0.25, 0.25, 0.5, 0.5, 0.5, 1, 1, 1, 1, 1, 1)
 """Seconds before each new try. Together they outlast the restart of a server."""
 T = TypeVar("T")
+
+
+class PathMap:
+    def __init__(self, agent_to_server: Mapping[str, str] | None = None) -> None:
+        # Every path lies under `/`, so a workspace there cannot be told from the rest.
+        pairs = {a: s for a, s in (agent_to_server or {}).items() if a not in (s, "/")}
+        self._to_server = pairs
+        self._to_agent = {server: agent for agent, server in pairs.items()}
+
+    def to_server(self, text: str) -> str:
+        return _translated(text, self._to_server)
+
+    def to_agent(self, text: str) -> str:
+        return _translated(text, self._to_agent)
+
+    def result_to_agent(self, result: types.CallToolResult) -> types.CallToolResult:
+        if self._to_agent:
+            for block in result.content:
+                if isinstance(block, types.TextContent):
+                    block.text = self.to_agent(block.text)
+            if result.structured_content is not None:
+                result.structured_content = map_text(result.structured_content, self.to_agent)
+        return result
+
+
+def _translated(text: str, paths: Mapping[str, str]) -> str:
+    if not paths:
+        return text
+    known = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
+    return re.sub(f"{_BEGINS}(?:{known}){_ENDS}", lambda found: paths[found[0]], text)
 
 
 class LostCallError(Exception):

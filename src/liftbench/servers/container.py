@@ -6,8 +6,8 @@ from datetime import date
 from pathlib import Path
 
 from liftbench.core.arm import Server
-from liftbench.core.errors import PreflightError, TrialError
-from liftbench.sandboxes import Settings, runtime
+from liftbench.core.errors import PreflightError
+from liftbench.sandboxes import runtime
 from liftbench.sandboxes.builds import download_variables
 from liftbench.sandboxes.docker import archive
 from liftbench.sandboxes.docker.backend import DockerBackend
@@ -57,16 +57,8 @@ _UV_PATH = f'ENV PATH="$PATH:{_UV}/bin:{_UV}/local/bin"'
 _UV_MIRROR = '[ -z "$PIP_INDEX_URL" ] || export UV_DEFAULT_INDEX="$PIP_INDEX_URL"'
 
 
-async def prepare_in_container(
-    server: Server, backend: DockerBackend, settings: Settings
-) -> Launch:
-    try:
-        return await _prepare(server, backend, settings)
-    except TrialError as error:
-        raise PreflightError(str(error)) from error
-
-
-async def _prepare(server: Server, backend: DockerBackend, settings: Settings) -> Launch:
+async def prepare_in_container(server: Server, backend: DockerBackend) -> Launch:
+    settings = backend.settings
     folder, command, args = server.cwd or server.folder, _command(server), server.args
     runner = Path(command).name
     package = read_call(runner, args)

@@ -1,13 +1,16 @@
-"""A run's events as they happen, for `tail -f` and for what a killed run was doing."""
+"""Follows a run while it is going: its events as they happen, and the store opened read-only."""
 
 import json
+import sqlite3
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from io import FileIO
 from pathlib import Path
 
+from liftbench.core.errors import UsageError
 from liftbench.core.journal import Event
+from liftbench.store.sqlite import Store
 
 TrialKey = tuple[str, str, int]
 """The task, arm and attempt."""
@@ -52,3 +55,56 @@ class LogTail:
                     if (key := (event["task"], event["arm"], event["attempt"])) not in ended:
                         self._events[key].append(event)
         return dict(self._events)
+
+
+class Reader(Store):
+    """A store whose connection is read-only, so SQLite itself refuses any write."""
+
+    def __init__(self, home: Path) -> None:
+        ExitStack.__init__(self)
+        self.path, self.artifacts = home / "store.sqlite", home / "artifacts"
+        self._locks, self._live = home / "locks", home / "live"
+        self._tails: dict[str, LogTail] = {}
+        with self._reporting_errors():
+            self._db = sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True, timeout=60)
+            self.callback(self._db.close)
+            self.is_made = self._db.execute("PRAGMA user_version").fetchone() != (0,)
+            if self.is_made:
+                self._prepare()
+
+    def stamp(self, run_id: str) -> tuple[object, ...] | None:
+        """A value that changes whenever the run does. None if there is no such run."""
+        query = (
+            "SELECT record, spent_usd, count(trial), max(trial) FROM runs"
+            " LEFT JOIN results ON run = id WHERE id = ? GROUP BY id"
+        )
+        with self._reporting_errors():
+            row = self._db.execute(query, (run_id,)).fetchone()
+        return row and (*row, self.is_going(run_id))
+
+    def is_going(self, run_id: str) -> bool:
+        """A killed run leaves its live log behind, so the run must also hold its family's lock."""
+        if not self._log(run_id).exists():
+            return False
+        query = (
+            "SELECT id, family FROM runs WHERE family = (SELECT family FROM runs WHERE id = ?)"
+            " ORDER BY rowid DESC"
+        )
+        newest, family = self._db.execute(query, (run_id,)).fetchone()
+        if newest != run_id:
+            return False
+        with suppress(UsageError), self.claim(family):
+            return False
+        return True
+
+    def log_size(self, run_id: str) -> int:
+        with suppress(FileNotFoundError):
+            return self._log(run_id).stat().st_size
+        return 0
+
+    def under_way(self, run_id: str, ended: Collection[TrialKey]) -> dict[TrialKey, list[Event]]:
+        """The events so far of each trial that has begun and is not among `ended`."""
+        return self._tails.setdefault(run_id, LogTail(self._log(run_id))).read(ended)
+
+    def _log(self, run_id: str) -> Path:
+        return self._live / f"{run_id}.jsonl"

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Generic
 
 from liftbench.agents import Agent, InstallRequest
-from liftbench.agents.clis import folders
+from liftbench.agents.clis import packages
 from liftbench.agents.clis.packages import Package, install
-from liftbench.agents.clis.session import CliSession, Options, allows_web
+from liftbench.agents.clis.session import CliSession, Options
 from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
 from liftbench.core.sandbox import AgentInstall, Command, Sandbox
@@ -55,11 +55,10 @@ class Cli(Generic[Options]):
     check_more: Callable[[Arm, Options, Sequence[Task]], None]
 
     def agent(self) -> Agent:
+        program = self.package.program
         return Agent(
             self.summary,
-            start_session=lambda job: self.session(
-                job, self._options(job.arm), self.package.program
-            ),
+            start_session=lambda job: self.session(job, self._options(job.arm), program),
             uses_model=True,
             sealed=True,
             fetch_install=self._fetch_install,
@@ -88,8 +87,8 @@ class Cli(Generic[Options]):
                 "or for mmmu set benchmark_options: {material: files}"
             )
         self._check_tools(options, tasks)
-        folders.plugins_in(options.plugins)
-        folders.skills_in(options.skills)
+        packages.plugins_in(options.plugins)
+        packages.skills_in(options.skills)
         if options.subscription:
             self.login.check(arm)
         self.check_more(arm, options, tasks)
@@ -99,22 +98,21 @@ class Cli(Generic[Options]):
         known = [*self.native_tools, *self.web_tools] if is_pinned_version else None
         options.check_tool_names(self.name, known)
         web = [name for name in options.kept_tools or [] if name in self.web_tools]
-        if web and not any(map(allows_web, tasks)):
+        if web and not any(task.allows_web for task in tasks):
             raise UsageError(f"{web[0]} is only for tasks that allow the web, and none does")
 
     def _fetch_install(self, request: InstallRequest) -> AgentInstall:
         options = self._options(request.arm)
         shared_folders = [install(self.name, self.package, options.version, request)]
-        added = {"plugins": options.plugins, "skills": folders.skills_in(options.skills)}
+        added = {"plugins": options.plugins, "skills": packages.skills_in(options.skills)}
         shared_folders += [
-            folders.snapshot(kind, paths, request) for kind, paths in added.items() if paths
+            packages.snapshot(kind, paths, request) for kind, paths in added.items() if paths
         ]
         return AgentInstall(tuple(shared_folders))
 
     async def _try_out(self, arm: Arm, sandbox: Sandbox, agent_install: AgentInstall) -> None:
         """An image may lack a library that it needs, which should be known before any spend."""
-        program = (
-            f"{sandbox.shared_folder_path(agent_install.shared_folders[0])}/{self.package.program}"
-        )
+        folder = sandbox.shared_folder_path(agent_install.shared_folders[0])
+        program = f"{folder}/{self.package.program}"
         outcome = await sandbox.run(Command([program, "--version"], timeout=_START_SECONDS))
         files.require(outcome, f"starting {self.name}")

@@ -7,9 +7,9 @@ from typing import Any
 
 from liftbench.agents import Job
 from liftbench.agents.clis.adapter import Cli, Login
-from liftbench.agents.clis.options import ClaudeCodeOptions, check_effort, check_thinking_budget
 from liftbench.agents.clis.packages import Package
 from liftbench.agents.clis.session import CliError, CliSession, Event, Launch, tokens_in
+from liftbench.agents.options import ClaudeCodeOptions, check_effort, check_thinking_budget
 from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError
 from liftbench.core.journal import Usage
@@ -33,6 +33,10 @@ _CAUSES = {
     "max_turns": "max_iterations",
     "refusal": "refusal",
 }
+_TOTAL_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+_CALL_KEYS = (
+    "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens",
+)  # fmt: skip
 _QUIET = {
     "IS_SANDBOX": "1",  # Without this it refuses to run as root.
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -48,7 +52,6 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
         super().__init__(job, options, program)
         self._calls: dict[str, Event] = {}
         self._result: Event = {}
-        self._has_replied = False
 
     async def prepare(self) -> Launch:
         options, arm = self.options, self.job.arm
@@ -76,7 +79,7 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
         # The gateway cannot count the turns on a subscription.
         if self.options.subscription and not self.options.has_flag("--max-turns"):
             args += ["--max-turns", str(self.job.limits.max_iterations - len(self._calls))]
-        self._result, self._has_replied = {}, False
+        self._result = {}
         return args
 
     def _endpoint(self) -> dict[str, str]:
@@ -151,27 +154,25 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
 
     async def _repository_servers(self) -> list[str]:
         with suppress(ValueError, LookupError, TypeError):
-            return list(
-                json.loads((await files.read_file(self.sandbox, ".mcp.json")).stdout)["mcpServers"]
-            )
+            config = await files.read_file(self.sandbox, ".mcp.json")
+            return list(json.loads(config.stdout)["mcpServers"])
         return []
 
     def read(self, event: Event) -> None:
         match event:
-            case {"type": "system", "subtype": "init"} if not self._has_replied:
+            case {"type": "system", "subtype": "init"} if not self.has_replied:
                 self.session_id = event.get("session_id")
                 self.check_servers(event["mcp_servers"])
                 if errors := event.get("plugin_errors"):
-                    self.gateway.end(
-                        TrialError("sandbox_error", f"a plugin did not load: {errors}")
-                    )
+                    detail = f"a plugin did not load: {errors}"
+                    self.gateway.end(TrialError("sandbox_error", detail))
             case {"type": "system", "subtype": "notification", "key": "plain-mode"}:
                 self.job.journal.flags.add("plain_mode")
             # The CLI reports its own errors as messages from the model `<synthetic>`.
             case {"type": "assistant", "message": message} if message["model"] != "<synthetic>":
                 # Each block of a reply is an event, and each repeats the reply's usage.
                 self._calls[message["id"]] = message["usage"]
-                self._has_replied = True
+                self.has_replied = True
                 if not event.get("parent_tool_use_id"):
                     self.replied("".join(block.get("text", "") for block in message["content"]))
             case {"type": "result"}:
@@ -181,31 +182,17 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
                     self.replied(event.get("result") or "")
 
     def _fault(self, result: Event) -> CliError:
-        status = result.get("api_error_status")
-        cause = _CAUSES.get(result.get("terminal_reason", "")) or _CAUSES.get(
-            result.get("stop_reason", "")
-        )
+        reason, stop = result.get("terminal_reason", ""), result.get("stop_reason", "")
+        cause = _CAUSES.get(reason) or _CAUSES.get(stop)
         message = result.get("result") or "; ".join(result.get("errors", [])) or result["subtype"]
-        return CliError(message, status, cause)
+        return CliError(message, result.get("api_error_status"), cause)
 
     async def own_usage(self) -> tuple[Usage, bool]:
         # `modelUsage` covers the whole session, with subagents and side calls. `usage` does not.
         if totals := self._result.get("modelUsage"):
-            keys = (
-                "inputTokens",
-                "outputTokens",
-                "cacheReadInputTokens",
-                "cacheCreationInputTokens",
-            )
-            tokens = tokens_in(totals.values(), keys)
+            tokens = tokens_in(totals.values(), _TOTAL_KEYS)
             return Usage(tokens, self._result.get("total_cost_usd"), len(self._calls)), True
-        keys = (
-            "input_tokens",
-            "output_tokens",
-            "cache_read_input_tokens",
-            "cache_creation_input_tokens",
-        )
-        return Usage(tokens_in(self._calls.values(), keys), None, len(self._calls)), False
+        return Usage(tokens_in(self._calls.values(), _CALL_KEYS), None, len(self._calls)), False
 
 
 def _build(platform: Platform, version: str) -> str:

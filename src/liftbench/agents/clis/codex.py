@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from liftbench.agents.clis.adapter import Cli, Login
-from liftbench.agents.clis.folders import plugin_name
-from liftbench.agents.clis.options import CodexOptions
-from liftbench.agents.clis.packages import Package
+from liftbench.agents.clis.packages import Package, plugin_name
 from liftbench.agents.clis.session import CliError, CliSession, Event, Launch, events_in, tokens_in
+from liftbench.agents.options import CodexOptions
 from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError, describe
 from liftbench.core.journal import Usage

@@ -9,10 +9,9 @@ from typing import Any
 
 from liftbench.agents import Job
 from liftbench.agents.clis.adapter import Cli, Login
-from liftbench.agents.clis.folders import plugin_name
-from liftbench.agents.clis.options import CliOptions, check_effort
-from liftbench.agents.clis.packages import Package
+from liftbench.agents.clis.packages import Package, plugin_name
 from liftbench.agents.clis.session import CliError, CliSession, Event, Launch, tokens_in
+from liftbench.agents.options import CliOptions, check_effort
 from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
 from liftbench.core.journal import Usage
@@ -50,7 +49,6 @@ class CopilotSession(CliSession[CliOptions]):
     def __init__(self, job: Job, options: CliOptions, program: str) -> None:
         super().__init__(job, options, program)
         self._replies = 0
-        self._has_replied = False
         self._known_servers: set[str] = set()
 
     async def prepare(self) -> Launch:
@@ -71,12 +69,10 @@ class CopilotSession(CliSession[CliOptions]):
         return Launch(args, env)
 
     def message_args(self) -> list[str]:
-        self._has_replied = False
         return [f"--resume={self.session_id}"] if self.session_id else []
 
     def _endpoint(self) -> dict[str, str]:
-        # Its catalog, which picks the prompt and limits, writes claude-sonnet-5-5 as claude-
-        # sonnet-5.5.
+        # Its catalog, which picks the prompt and limits, writes the version 5-5 as 5.5.
         name = self.model.name.removeprefix("anthropic/").removeprefix("openai/")
         listed = re.sub(r"^(claude-[a-z]+-\d+)-(\d\d?)(-\d{8})?$", r"\1.\2", name)
         if self.options.subscription:
@@ -125,12 +121,10 @@ class CopilotSession(CliSession[CliOptions]):
         match event.get("type"):
             case "session.mcp_server_tools_loaded":
                 self._known_servers.add(data["serverName"])
-            case "session.mcp_servers_loaded" if not self._has_replied:
-                self.check_servers(
-                    [each for each in data["servers"] if self._must_be_connected(each)]
-                )
+            case "session.mcp_servers_loaded" if not self.has_replied:
+                self.check_servers(list(filter(self._must_be_connected, data["servers"])))
             case "assistant.message":
-                self._replies, self._has_replied = self._replies + 1, True
+                self._replies, self.has_replied = self._replies + 1, True
                 if not (event.get("agentId") or data.get("parentToolCallId")):
                     self.fault = None
                     self.replied(data["content"])

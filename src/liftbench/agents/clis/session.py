@@ -3,19 +3,18 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from posixpath import dirname
 from typing import Any, Generic, TypeVar
 
 from liftbench.agents import Job
-from liftbench.agents.clis.options import CliOptions
 from liftbench.agents.clis.packages import CA_ROOTS
+from liftbench.agents.options import CliOptions
 from liftbench.agents.sealed import SealedProgram
 from liftbench.core.errors import TrialError
 from liftbench.core.journal import Usage
 from liftbench.core.sandbox import Command, Outcome, SharedFolder
-from liftbench.core.task import Task
+from liftbench.core.shapes import parse
 from liftbench.core.text import encodable, shorten, slug
 from liftbench.core.trial import Tokens
 from liftbench.models.faults import NOT_SERVED, meaning_of_cli_error
@@ -68,25 +67,27 @@ class CliSession(ABC, Generic[Options]):
         self.program = f"{self.shared}/{program}"
         self.ca_roots = f"{self.shared}/{CA_ROOTS}"
         self.folder = f"{self.sandbox.home}/{self.folder_name}"
-        self.web = allows_web(job.task)
+        self.web = job.task.allows_web
         self.fault: CliError | None = None
         """The error that ended the CLI's work."""
         self.session_id: str | None = None
         """The CLI's own id for the conversation, from its events."""
+        self.has_replied = False
+        """Whether the model has replied since the CLI was last started."""
         self._launch: Launch
         self._sealed: SealedProgram | None = None
 
     async def send(self, message: str) -> str:
         job, is_first = self.job, self._sealed is None
         if not (is_first or self.session_id):
-            raise TrialError(
-                "sandbox_error", f"{job.arm.agent} gave no id to resume its session by"
-            )
+            detail = f"{job.arm.agent} gave no id to resume its session by"
+            raise TrialError("sandbox_error", detail)
         sealed = self._sealed = self._sealed or await self._set_up()
         argv = [self.program, *self._launch.args, *self.options.args, *self.message_args()]
         # A CLI takes a leading slash for a command. An arm's prompt may mean that, but no task.
         if message.startswith("/") and not (is_first and (job.arm.prompt or "").startswith("/")):
             message = f"\n{message}"
+        self.has_replied = False
         replies_before = 0 if is_first else job.journal.usage.replies
         try:
             if is_first:
@@ -136,9 +137,8 @@ class CliSession(ABC, Generic[Options]):
         said = fault.message if fault else stderr
         detail = f"exit code {outcome.exit_code}" + (f": {shorten(said, 1000)}" if said else "")
         if not has_answered:  # It cannot run or resume here, which is no measure of the arm.
-            raise TrialError(
-                "sandbox_error", f"{job.arm.agent} ended before any model reply, {detail}"
-            )
+            detail = f"{job.arm.agent} ended before any model reply, {detail}"
+            raise TrialError("sandbox_error", detail)
         if fault or outcome.exit_code:
             raise TrialError("agent_exit", detail)
 
@@ -200,10 +200,8 @@ class CliSession(ABC, Generic[Options]):
         return [f"{root}/{plugin.name}" for plugin in self.options.plugins]
 
     def shared_folder_of(self, kind: str) -> SharedFolder | None:
-        shared_folders = self.job.agent_install.shared_folders
-        return next(
-            (shared for shared in shared_folders if shared.name.startswith(f"{kind}-")), None
-        )
+        folders = self.job.agent_install.shared_folders
+        return next((each for each in folders if each.name.startswith(f"{kind}-")), None)
 
     async def copy_in(self, kind: str, target: str) -> None:
         if shared := self.shared_folder_of(kind):
@@ -223,17 +221,11 @@ class CliSession(ABC, Generic[Options]):
         return await self.sandbox.run(Command(argv, timeout=_STEP_SECONDS, env=env))
 
 
-def allows_web(task: Task) -> bool:
-    """A web search could find a repository task's answer, and no proxy would see it."""
-    return "*" in task.allowed_hosts and not task.is_repository
-
-
 def events_in(data: bytes) -> Iterator[Event]:
     """Read JSON lines. A line that was cut short, or that a hook printed, is passed over."""
     for line in data.splitlines():
-        with suppress(ValueError, RecursionError):
-            if isinstance(event := json.loads(line.decode(errors="replace")), dict):
-                yield event
+        if (event := parse(line.decode(errors="replace"))) is not None:
+            yield event
 
 
 def tokens_in(

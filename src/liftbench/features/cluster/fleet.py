@@ -13,7 +13,7 @@ from liftbench.features.cluster.file_transfer import Packed
 from liftbench.features.cluster.link import Link
 from liftbench.features.cluster.placement import Placement
 from liftbench.features.cluster.worker_setup import WorkerSetup
-from liftbench.runner.run_metadata import package_versions
+from liftbench.runner.plan import package_versions
 from liftbench.runner.services import Prepared
 
 _SECONDS_BETWEEN_LOOKS = 2.0

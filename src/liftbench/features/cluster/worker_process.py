@@ -23,9 +23,9 @@ from liftbench.features.cluster import file_transfer
 from liftbench.features.cluster import messages as m
 from liftbench.features.cluster.bridge import CHUNK
 from liftbench.runner.execute import Runner, warning_into
+from liftbench.runner.plan import package_versions
 from liftbench.runner.preflight import preflight
 from liftbench.runner.record import TrialRecord, needs_exact_work
-from liftbench.runner.run_metadata import package_versions
 from liftbench.runner.services import Prepared, Services, open_services
 from liftbench.runner.trial import Queues, try_trial
 from liftbench.sandboxes.scratch import Scratch

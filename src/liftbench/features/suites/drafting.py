@@ -34,7 +34,7 @@ from liftbench.features.suites.suite import (
 from liftbench.graders.tool_calls.grader import Expectation, ExpectedCall, NextMove
 from liftbench.graders.tool_calls.schemas import ToolSchema
 from liftbench.runner.preflight import preflight
-from liftbench.runner.preflight.tools import listed_tools
+from liftbench.runner.preflight.servers import listed_tools
 from liftbench.runner.services import open_services
 
 _MAX_NEIGHBOURS = 50

@@ -7,7 +7,7 @@ from liftbench.core.task import Task
 from liftbench.core.text import count
 from liftbench.graders.tool_calls.grader import NextMove
 from liftbench.graders.tool_calls.schemas import ToolSchema
-from liftbench.runner.preflight.tools import listed_tools, no_such
+from liftbench.runner.preflight.servers import listed_tools, no_such
 from liftbench.runner.services import Prepared
 
 _MAX_SHOWN = 8

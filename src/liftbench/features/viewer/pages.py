@@ -21,8 +21,7 @@ from liftbench.reports.html.details import show_running, show_trial
 from liftbench.reports.html.grid import Grid
 from liftbench.reports.html.history import RunEntry, entry_of, history_page
 from liftbench.reports.record import RunRecord
-from liftbench.store.live import TrialKey
-from liftbench.store.reader import Reader
+from liftbench.store.live import Reader, TrialKey
 
 RUNS_ON_A_PAGE = 50
 # Any port is allowed, so that tunnels work. Other host names are refused, against DNS rebinding.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from liftbench.gateway.shapes import Json, parse, record, records, string, text_of
+from liftbench.core.shapes import Json, parse, record, records, string, text_of
 
 if TYPE_CHECKING:
     from pydantic_ai.usage import RequestUsage

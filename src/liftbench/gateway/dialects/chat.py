@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic_ai.usage import RequestUsage
 
+from liftbench.core.shapes import Json, encode, number, record, records, string, text_of
 from liftbench.gateway.dialects import (
     Dialect,
     Reply,
@@ -14,7 +15,6 @@ from liftbench.gateway.dialects import (
     arguments_of,
     system_messages,
 )
-from liftbench.gateway.shapes import Json, encode, number, record, records, string, text_of
 from liftbench.models.prices import openai_usage
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pydantic_ai.usage import RequestUsage
 
+from liftbench.core.shapes import Json, number, record, records, string, text_of
 from liftbench.gateway.dialects import (
     Dialect,
     Reply,
@@ -14,7 +15,6 @@ from liftbench.gateway.dialects import (
     arguments_of,
     system_messages,
 )
-from liftbench.gateway.shapes import Json, number, record, records, string, text_of
 
 _PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 # Claude Code opens its system prompt with this line, which can differ in every request.

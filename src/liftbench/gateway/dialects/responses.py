@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pydantic_ai.usage import RequestUsage
 
+from liftbench.core.shapes import Json, number, record, records, string, text_of
 from liftbench.gateway.dialects import (
     Dialect,
     Reply,
@@ -14,7 +15,6 @@ from liftbench.gateway.dialects import (
     qualified,
     system_messages,
 )
-from liftbench.gateway.shapes import Json, number, record, records, string, text_of
 from liftbench.models.prices import openai_usage
 
 

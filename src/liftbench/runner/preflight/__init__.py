@@ -9,7 +9,7 @@ from typing import Any
 from liftbench.core.experiment import Experiment
 from liftbench.core.registry import feature
 from liftbench.runner.extensions import CHECK_SUITE
-from liftbench.runner.preflight import agents, sandbox, servers, tasks, tools
+from liftbench.runner.preflight import agents, sandbox, servers, tasks
 from liftbench.runner.services import Prepared, Services
 
 
@@ -74,7 +74,7 @@ async def _try_parts(prepared: Prepared, *, dry_run: bool) -> Prepared:
     }
     services = replace(prepared.services, references_pass=references_pass)
     prepared = replace(prepared, services=services, arms=arms)
-    await tools.check(prepared, sample)
+    await servers.check_tools(prepared, sample)
     if experiment.design.suite:
         await feature(CHECK_SUITE)(prepared)
     return prepared

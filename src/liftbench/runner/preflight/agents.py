@@ -12,8 +12,14 @@ from liftbench.core.arm import Arm
 from liftbench.core.errors import PreflightError, TrialError, UsageError
 from liftbench.core.task import Task
 from liftbench.models.names import MissingKeyError, api_key
-from liftbench.runner.installs import install_for_agent, install_for_arm
-from liftbench.runner.services import Prepared, ReadyAgent, ReadyArm, Services
+from liftbench.runner.services import (
+    Prepared,
+    ReadyAgent,
+    ReadyArm,
+    Services,
+    install_for_agent,
+    install_for_arm,
+)
 
 _GATEWAYS_VARIABLE = re.compile(
     r"(ANTHROPIC|OPENAI|OPENROUTER|CODEX|COPILOT_PROVIDER)_(API_KEY|AUTH_TOKEN|BASE_URL)"
@@ -47,9 +53,8 @@ async def connect_models(prepared: Prepared, *, need_keys: bool) -> Prepared:
         for name, ready in prepared.arms.items():
             arms[name] = replace(ready, agents=[await _connect(a, services) for a in ready.agents])
         if services.models and (judge := experiment.design.judge):
-            services = replace(
-                services, judge=services.models.client(judge, None, {"cache": False})
-            )
+            client = services.models.client(judge, None, {"cache": False})
+            services = replace(services, judge=client)
     except MissingKeyError as error:
         message = "\n".join([str(error), *experiment.execution.key_advice])
         if need_keys:
@@ -111,10 +116,8 @@ async def try_out(arms: Sequence[ReadyArm], sample: Task, services: Services) ->
                 label = agent.label
                 await install_for_agent(agent, sample, services)
             label = f"arm {ready.arm.name}"
-            if (
-                ready.arm.steps
-                and (together := await install_for_arm(ready, sample, services)).install
-            ):
+            together = await install_for_arm(ready, sample, services)
+            if ready.arm.steps and together.install:
                 async with services.sandboxes.open(sample.workspace, together):
                     pass  # Opening it runs the install steps, which may not get on with each other.
         except TrialError as error:
@@ -123,9 +126,9 @@ async def try_out(arms: Sequence[ReadyArm], sample: Task, services: Services) ->
 
 async def refuse_identical_arms(prepared: Prepared) -> None:
     """Arms that are also written alike are allowed, since that is how users measure noise."""
-    if not prepared.services.models:
+    if not (pool := prepared.services.models):
         return
-    from liftbench.models.settings import request_body
+    from liftbench.models.providers import request_body
 
     bodies: dict[str, list[bytes | None]] = {}
     arms = [(arm, _without_settings(arm)) for arm in prepared.experiment.arms]
@@ -134,9 +137,7 @@ async def refuse_identical_arms(prepared: Prepared) -> None:
             continue
         for arm in (arm for arm in (first, second) if arm.name not in bodies):
             bodies[arm.name] = [
-                await request_body(
-                    s.model, s.effort, s.options, may_think=prepared.services.models.may_think
-                )
+                await request_body(s.model, s.effort, s.options, may_think=pool.may_think)
                 for s in arm.setups
                 if s.agent == "builtin" and s.model
             ]
@@ -151,7 +152,7 @@ async def refuse_identical_arms(prepared: Prepared) -> None:
 
 def _without_settings(arm: Arm) -> Arm:
     """The arm without its name, and without what the built-in agent turns into request settings."""
-    from liftbench.models.settings import REQUEST_OPTIONS
+    from liftbench.models.providers import REQUEST_OPTIONS
 
     if arm.steps:
         steps = tuple(replace(step, arm=_without_settings(step.arm)) for step in arm.steps)

@@ -56,9 +56,8 @@ def choices(
         return ["private_host"]
     if server.shared and server.setup_command:  # Each trial's set-up has to reach the one process.
         return ["copies"]
-    return (
-        ["companion", "copies"] if sandbox == "docker" and _fits_a_container(server) else ["copies"]
-    )
+    fits_docker = sandbox == "docker" and _fits_a_container(server)
+    return ["companion", "copies"] if fits_docker else ["copies"]
 
 
 def gains_by_docker(prepared: Prepared) -> bool:
@@ -86,9 +85,8 @@ def harmless_histories(experiment: Experiment) -> tuple[Path, ...]:
 def _has_held(repository: Path, paths: set[Path]) -> bool:
     inside = [str(path) for path in sorted(paths) if path.is_relative_to(repository)]
     git = ["git", "--literal-pathspecs", "-C", str(repository)]
-    for question in (
-        (["ls-files"], ["log", "--all", "--reflog", "-1", "--format=%h"]) if inside else ()
-    ):
+    questions = (["ls-files"], ["log", "--all", "--reflog", "-1", "--format=%h"])
+    for question in questions if inside else ():
         try:
             argv, env = [*git, *question, "--", *inside], {"PATH": os.environ.get("PATH", "")}
             done = subprocess.run(argv, capture_output=True, timeout=60, check=True, env=env)
@@ -133,7 +131,8 @@ def check_hidden_inputs(
 
 
 def _require_its_variables(prepared: Prepared, launch: "Launch", label: str) -> None:
-    names = {line.partition("=")[0].split()[-1] for line in _assignments(prepared)} - {*launch.env}
+    assignments = (line for line in dot_env_lines(prepared.experiment) if re.match(r"\w", line))
+    names = {line.partition("=")[0].split()[-1] for line in assignments} - {*launch.env}
     if not names:
         return
     code = "\n".join(
@@ -150,10 +149,6 @@ def _require_its_variables(prepared: Prepared, launch: "Launch", label: str) -> 
             f"{label} loads .env, which is hidden from it. Give it what it reads from there, "
             f"with `env: {{{entries}}}`."
         )
-
-
-def _assignments(prepared: Prepared) -> list[str]:
-    return [line for line in dot_env_lines(prepared.experiment) if re.match(r"\w", line)]
 
 
 def _require_its_history(

@@ -39,15 +39,11 @@ async def use(services: Services, name: str, reason: str | None = None) -> Servi
     backend = SANDBOXES[name](settings)
     services.resources.push_async_callback(backend.aclose)
     await backend.check()
-    conditions = [
-        name,
-        replace(settings.limits, timeout_seconds=0, max_iterations=0),
-        settings.docker,
-    ]
+    limits = replace(settings.limits, timeout_seconds=0, max_iterations=0)
     return replace(
         services,
         sandboxes=replace(services.sandboxes, backend=backend, name=name, reason=reason),
-        references=ReferenceCache(settings.home / "references", conditions),
+        references=ReferenceCache(settings.home / "references", [name, limits, settings.docker]),
     )
 
 

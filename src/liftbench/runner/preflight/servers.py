@@ -1,13 +1,13 @@
-"""Decides where each server runs, starts it once and lists its tools."""
+"""Starts each server once, and checks what the experiment says about the tools that it lists."""
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from fnmatch import filter as matching
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from liftbench.core.arm import Arm, Server
 from liftbench.core.errors import PreflightError, TrialError, UsageError, suggest
@@ -15,9 +15,12 @@ from liftbench.core.experiment import Experiment
 from liftbench.core.journal import Journal
 from liftbench.core.sandbox import WorkArea
 from liftbench.core.task import Task
+from liftbench.core.tool import Tool
+from liftbench.core.world import TaskServer
 from liftbench.runner.grading import context_for
 from liftbench.runner.preflight import isolation
-from liftbench.runner.services import Prepared, ReadyArm
+from liftbench.runner.services import Prepared, ReadyArm, Services
+from liftbench.runner.trial_servers import connect_task_server
 
 if TYPE_CHECKING:
     from liftbench.servers.launch import Isolation, Launch
@@ -50,9 +53,8 @@ def _check(server: Server, ready: ReadyArm, experiment: Experiment, warnings: li
     if server.wants_sandbox and experiment.design.sandbox == "host":
         raise UsageError(f"server {server.name} needs a sandbox, but `sandbox: host` has none")
     first = experiment.tasks[0]
-    in_workspace = server.mentions("{workdir}") and isolation.shares_workspace(
-        experiment, ready, server
-    )
+    shares = isolation.shares_workspace(experiment, ready, server)
+    in_workspace = shares and server.mentions("{workdir}")
     of_a_task = any(server.mentions(f"{{{name}}}") for name in first.placeholders)
     if server.shared and (in_workspace or of_a_task):
         raise UsageError(f"server {server.name} is tied to one trial, so it cannot be shared")
@@ -131,22 +133,18 @@ async def _prove_isolated(
 
 
 async def _prepare(prepared: Prepared, server: Server, how: "Isolation") -> "Launch":
-    if how == "companion" and prepared.services.sandboxes.name == "docker":
+    settings, sandboxes = prepared.services.settings, prepared.services.sandboxes
+    if how == "companion" and sandboxes.name == "docker":
         from liftbench.sandboxes.docker.backend import DockerBackend
         from liftbench.servers.container import prepare_in_container
 
-        assert isinstance(prepared.services.sandboxes.backend, DockerBackend)
-        return await prepare_in_container(
-            server, prepared.services.sandboxes.backend, prepared.services.settings
-        )
+        assert isinstance(sandboxes.backend, DockerBackend)
+        return await prepare_in_container(server, sandboxes.backend)
     from liftbench.servers.launch import prepare
     from liftbench.servers.named_paths import too_large
 
-    environ, private = (
-        prepared.experiment.execution.environ,
-        prepared.services.settings.private_paths(),
-    )
-    launch = await asyncio.to_thread(prepare, server, environ, how, private)
+    private = settings.private_paths()
+    launch = await asyncio.to_thread(prepare, server, settings.environ, how, private)
     if how == "copies" and (folder := too_large(launch.data, private)):
         raise PreflightError(
             f"it cannot be isolated here, and {folder} is too large to copy for each trial. "
@@ -158,20 +156,17 @@ async def _prepare(prepared: Prepared, server: Server, how: "Isolation") -> "Lau
 async def _source(prepared: Prepared, launch: "Launch") -> "ServerSource":
     from liftbench.servers.source import ServerSource
 
-    experiment, server = prepared.experiment, launch.server
-    source = await prepared.services.resources.enter_async_context(
-        ServerSource(launch, prepared.services.settings, prepared.services.sandboxes.work_area)
-    )
-    source.starter.on_started = prepared.services.server_started.set
+    experiment, services, server = prepared.experiment, prepared.services, launch.server
+    source = ServerSource(launch, services.settings, services.sandboxes.work_area)
+    await services.resources.enter_async_context(source)
+    source.starter.on_started = services.server_started.set
     if launch.isolation == "private_host":
         source.starter.shown = await asyncio.to_thread(isolation.harmless_histories, experiment)
     elif launch.isolation != "companion" and server.where != "host":
         source.private_lines = tuple(isolation.dot_env_lines(experiment))
     has_a_released_fix = any(task.is_repository for task in experiment.tasks)
     if has_a_released_fix and launch.sandboxed and server.network and not server.whole_network:
-        source.starter.open_egress = partial(
-            prepared.services.network.without_forges_and_indexes, server
-        )
+        source.starter.open_egress = partial(services.network.without_forges_and_indexes, server)
     return source
 
 
@@ -213,3 +208,60 @@ def _uses(server: Server) -> Iterator[tuple[str, bool]]:
     # A set-up line's values are quoted for the shell, which the user's own quotes would undo.
     if re.search("""['"`]|<<""", line := server.setup_command or ""):
         yield from ((name, True) for name in re.findall(r"\{(\w+)\}", line))
+
+
+async def check_tools(prepared: Prepared, sample: Task) -> None:
+    working = [ready for ready in prepared.arms.values() if ready.arm.agent != "noop"]
+    for ready in working:
+        offered = [tool for _, offer in ready.servers for tool in offer.tools]
+        for task in prepared.experiment.tasks:
+            try:
+                task.world.check_tools(offered)
+            except UsageError as error:
+                raise UsageError(f"arm {ready.arm.name}, task {task.id}: {error}") from None
+    if working and (own := sample.world.server):
+        if any(server.name == own.name for ready in working for server in ready.arm.servers):
+            raise UsageError(f"the tasks bring a server named {own.name}; give yours another name")
+        await _try_task_server(own, prepared.services)
+    for ready in prepared.arms.values():
+        for agent in ready.agents:
+            if wordings := agent.arm.options.get("tool_descriptions"):
+                _check_wordings(agent.label, wordings, await listed_tools(prepared, ready, sample))
+
+
+async def listed_tools(prepared: Prepared, ready: ReadyArm, sample: Task) -> list[Tool]:
+    from liftbench.servers.tools import tools_of
+
+    tools = []
+    for source, offer in ready.servers:
+        if offer.tools:
+            opening = sample_area(prepared, ready.arm, sample, sandboxed=source.launch.sandboxed)
+            async with opening as area, source.connect(area) as connection:
+                tools += tools_of(connection)
+    return tools
+
+
+async def _try_task_server(own: TaskServer, services: Services) -> None:
+    if missing := [name for name in own.keys if not services.settings.environ.get(name)]:
+        raise PreflightError(f"The tasks' tools need {missing[0]}. Set it, or put it in .env.")
+    try:
+        async with connect_task_server(own, services):
+            pass
+    except TrialError as error:
+        raise PreflightError(services.redact(f"The tasks' tools do not work: {error}")) from None
+
+
+def _check_wordings(label: str, wordings: Mapping[str, Any], tools: list[Tool]) -> None:
+    """A typo here would compare an arm with itself."""
+    arguments = {tool.name: tool.schema.get("properties") or {} for tool in tools}
+    for name, wording in wordings.items():
+        if name not in arguments:
+            raise UsageError(f"{label}: tool_descriptions: {no_such('tool', name, arguments)}")
+        for argument in wording["parameters"]:
+            if argument not in arguments[name]:
+                fault = no_such("argument", argument, arguments[name])
+                raise UsageError(f"{label}: tool_descriptions: {name}: {fault}")
+
+
+def no_such(noun: str, name: str, known: Mapping[str, Any]) -> str:
+    return f"there is no {noun} '{name}'" + (f"; {suggest(name, known)}" if known else "")

@@ -113,9 +113,8 @@ async def try_references(prepared: Prepared, sample: Task) -> bool:
 
 async def check_disk(prepared: Prepared) -> None:
     images, experiment = prepared.services.sandboxes.images, prepared.experiment
-    large = [
-        task.workspace for task in experiment.tasks if task.workspace and task.workspace.image_gb
-    ]
+    workspaces = (task.workspace for task in experiment.tasks)
+    large = [workspace for workspace in workspaces if workspace and workspace.image_gb]
     if not (images and large):
         return
     distinct = {workspace.environment: workspace for workspace in large}.values()

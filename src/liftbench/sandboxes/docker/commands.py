@@ -8,7 +8,6 @@ from shlex import join, quote
 
 from liftbench.core.experiment import Limits
 from liftbench.core.sandbox import Command, Limit, Outcome
-from liftbench.sandboxes.disk import DiskWatch
 from liftbench.sandboxes.docker.container import Container
 from liftbench.sandboxes.docker.engine import (
     KILLED,
@@ -19,7 +18,7 @@ from liftbench.sandboxes.docker.engine import (
     EngineError,
 )
 from liftbench.sandboxes.docker.supervisor import ProcessState, Supervisor
-from liftbench.sandboxes.process import CappedOutput
+from liftbench.sandboxes.process import CappedOutput, DiskWatch
 
 _WATCH_SECONDS = 0.1
 _DISK_SECONDS = 0.5

@@ -17,7 +17,7 @@ from liftbench.core.errors import TrialError
 from liftbench.core.stack import Health
 from liftbench.sandboxes import Settings
 from liftbench.sandboxes.builds import BuildError, download_variables, without_passwords
-from liftbench.sandboxes.docker import archive, build_secrets, builders, credentials
+from liftbench.sandboxes.docker import archive, builders, endpoint
 from liftbench.sandboxes.docker.archive import ignored_in
 from liftbench.sandboxes.docker.engine import NOT_FOUND, Engine, EngineError
 from liftbench.sandboxes.machine import INSTALL_SECONDS
@@ -103,7 +103,7 @@ class Images:
         seconds: float = INSTALL_SECONDS,
     ) -> Image:
         """`dockerfile` is the text of the file `name` in the archive `context`."""
-        registries = {credentials.registry_of(a or b) for a, b in _BASES.findall(dockerfile)}
+        registries = {endpoint.registry_of(a or b) for a, b in _BASES.findall(dockerfile)}
         logins = {registry: await self._login(registry) for registry in registries}
         await self._on_some_platform(
             partial(self._build, context, tag, purpose, logins, name, arguments, seconds=seconds)
@@ -186,12 +186,12 @@ class Images:
             await get("linux/amd64")
 
     async def _login(self, registry: str) -> dict[str, str]:
-        return await asyncio.to_thread(credentials.login, registry, self._settings.environ)
+        return await asyncio.to_thread(endpoint.login, registry, self._settings.environ)
 
     async def _pull(self, name: str, platform: str | None) -> None:
         say = self._settings.say
-        login = await self._login(credentials.registry_of(name))
-        headers = {"X-Registry-Auth": credentials.header(login)}
+        login = await self._login(endpoint.registry_of(name))
+        headers = {"X-Registry-Auth": endpoint.header(login)}
         # Without a tag, the engine would pull every one.
         full = name if ":" in name.rpartition("/")[2] else f"{name}:latest"
         response = await self._engine.send(
@@ -243,7 +243,7 @@ class Images:
         if builders.classic_builder_fails(await self._engine.info(), platform):
             client = await self._engine.once("buildkit", self._find_buildkit)
         packed = await asyncio.to_thread(builders.read_dockerfile, context, dockerfile)
-        text, variables = build_secrets.protect(packed, download_variables(settings.environ))
+        text, variables = builders.protect(packed, download_variables(settings.environ))
         if client:  # It takes an image's id for the name of one in a registry.
             text = _FROM_ID.sub(lambda found: f"FROM {self._names.get(found[1], found[1])}", text)
         if text != packed:

@@ -13,9 +13,9 @@ from shlex import join, quote
 
 from liftbench.core.errors import TrialError
 from liftbench.sandboxes import SandboxDestroyedError
-from liftbench.sandboxes.disk import DiskWatch
 from liftbench.sandboxes.docker.container import Container
 from liftbench.sandboxes.docker.engine import Engine, EngineError
+from liftbench.sandboxes.process import DiskWatch
 
 ARGV = ("/bin/sh", "-s")
 _END = b"\n--liftbench--\n"
