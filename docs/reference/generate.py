@@ -20,7 +20,7 @@ from liftbench.console.flags import Sectioned, commands_by_heading, flags_by_hea
 from liftbench.features.cluster import config as infrastructure
 from liftbench.features.compat.berbench import schema as evaluations
 from liftbench.features.repository import project_schema, task_schema
-from liftbench.features.suites import schema as suites
+from liftbench.features.suites import cases as suites
 from liftbench.features.tokens import config as scenarios
 
 NOTICE = "`make docs` writes this page from the code."

@@ -194,7 +194,7 @@ def _statistics(report: Report) -> dict[str, Any]:
 
 
 def significance(each: Comparison) -> dict[str, Any]:
-    """Our paired test, in place of mcpbr's unpaired chi-square."""
+    """mcpbr's key for significance holds our paired test, in place of its unpaired chi-square."""
     sizes = {"small_sample": each.tasks < 30, "n_a": each.tasks, "n_b": each.tasks}
     is_significant = each.verdict != "invalid" and not (each.low or 0) <= 0 <= (each.high or 0)
     return {**asdict(each), "significant": is_significant, **sizes}

@@ -13,7 +13,7 @@ from liftbench.console.printing import warn
 from liftbench.core.errors import LiftbenchError, missing_extra
 
 if TYPE_CHECKING:
-    from liftbench.features.notices.message import Notice
+    from liftbench.features.notices.senders import Notice
     from liftbench.reports.gates import GateResults
     from liftbench.reports.record import RunRecord
 
@@ -97,7 +97,7 @@ def _mail(flags: dict[str, Any], as_json: str | None) -> Senders:
 def send_all(senders: Senders, record: "RunRecord", checks: "GateResults", exit_code: int) -> None:
     if not senders:
         return
-    from liftbench.features.notices.message import notice_of
+    from liftbench.features.notices.senders import notice_of
 
     notice = notice_of(record, checks, exit_code)
     for name, send in senders:

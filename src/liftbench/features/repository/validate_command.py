@@ -26,7 +26,7 @@ def validate(ids: tuple[str, ...], every: bool, how: ValidationFlags) -> None:
 
     Exits with 1 if a task is not valid.
     """
-    from liftbench.features.repository.harvest.harvesting import proofs_as_data
+    from liftbench.features.repository.harvest.create import proofs_as_data
     from liftbench.features.repository.task_files import load_task, task_ids
     from liftbench.features.repository.validate import prove_all
 
@@ -57,7 +57,7 @@ def harvest(
 
     Run it again to continue: what is done is kept.
     """
-    from liftbench.features.repository.harvest.harvesting import HarvestSummary, create_all
+    from liftbench.features.repository.harvest.create import HarvestSummary, create_all
     from liftbench.features.repository.validate import prove_all
 
     with open_repository(api=not no_api) as repo:

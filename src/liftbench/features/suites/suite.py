@@ -21,8 +21,14 @@ from liftbench.core.arm import Arm, Model
 from liftbench.core.errors import UsageError, suggest
 from liftbench.core.experiment import Experiment
 from liftbench.core.task import TaskSet
-from liftbench.features.suites.cases import Case, by_id, read_case
-from liftbench.features.suites.schema import AssistantProfile, SuiteFile, read_section
+from liftbench.features.suites.cases import (
+    AssistantProfile,
+    Case,
+    SuiteFile,
+    by_id,
+    read_case,
+    read_section,
+)
 
 DEFAULT_PROFILE = "anthropic/claude"
 _PROMPT = (

@@ -1,15 +1,21 @@
-"""Makes a task folder from one change, split into hidden tests and a reference fix."""
+"""Makes a task folder of one change, or of all a history's candidates with a count of the valid."""
 
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from liftbench.core.errors import UsageError
+from liftbench.core.errors import LiftbenchError, UsageError
 from liftbench.core.text import count
-from liftbench.features.repository.forges.forge import Pull
+from liftbench.features.repository.evidence import DIAGNOSES
+from liftbench.features.repository.forges.forge import ForgeError, Pull
 from liftbench.features.repository.harvest.git import ChangedFile
 from liftbench.features.repository.harvest.history import Change
 from liftbench.features.repository.harvest.leaks import (
@@ -22,8 +28,9 @@ from liftbench.features.repository.harvest.leaks import (
 from liftbench.features.repository.harvest.paths import Roles
 from liftbench.features.repository.harvest.prompts import Prompt, find_prompt
 from liftbench.features.repository.harvest.repository import Repository
-from liftbench.features.repository.harvest.scan import REASONS, rejection
-from liftbench.features.repository.task_files import RepositoryTask, write_task
+from liftbench.features.repository.harvest.scan import REASONS, Scan, rejection
+from liftbench.features.repository.proofs import Proof
+from liftbench.features.repository.task_files import RepositoryTask, read_task, task_ids, write_task
 
 if TYPE_CHECKING:
     from liftbench.features.repository.harvest.writer import PromptWriter
@@ -40,6 +47,7 @@ _FILE_START = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _DATA = re.compile(
     r".*\.(?:json|ya?ml|xml|csv|tsv|txt|bin|dat|png|jpe?g|gif|pdf|zip|gz|golden|pem)"
 )
+_LOSSES = {**DIAGNOSES, "not_created": "no task could be made; see above"}
 
 
 def create(
@@ -171,3 +179,112 @@ def _data_of_tests(
         for file, name in names.items()
         if any(name in parts[test] for test in tests) and not any(name in text for text in code)
     }
+
+
+def create_all(
+    repo: Repository, found: Scan, writer: "PromptWriter | None", say: Callable[[str], None]
+) -> tuple[list[RepositoryTask], dict[str, str]]:
+    """Returns the tasks, including existing ones, and why each other candidate has none."""
+    refused: dict[str, str] = {}
+    forge_faults: list[str] = []
+    by_fix: dict[str | None, RepositoryTask] = {}
+    for name in task_ids(repo.project):
+        with suppress(LiftbenchError):
+            task = read_task(repo.project.tasks_folder / name)
+            by_fix[task.fix_commit] = task
+
+    def make(change: Change) -> RepositoryTask | None:
+        try:
+            if twin := by_fix.get(change.fix_commit):  # Without the forge, it had another id.
+                return twin
+            if (folder := repo.project.tasks_folder / change.id).exists():
+                return read_task(folder)
+            if not forge_faults:
+                return create(repo, change, writer)[0]
+            refused[change.id] = forge_faults[0]
+        except LiftbenchError as error:
+            if isinstance(error, ForgeError):  # The rest would fail too, as at a rate limit.
+                forge_faults.append(str(error))
+            refused[change.id] = str(error)
+            say(f"{change.id}: not created: {error}")
+        return None
+
+    changes = {each.change.id: each.change for each in reversed(found.candidates)}
+    # A forge counts concurrent requests against its rate limit.
+    pool = ThreadPoolExecutor(2 if repo.forge else 4)
+    try:
+        return [made for made in pool.map(make, reversed(changes.values())) if made], refused
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def proofs_as_data(proofs: Mapping[str, Proof]) -> list[dict[str, Any]]:
+    return [
+        {"id": name, "valid": not proof.diagnosis, **asdict(proof)}
+        for name, proof in proofs.items()
+    ]
+
+
+@dataclass
+class HarvestSummary:
+    repo: Repository
+    scan: Scan
+    tasks: list[RepositoryTask]
+    refused: dict[str, str]
+    proofs: Mapping[str, Proof]
+
+    @cached_property
+    def valid(self) -> list[RepositoryTask]:
+        return [task for task in self.tasks if not self.proofs[task.id].diagnosis]
+
+    @property
+    def rejected(self) -> Counter[str]:
+        return Counter(each.reason for each in self.scan.rejected)
+
+    @property
+    def losses(self) -> Counter[str]:
+        diagnoses = (proof.diagnosis for proof in self.proofs.values() if proof.diagnosis)
+        return Counter(diagnoses) + Counter(not_created=len(self.refused))
+
+    @property
+    def notes(self) -> dict[str, list[str]]:
+        """Maps each weakness to the valid tasks that have it."""
+        checks: dict[str, Callable[[RepositoryTask], object]] = {
+            "the prompt only describes the fix": lambda task: task.prompt_describes_fix,
+            "the prompt is model-written": lambda task: task.prompt_source == "model",
+            "the tests need a name that the agent is not given": partial(
+                unguessable_names, self.repo
+            ),
+            "only the exit code is known": lambda task: not self.proofs[task.id].fail_to_pass,
+        }
+        notes = {
+            note: [task.id for task in self.valid if check(task)] for note, check in checks.items()
+        }
+        return {note: ids for note, ids in notes.items() if ids}
+
+    def as_json(self) -> str:
+        candidates = len(self.scan.candidates)
+        data = {
+            "changes": candidates + len(self.scan.rejected),
+            "candidates": candidates,
+            "validated": len(self.valid),
+            "rejected": self.rejected,
+            "losses": self.losses,
+            "not_created": self.refused,
+            "notes": self.notes,
+            "tasks": proofs_as_data(self.proofs),
+        }
+        return json.dumps(data, indent=1)
+
+    def as_text(self) -> str:
+        candidates = len(self.scan.candidates)
+        changes = count(candidates + len(self.scan.rejected), "change")
+        lines = [f"{count(candidates, 'candidate')} among {changes}."]
+        lines += [f"{n:>7,}  {REASONS[why]}" for why, n in self.rejected.most_common()]
+        lines.append(f"Validated: {len(self.valid):,} of {count(candidates, 'candidate')}.")
+        lines += [f"{n:>7,}  {why}: {_LOSSES[why]}" for why, n in self.losses.most_common()]
+        lines += [
+            f"Valid, but {note} ({len(ids):,}): {', '.join(ids)}"
+            for note, ids in self.notes.items()
+        ]
+        return "\n".join(lines)
