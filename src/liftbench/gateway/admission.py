@@ -50,7 +50,7 @@ class UpstreamRequest:
     """Whether to hold back the usage chunk, which the agent did not ask for and may not parse."""
 
 
-def make_order(
+def check_request(
     request: web.Request, api: ApiEndpoint, body: Json, session: GatewaySession
 ) -> UpstreamRequest | web.Response:
     name = api.bedrock_model or string(body.get("model"))
@@ -70,9 +70,8 @@ def make_order(
             session.refuse(removed)
     headers = request.headers
     subagent = headers.get("x-claude-code-agent-id") or headers.get("x-openai-subagent")
-    return UpstreamRequest(
-        api, route, body, subagent, isinstance(api.dialect, Chat) and force_usage(body)
-    )
+    hide_usage = isinstance(api.dialect, Chat) and force_usage(body)
+    return UpstreamRequest(api, route, body, subagent, hide_usage)
 
 
 def _remove_other_models(body: Json, session: GatewaySession) -> None:
@@ -82,9 +81,8 @@ def _remove_other_models(body: Json, session: GatewaySession) -> None:
             entries = given if isinstance(given, list) else [given]
             if kept := [entry for entry in entries if _may_use(session, entry)]:
                 body[key] = kept
-    advisors = [
-        t for t in records(body.get("tools")) if string(t.get("type")).startswith("advisor")
-    ]
+    tools = records(body.get("tools"))
+    advisors = [tool for tool in tools if string(tool.get("type")).startswith("advisor")]
     remove_tools(body, [tool for tool in advisors if not _may_use(session, tool)])
 
 
@@ -125,11 +123,8 @@ def _remove_linked_files(parts: object) -> list[str]:
             part.clear()
             part.update(type=kind, text=f"[{url} was not fetched: this task has no web access]")
             removed.append(url.partition("?")[0])
-        for inner in (
-            part.get("content"),
-            part.get("output"),
-            record(part.get("source")).get("content"),
-        ):
+        source = record(part.get("source"))
+        for inner in (part.get("content"), part.get("output"), source.get("content")):
             removed += _remove_linked_files(inner)
     return removed
 

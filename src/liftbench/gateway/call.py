@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import aiohttp
@@ -11,7 +11,7 @@ from aiohttp import web
 from liftbench.core.causes import CAUSES
 from liftbench.core.errors import TrialError
 from liftbench.core.shapes import parse
-from liftbench.gateway.admission import UpstreamRequest, make_order
+from liftbench.gateway.admission import UpstreamRequest, check_request
 from liftbench.gateway.dialects import Reply
 from liftbench.gateway.exchange import Exchange, meter
 from liftbench.gateway.faults import MAX_REQUEST_BYTES, hang_up, refusal
@@ -40,7 +40,7 @@ async def serve_call(
     session.conversation.take_answers(body, api.dialect)
     try:
         _raise_if_ended(session)
-        outgoing = make_order(request, api, body, session)
+        outgoing = check_request(request, api, body, session)
         if not isinstance(outgoing, UpstreamRequest):
             return outgoing
         if api.is_free:
@@ -78,28 +78,22 @@ class _BrokenStreamError(Exception):
         self.sent = sent
 
 
+@dataclass
 class _ForwardedCall:
-    def __init__(
-        self,
-        request: web.Request,
-        outgoing: UpstreamRequest,
-        session: GatewaySession,
-        http: aiohttp.ClientSession,
-    ) -> None:
-        self._request = request
-        self._outgoing = outgoing
-        self._session = session
-        self._http = http
-        self._journal = session.journal
-        self._call = ModelCall(outgoing.route.access, session.journal)
-        self._exchange: Exchange
+    _request: web.Request
+    _outgoing: UpstreamRequest
+    _session: GatewaySession
+    _http: aiohttp.ClientSession
+
+    def __post_init__(self) -> None:
+        self._journal = self._session.journal
+        self._call = ModelCall(self._outgoing.route.access, self._journal)
 
     async def serve(self) -> web.StreamResponse:
         outgoing, turn, is_rejected = self._outgoing, self._session.begin_turn(), False
         try:
-            self._session.conversation.take_request(
-                outgoing.body, outgoing.api.dialect, outgoing.subagent
-            )
+            transcript = self._session.conversation
+            transcript.take_request(outgoing.body, outgoing.api.dialect, outgoing.subagent)
             return await self._call.run(self._send, self._require_wanted)
         except RejectionError:
             if (response := self._exchange.response) is None:

@@ -22,7 +22,7 @@ from liftbench.core.trial import Tokens
 from liftbench.gateway.admission import UpstreamRequest
 from liftbench.gateway.dialects import Reply, ReplyContent
 from liftbench.gateway.dialects.chat import is_only_usage
-from liftbench.gateway.prompts import tally_call
+from liftbench.gateway.prompts import weigh
 from liftbench.gateway.session import GatewaySession
 from liftbench.models.call import Bill, ModelCall
 from liftbench.models.faults import Fault, fault_in_reply
@@ -216,8 +216,7 @@ class Exchange:
                 kept = [frame.raw for frame in self._read(framing.feed(chunk))]
             if not chunk and reply.finished:
                 reply.closed = True
-            # The cost is counted before the agent has the reply, so its next call meets the new
-            # total.
+            # The cost is counted before the agent has the reply, so its next call meets the total.
             if reply.closed:
                 self._settle()
             mask = self._route.mask_error if reply.error else self._route.mask_reply
@@ -225,8 +224,7 @@ class Exchange:
             if reply.error and not self.is_streaming:
                 self.response = web.Response(body=data, headers=response.headers)
             elif data and not await self._send(response, data) and not reply.finished:
-                # The agent has hung up. The rest is read only if the reply is finished and just
-                # lacks its usage.
+                # The agent has hung up. Reading goes on only for a finished reply's usage.
                 return response
             self._raise_reply_error()
             if not chunk and not reply.closed:
@@ -299,8 +297,11 @@ def meter(
             bill.usage.cost = stated * (number == 0)
     tokens, cost = call.meter(bills, is_whole=is_whole)
     content = reply.content()
-    if tally := session.journal.tally:
-        tally_call(tally, outgoing, content, tokens)
+    if (tally := session.journal.tally) and outgoing.subagent:
+        tally.add_subagent(tokens.total)
+    elif tally:
+        weights = weigh(outgoing.body, outgoing.api.dialect, content)
+        tally.add(weights, tokens.total - tokens.output, tokens.output)
     if is_whole or tokens.total or content != ReplyContent():
         session.conversation.take_reply(
             content,

@@ -85,9 +85,8 @@ class McpProxy:
                 for each in (body if isinstance(body, list) else [body])
             ]
         except (ValueError, TypeError, AttributeError, RecursionError):
-            return web.json_response(
-                _reply(None, _error(types.PARSE_ERROR, "not JSON-RPC")), status=400
-            )
+            reply = _reply(None, _error(types.PARSE_ERROR, "not JSON-RPC"))
+            return web.json_response(reply, status=400)
         for each in messages:
             if each.get("method") == "notifications/cancelled":
                 self._cancel(each["params"].get("requestId"))
@@ -176,12 +175,9 @@ class McpProxy:
         return True
 
     async def _call(self, name: str, arguments: Any) -> dict[str, Any]:
-        server = self._connection.server.name
-        raw = None
-        with self._journal.calling(
-            name, server if name in self._names else None, arguments
-        ) as call:
-            if name in self._names:
+        server, raw = self._connection.server.name if name in self._names else None, None
+        with self._journal.calling(name, server, arguments) as call:
+            if server is not None:
                 clock = self._journal.clock
                 call.result, raw = await call_tool(self._connection, name, arguments or {}, clock)
             else:
@@ -205,8 +201,7 @@ def _loose(name: str) -> str:
 
 def _dump(model: Any) -> dict[str, Any]:
     fields = model.model_dump(by_alias=True, mode="json", exclude_none=True)
-    # These fields belong to the stateless revision, which the server may speak but this proxy does
-    # not.
+    # These belong to the stateless revision, which the server may speak but this proxy does not.
     return {k: v for k, v in fields.items() if k not in ("resultType", "ttlMs", "cacheScope")}
 
 

@@ -2,25 +2,13 @@
 
 from collections.abc import Iterator
 
-from liftbench.core.profile import IMAGE_CHARACTERS, TokenTally, Weights
+from liftbench.core.profile import IMAGE_CHARACTERS, Weights
 from liftbench.core.shapes import Json, encode, record, records, string
-from liftbench.core.trial import Tokens
-from liftbench.gateway.admission import UpstreamRequest
 from liftbench.gateway.dialects import Dialect, ReplyContent, tool_name
 from liftbench.models.truncation import PromptText
 
 _EDIT_OF_THINKING = "clear_thinking"
 """Anthropic's one context edit that touches nothing but the model's own turns."""
-
-
-def tally_call(
-    tally: TokenTally, outgoing: UpstreamRequest, content: ReplyContent, tokens: Tokens
-) -> None:
-    if outgoing.subagent:
-        tally.add_subagent(tokens.total)
-    else:
-        weights = weigh(outgoing.body, outgoing.api.dialect, content)
-        tally.add(weights, tokens.total - tokens.output, tokens.output)
 
 
 def weigh(body: Json, dialect: Dialect, content: ReplyContent) -> Weights:

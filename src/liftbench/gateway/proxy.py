@@ -19,6 +19,7 @@ from liftbench.gateway.session import GatewaySession
 _HEAD_SECONDS, _CONNECT_SECONDS = 30, 15
 _HOST = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*|[0-9a-f.]*:[0-9a-f:.]+")
 _FOR_ONE_HOP = ("proxy-authorization:", "proxy-connection:", "connection:", "keep-alive:", "host:")
+_Streams = tuple[StreamReader, StreamWriter]
 _BROKEN = (OSError, EOFError, asyncio.LimitOverrunError)
 
 
@@ -65,7 +66,7 @@ class Proxy:
                 _answer(writer, 400, "expected CONNECT, or a request for an http:// URL")
             elif (session := self._sessions.get(request.token)) is None:
                 _answer(writer, 407, "this is not the token of a running trial")
-            elif not await session.run(self._grant(request, session, reader, writer)):
+            elif not await session.run(self._grant(request, session, (reader, writer))):
                 writer.transport.abort()
         except _BROKEN:
             pass
@@ -78,13 +79,10 @@ class Proxy:
             writer.transport.abort()
 
     async def _grant(
-        self,
-        request: _ProxyRequest,
-        session: GatewaySession,
-        reader: StreamReader,
-        writer: StreamWriter,
+        self, request: _ProxyRequest, session: GatewaySession, client: _Streams
     ) -> bool:
         """Pass an allowed request on. Returns whether the connection ended in order."""
+        reader, writer = client
         try:
             far_reader, far_writer = await self._reach(request, session)
         except RefusedError as why:
@@ -108,9 +106,7 @@ class Proxy:
             far_writer.transport.abort()
         return True
 
-    async def _reach(
-        self, request: _ProxyRequest, session: GatewaySession
-    ) -> tuple[StreamReader, StreamWriter]:
+    async def _reach(self, request: _ProxyRequest, session: GatewaySession) -> _Streams:
         found = await addresses(session.policy, request.host, request.port)
         via = own_proxy(self._environ, "https" if request.is_tunnel else "http", request.host)
         if via:
@@ -173,9 +169,7 @@ def _answer(writer: StreamWriter, status: int, why: str) -> None:
     writer.write(body)
 
 
-async def _connect(
-    hosts: list[str], port: int, *, tls: bool = False
-) -> tuple[StreamReader, StreamWriter]:
+async def _connect(hosts: list[str], port: int, *, tls: bool = False) -> _Streams:
     for host in hosts[:-1]:
         with suppress(OSError):
             return await _connect([host], port, tls=tls)

@@ -67,13 +67,11 @@ class Gateway(AsyncExitStack):
         for model in policy.models:
             self.route(model)
         access = GatewayAccess(f"trial-{secrets.token_hex(24)}", self._port, self._proxy_port)
-        access.mcp_urls = {
-            name: f"{access.url}/mcp/{mcp_proxy.key}" for name, mcp_proxy in mcp_proxies.items()
-        }
+        access.mcp_urls = {name: f"{access.url}/mcp/{p.key}" for name, p in mcp_proxies.items()}
         routes = {model.name: self._routes[model] for model in policy.models}
-        session = self._sessions[access.token] = GatewaySession(
-            access, policy, journal, routes, mcp_proxies
-        )
+        by_key = {each.key: each for each in mcp_proxies.values()}
+        session = GatewaySession(access, policy, journal, routes, by_key)
+        self._sessions[access.token] = session
         try:
             yield access
         finally:
@@ -105,9 +103,8 @@ class Gateway(AsyncExitStack):
 
     def _session_of(self, request: web.Request) -> GatewaySession | None:
         bearer = request.headers.get("authorization", "").partition(" ")[2].strip()
-        return self._sessions.get(request.headers.get("x-api-key", "")) or self._sessions.get(
-            bearer
-        )
+        key = request.headers.get("x-api-key", "")
+        return self._sessions.get(key) or self._sessions.get(bearer)
 
 
 def _upstream_client() -> aiohttp.ClientSession:

@@ -111,21 +111,17 @@ class ModelTurn:
     """The provider's fault on this call, if no later try succeeded."""
 
 
+@dataclass
 class GatewaySession:
-    def __init__(
-        self,
-        access: GatewayAccess,
-        policy: GatewayPolicy,
-        journal: Journal,
-        routes: "Mapping[str, Route]",
-        mcp_proxies: "Mapping[str, McpProxy]",
-    ) -> None:
-        self.access = access
-        self.policy = policy
-        self.journal = journal
-        self.routes = routes
-        self.mcp_proxies = {mcp_proxy.key: mcp_proxy for mcp_proxy in mcp_proxies.values()}
-        self.conversation = TranscriptWriter(journal, mcp_proxies.values())
+    access: GatewayAccess
+    policy: GatewayPolicy
+    journal: Journal
+    routes: "Mapping[str, Route]"
+    mcp_proxies: "Mapping[str, McpProxy]"
+    """By the key in their URLs."""
+
+    def __post_init__(self) -> None:
+        self.conversation = TranscriptWriter(self.journal, self.mcp_proxies.values())
         self.broken_streams = 0
         """The number of streams in a row that broke off."""
         self._turns = 0

@@ -193,9 +193,7 @@ def _call_size(call: chat.ToolCallPart) -> int:
 
 def _json_size(value: object) -> int:
     """Avoids the library's encoder, which fails on the lone surrogates that a model can write."""
-    if isinstance(value, str):
-        return len(value)
-    return len(_compact_json(value))
+    return len(value if isinstance(value, str) else _compact_json(value))
 
 
 def _size(content: object) -> int:

@@ -19,6 +19,7 @@ from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.usage import RequestUsage
 
+from liftbench.core.shapes import records
 from liftbench.models.prices import openai_usage
 
 _Send = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
@@ -147,10 +148,10 @@ class CompatibleModel(OpenAIChatModel):
         _default(reply, id="", model=self.model_name)
         reply["object"] = "chat.completion"
         _default(reply.get("usage"), prompt_tokens=0, completion_tokens=0, total_tokens=0)
-        for choice in _objects(reply.get("choices")):
+        for choice in records(reply.get("choices")):
             _default(choice, index=0, message={})
             _default(choice["message"], role="assistant")
-            for call in _objects(choice["message"].get("tool_calls")):
+            for call in records(choice["message"].get("tool_calls")):
                 _default(call, id="", function={})
                 arguments = call["function"].get("arguments")
                 if not isinstance(arguments, str):
@@ -160,10 +161,6 @@ class CompatibleModel(OpenAIChatModel):
 
     def _map_usage(self, response: ChatCompletion) -> RequestUsage:
         return openai_usage(_counts_in(response))
-
-
-def _objects(items: Any) -> list[dict[str, Any]]:
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
 def _default(fields: Any, **defaults: Any) -> None:

@@ -61,9 +61,8 @@ class ModelPool(AsyncExitStack):
 
     def health(self, model: Model) -> Health:
         if model not in self._health:
-            self._health[model] = Health(
-                str(model), endpoint(model, self._experiment.execution.environ)
-            )
+            url = endpoint(model, self._experiment.execution.environ)
+            self._health[model] = Health(str(model), url)
         return self._health[model]
 
     def access(self, model: Model) -> ModelAccess:
@@ -116,10 +115,8 @@ class ModelPool(AsyncExitStack):
         library_model = connect(model, self._experiment.execution.environ, self._http)
         may_think = self.may_think or _asks_to_think(effort, options)
         settings = request_settings(model, library_model, effort, options, may_think=may_think)
-        needs_object_roots = model.provider != "openai-compatible"
-        return ModelClient(
-            library_model, settings, access, needs_object_roots, self.host_pin(model)
-        )
+        needs_object_roots, pin = model.provider != "openai-compatible", self.host_pin(model)
+        return ModelClient(library_model, settings, access, needs_object_roots, pin)
 
     def watch(self, on_hung: Callable[[TrialError], None]) -> None:
         async def report(health: Health) -> None:

@@ -12,6 +12,7 @@ from genai_prices.types import AbstractUsage, PriceCalculation
 from pydantic_ai.usage import RequestUsage
 
 from liftbench.core.arm import Model, Price
+from liftbench.core.shapes import number, record
 from liftbench.core.trial import Tokens
 from liftbench.models.names import ALIASES, PROVIDERS, price_keys
 
@@ -121,7 +122,8 @@ def openai_usage(
     """Reads either OpenAI API's usage. `has_cost` is for OpenRouter, whose `cost` is in USD."""
     prompt = _count(usage, "prompt_tokens", "input_tokens")
     output = _count(usage, "completion_tokens", "output_tokens")
-    details = _part(usage, "prompt_tokens_details") or _part(usage, "input_tokens_details")
+    details = record(usage.get("prompt_tokens_details"))
+    details = details or record(usage.get("input_tokens_details"))
     read = _count(details, *_CACHE_READS) or _count(usage, *_CACHE_READS)
     written = _count(details, *_CACHE_WRITES) or _count(usage, *_CACHE_WRITES)
     total, cached = _count(usage, "total_tokens"), read + written
@@ -131,9 +133,8 @@ def openai_usage(
     # xAI and Gemini count reasoning in the total alone, and bill it as output.
     if prompt:
         output = max(output, total - prompt)
-    long_writes = min(
-        _count(_part(details, "cache_write_tokens_details"), "ttl_12h_tokens"), written
-    )
+    by_lifetime = record(details.get("cache_write_tokens_details"))
+    long_writes = min(_count(by_lifetime, "ttl_12h_tokens"), written)
     return RequestUsage(
         input_tokens=prompt,
         output_tokens=output,
@@ -151,19 +152,12 @@ def stated_cost(usage: Mapping[str, Any], *, has_cost: bool) -> Decimal | None:
         return Decimal(ticks) / _TICKS_PER_USD
     parts: list[Any] = [usage.get("cost")]
     if usage.get("is_byok"):  # With the user's own upstream key, `cost` is only OpenRouter's fee.
-        parts.append(_part(usage, "cost_details").get("upstream_inference_cost"))
+        parts.append(record(usage.get("cost_details")).get("upstream_inference_cost"))
     if has_cost and all(isinstance(part, int | float) and 0 <= part < 1e9 for part in parts):
         return Decimal(str(sum(parts)))
     return None
 
 
-def _part(fields: Mapping[str, Any], name: str) -> Mapping[str, Any]:
-    return part if isinstance(part := fields.get(name), dict) else {}
-
-
 def _count(fields: Mapping[str, Any], *names: str) -> int:
     """The first of these that is a count above zero."""
-    for name in names:
-        if (value := fields.get(name)) and isinstance(value, int | float) and 0 < value < 2**53:
-            return int(value)
-    return 0
+    return next(filter(None, (number(fields.get(name)) for name in names)), 0)

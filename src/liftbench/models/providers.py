@@ -63,12 +63,6 @@ def connect(model: Model, environ: Mapping[str, str], http: httpx2.AsyncClient) 
 
         anthropic = AsyncAnthropic(api_key=key, base_url=url, http_client=http, max_retries=0)
         return AnthropicModel(model.name, provider=AnthropicProvider(anthropic_client=anthropic))
-    return _openai_family(model, url, key, http)
-
-
-def _openai_family(
-    model: Model, url: str, key: str | None, http: httpx2.AsyncClient
-) -> LibraryModel:
     from openai import AsyncOpenAI
     from pydantic_ai.providers.openai import OpenAIProvider
 

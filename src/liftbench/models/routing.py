@@ -12,6 +12,7 @@ from typing import Any
 
 from liftbench.core.errors import TrialError
 from liftbench.core.journal import Clock
+from liftbench.core.shapes import record
 
 Preferences = dict[str, Any]
 """The `provider` object of an OpenRouter request."""
@@ -31,12 +32,12 @@ class HostPin:
 
     def keep(self, body: dict[str, Any], host: str) -> None:
         """Requests with this body's preferences go to a host that an earlier run has used."""
-        if key := _key(_preferences(body)):
+        if key := _key(record(body.get("provider"))):
             self._hosts.setdefault(key, host)
 
     async def apply(self, body: dict[str, Any], clock: Clock) -> dict[str, Any]:
         """The request's body with the host named, unless the user has named hosts there."""
-        asked = _preferences(body)
+        asked = record(body.get("provider"))
         if not (key := _key(asked)):
             return body
         if key not in self._hosts:
@@ -53,10 +54,6 @@ class HostPin:
                     self._hosts[key] = await self._find_host(asked)
         except TimeoutError:
             raise TrialError("provider_silent", "OpenRouter did not name a host in time") from None
-
-
-def _preferences(body: dict[str, Any]) -> Preferences:
-    return given if isinstance(given := body.get("provider"), dict) else {}
 
 
 def _key(asked: Preferences) -> str | None:

@@ -79,13 +79,9 @@ class TruncationCheck:
 def _least_with_history(prompt: PromptText, reported: int, journal: Journal) -> int:
     """A prompt that continues an earlier one has that one's tokens, and those of what is new."""
     texts = [prompt.tools, *prompt.messages]
-    hashes = accumulate(
-        texts, lambda before, text: hash((before, text)), initial=hash(prompt.schemas)
-    )
+    hashes = accumulate(texts, lambda *pair: hash(pair), initial=hash(prompt.schemas))
     prefixes, known = list(hashes), journal.prompt_tokens
-    start = max(
-        (n for n, prefix in enumerate(prefixes[:-1]) if n > 1 and prefix in known), default=0
-    )
+    start = max((n for n in range(2, len(texts)) if prefixes[n] in known), default=0)
     # A template may drop the reasoning of earlier turns, which is at most all the output so far.
     earlier_output = journal.usage.tokens.output - journal.usage.last_tokens.output
     earlier = max(known[prefixes[start]] - earlier_output, 0) if start else 0

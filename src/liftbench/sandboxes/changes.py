@@ -155,17 +155,12 @@ async def _run(
 def _classify(listing: bytes) -> tuple[frozenset[bytes], frozenset[bytes]]:
     """The files that belong in a patch, and the rest."""
     names = iter(listing.split(b"\0"))
+    lists = (iter(names.__next__, b"") for _ in range(3))
     present, ignored, tracked = (
-        {
-            name.removeprefix(b"./")
-            for name in iter(names.__next__, b"")
-            if len(name) < _MAX_PATH_BYTES
-        }
-        for _ in range(3)
+        {name.removeprefix(b"./") for name in each if len(name) < _MAX_PATH_BYTES} for each in lists
     )
-    caches = tuple(
-        name.rpartition(b"/")[0] + b"/" for name in present if name.endswith(_MARKS_A_CACHE)
-    )
+    marks = (name for name in present if name.endswith(_MARKS_A_CACHE))
+    caches = tuple(name.rpartition(b"/")[0] + b"/" for name in marks)
     ignored |= {name for name in present if name.startswith(caches)}
     ignored -= tracked
     return frozenset(present - ignored), frozenset(ignored)
@@ -182,8 +177,5 @@ def _is_utf8(section: Section) -> bool:
 
 async def apply(sandbox: Sandbox, patch: str, *, loosely: bool = False) -> Outcome:
     """Tries to apply a patch byte for byte, then as git would, then `loosely` as SWE-bench does."""
-    return await _run(
-        sandbox,
-        _APPLY + (_APPLY_LOOSELY if loosely else "exit 1"),
-        patch.encode(errors="surrogateescape"),
-    )
+    script = _APPLY + (_APPLY_LOOSELY if loosely else "exit 1")
+    return await _run(sandbox, script, patch.encode(errors="surrogateescape"))

@@ -109,9 +109,8 @@ async def _git_folder(checkout: Checkout, settings: Settings) -> Path:
             settings.say(f"Cloning {checkout.source}")
             partial = clone.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
-            await _on_host(
-                ["git", "clone", "-q", "--bare", "--", checkout.source, partial], env, checkout
-            )
+            cloning = ["git", "clone", "-q", "--bare", "--", checkout.source]
+            await _on_host([*cloning, partial], env, checkout)
             forget = ["git", f"--git-dir={partial}", "config", "remote.origin.url", address]
             await _on_host(forget, env, checkout)
             partial.rename(clone)
@@ -146,7 +145,6 @@ async def _on_host(argv: Sequence[str | Path], env: Mapping[str, str], checkout:
         await process.communicate()  # Otherwise its pipes would be closed after the event loop.
         raise
     if process.returncode:
-        raise TrialError(
-            "sandbox_error", f"{what}: {stderr.decode(errors='replace')[-500:].strip()}"
-        )
+        why = stderr.decode(errors="replace")[-500:].strip()
+        raise TrialError("sandbox_error", f"{what}: {why}")
     return stdout

@@ -5,7 +5,6 @@ download caches. The search runs in the sandbox, so it finds exactly what the ag
 """
 
 import asyncio
-import json
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -16,6 +15,7 @@ from typing import Protocol, runtime_checkable
 
 from liftbench.core.patch import Section, split
 from liftbench.core.sandbox import Command, Sandbox
+from liftbench.core.shapes import parse
 from liftbench.sandboxes import files, layout
 
 _SECONDS = 600
@@ -94,11 +94,8 @@ class _Search:
             return []
         packages = await self._node_packages()
         listed = await self._list_candidates(packages)
-        found = {
-            InstalledCopy(path, True)
-            for path in listed
-            if path.endswith(("/.cache/pip", "/_cacache"))
-        }
+        caches = (path for path in listed if path.endswith(("/.cache/pip", "/_cacache")))
+        found = {InstalledCopy(path, True) for path in caches}
         for change in self._changes:
             found.update(await self._copies_of(change, listed))
         for name, version in packages.items():
@@ -121,11 +118,7 @@ class _Search:
         return await self._output('cat -- "$1"', path)
 
     async def _manifest(self, folder: str) -> dict[str, object]:
-        try:
-            manifest = json.loads(await self._text(f"{folder}/package.json"))
-        except ValueError:
-            return {}
-        return manifest if isinstance(manifest, dict) else {}
+        return parse(await self._text(f"{folder}/package.json")) or {}
 
     async def _node_packages(self) -> dict[str, list[int]]:
         """The project's npm packages and versions. Compiled copies can be found only by name."""
@@ -225,11 +218,8 @@ class _Search:
             name = re.match(r"(.*?)-\d", PurePosixPath(path).name)
             return bool(name and _normal(name[1]) in normal) or path.endswith(tuple(go_archives))
 
-        return [
-            InstalledCopy(path, False)
-            for path in listed
-            if path.endswith(_ARCHIVES) and is_release(path)
-        ]
+        packed = (path for path in listed if path.endswith(_ARCHIVES))
+        return [InstalledCopy(path, False) for path in packed if is_release(path)]
 
 
 def _from_package(path: str) -> tuple[str, ...]:
@@ -276,11 +266,9 @@ def _extent(path: str, original: str, from_top_package: str) -> InstalledCopy:
     # Such a folder may hold much else, as /usr/lib does.
     if found.parts[-shared] in _SOURCE_FOLDERS:
         shared -= 1
-    return (
-        InstalledCopy(str(found.parents[shared - 2]), True)
-        if shared > 1
-        else InstalledCopy(path, False)
-    )
+    if shared > 1:
+        return InstalledCopy(str(found.parents[shared - 2]), True)
+    return InstalledCopy(path, False)
 
 
 def _is_distinctive(line: str) -> bool:

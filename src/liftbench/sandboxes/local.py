@@ -228,9 +228,8 @@ class LocalBackend(MachineBackend):
                 "unprivileged user namespaces; see docs/sandboxes.md."
             ) from error
         if not outcome.ok:
-            raise PreflightError(
-                f"Python does not run in the local sandbox: {outcome.limit or outcome.text}"
-            )
+            why = outcome.limit or outcome.text
+            raise PreflightError(f"Python does not run in the local sandbox: {why}")
 
     @asynccontextmanager
     async def open(
@@ -244,14 +243,8 @@ class LocalBackend(MachineBackend):
                 built = await self.kept(made_of, partial(self._build, recipe))
                 environment = built / "environment"
                 await asyncio.to_thread(_copy_tree, built / "work", folder / "work")
-            yield LocalSandbox(
-                folder,
-                self.settings,
-                agent_install.shared_folders,
-                prefix,
-                environment,
-                workspace.network,
-            )
+            shared, network = agent_install.shared_folders, workspace.network
+            yield LocalSandbox(folder, self.settings, shared, prefix, environment, network)
 
     async def _build(self, recipe: Recipe, built: Path) -> None:
         """Builds at the path that trials use, so an editable install leads to their workspace."""
@@ -267,11 +260,9 @@ class LocalBackend(MachineBackend):
     async def empty_environment(self) -> Path:
         """Each build starts from a copy of this one, as making a new one takes seconds."""
 
-        async def run(environment: Path, step: Command) -> Outcome:
+        async def run(made: Path, step: Command) -> Outcome:
             with self.settings.scratch.folder() as folder:
-                sandbox = LocalSandbox(
-                    folder, self.settings, (), None, environment, installing=True
-                )
+                sandbox = LocalSandbox(folder, self.settings, environment=made, installing=True)
                 return await sandbox.run(step)
 
         make = partial(self._install_all, (MAKE_VENV,), run, is_quiet=True)

@@ -51,9 +51,8 @@ class MachineBackend:
 
     async def kept(self, made_of: object, fill: Callable[[Path], Awaitable[None]]) -> Path:
         """A folder that is filled once, for this and later runs."""
-        key = sha256(repr((type(self).__name__, sys.base_prefix, made_of)).encode()).hexdigest()[
-            :16
-        ]
+        identity = repr((type(self).__name__, sys.base_prefix, made_of))
+        key = sha256(identity.encode()).hexdigest()[:16]
         folder = self.settings.home / "installs" / key
         done = folder.with_suffix(".done")
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -31,12 +31,7 @@ def namespace() -> tuple[str, ...] | None:
         return None
     # A server keeps the host's process ids, which it may use to make names unique. The kernel still
     # refuses it the variables and files of any process that has more rights than it.
-    usual: tuple[str, ...] = (
-        "--unshare-ipc",
-        "--die-with-parent",
-        "--cap-drop",
-        "ALL",
-    )
+    usual: tuple[str, ...] = ("--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL")
     if os.geteuid() == 0:
         usual += tuple(word for name in _ROOT_RIGHTS for word in ("--cap-add", name))
     # Root keeps other users' files only without a user namespace, but in a container it needs one.
@@ -107,10 +102,8 @@ def _writable_by_this_user() -> Iterator[Path]:
     for parent in ("/", *_PARENTS_OF_USER_FOLDERS):
         if parent == "/" or not os.access(parent, os.W_OK):
             with suppress(OSError):
-                folders = (
-                    Path(e.path) for e in os.scandir(parent) if e.is_dir(follow_symlinks=False)
-                )
-                yield from [folder for folder in folders if os.access(folder, os.W_OK)]
+                folders = (e.path for e in os.scandir(parent) if e.is_dir(follow_symlinks=False))
+                yield from [Path(folder) for folder in folders if os.access(folder, os.W_OK)]
 
 
 def _folders(*paths: str | Path | None) -> set[Path]:

@@ -46,11 +46,9 @@ class PrivateWrites:
         """Puts an overlay on a folder. False if it cannot have one."""
         real, writes = folder.resolve(), self.writes
         # An overlay would hide a mount inside the folder, and a user namespace forbids that.
-        if (
-            writes.are_shared
-            or real in self._above_mounts
-            or not _can_overlay(self.namespace, real)
-        ):
+        if writes.are_shared or real in self._above_mounts:
+            return False
+        if not _can_overlay(self.namespace, real):
             return False
         if writes.are_kept and not can_keep(self.namespace):
             return False

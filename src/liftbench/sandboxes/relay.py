@@ -65,9 +65,8 @@ class Relay:
         try:
             with contextlib.suppress(EOFError, OSError, ValueError):
                 while True:
-                    kind, number, size = _HEADER.unpack(
-                        await self._reader.readexactly(_HEADER.size)
-                    )
+                    header = await self._reader.readexactly(_HEADER.size)
+                    kind, number, size = _HEADER.unpack(header)
                     if size > _CHUNK:
                         return
                     await self._handle(kind, number, await self._reader.readexactly(size))

@@ -94,19 +94,15 @@ def _python_sources(prefix: Path) -> Iterator[Path]:
             if key.strip() == "home":
                 base = Path(value.strip()).parent
                 yield from (base / "bin", base / "lib")
-    for source in _editable_sources(prefix):
+    for source in editable_sources(prefix):
         if is_project(source):  # Its code, but not all else in it.
             yield from [*source.glob("*.py"), *(p.parent for p in source.glob("*/__init__.py"))]
         else:
             yield source
 
 
-def editable_sources(program: Path) -> list[Path]:
-    """The folders that `pip install -e` has added to the environment of a Python program."""
-    return list(_editable_sources(program.parent.parent))
-
-
-def _editable_sources(prefix: Path) -> Iterator[Path]:
+def editable_sources(prefix: Path) -> Iterator[Path]:
+    """The folders that `pip install -e` has added to a Python environment."""
     for listing in prefix.glob("lib/python*/site-packages/*.pth"):
         lines = listing.read_text(errors="replace").splitlines()
         yield from (Path(line.strip()) for line in lines if line.startswith("/"))

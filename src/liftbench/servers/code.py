@@ -52,9 +52,8 @@ def files_used_by(entry_files: Sequence[Path], folder: Path, roots: Sequence[Pat
     `folder` is where the server starts, and `roots` is where else Python finds modules.
     """
     pending = [path.resolve() for path in entry_files if path.is_file()]
-    search = [
-        *dict.fromkeys([*(path.parent for path in pending[:1]), folder, folder / "src", *roots])
-    ]
+    places = [*(path.parent for path in pending[:1]), folder, folder / "src", *roots]
+    search = list(dict.fromkeys(places))
     entries, seen = set(pending), set(pending)
     while pending and len(seen) < _MAX_FILES:
         for path in _used_by(pending.pop(), folder, search):

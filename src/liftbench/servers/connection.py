@@ -26,6 +26,7 @@ _PROBE_SECONDS = 5.0
 _RECONNECT_PAUSES = (0, 0.1, 0.25, 0.25, 0.5, 0.5, 0.5, 1, 1, 1, 1, 1, 1)
 """Seconds before each new try. Together they outlast the restart of a server."""
 T = TypeVar("T")
+Request = Callable[[Client], Awaitable[T]]
 
 
 class PathMap:
@@ -146,11 +147,9 @@ class Connection:
         Raises TimeoutError past the tool timeout, and ConnectionError if the server is gone.
         """
         arguments = map_text(arguments, self.paths.to_server)
-        clocks = [clock] if clock else []
+        clocks, is_read_only = [clock] if clock else [], tool in self.read_only_tools
         result = await self._ask(
-            lambda client: client.call_tool(tool, arguments),
-            clocks,
-            is_read_only=tool in self.read_only_tools,
+            lambda client: client.call_tool(tool, arguments), clocks, is_read_only=is_read_only
         )
         await self._session.refresh_tools(clocks)
         return self.paths.result_to_agent(result)
@@ -173,13 +172,7 @@ class Connection:
 
         return await self._ask(request, [], is_read_only=True)
 
-    async def _ask(
-        self,
-        request: Callable[[Client], Awaitable[T]],
-        clocks: Sequence[Clock],
-        *,
-        is_read_only: bool,
-    ) -> T:
+    async def _ask(self, request: Request[T], clocks: Sequence[Clock], *, is_read_only: bool) -> T:
         if self.server.url is None:
             return await self._ask_process(request, clocks)
         for pause in (*_RECONNECT_PAUSES, 0):
@@ -197,9 +190,7 @@ class Connection:
         self._is_gone = True
         raise ConnectionError
 
-    async def _ask_process(
-        self, request: Callable[[Client], Awaitable[T]], clocks: Sequence[Clock]
-    ) -> T:
+    async def _ask_process(self, request: Request[T], clocks: Sequence[Clock]) -> T:
         if self.server.shared:
             with paused(clocks, since=time.monotonic()), suppress(StartError):
                 await self.revive()
@@ -216,8 +207,7 @@ class Connection:
             is_crash = isinstance(error, ConnectionError)
             if is_crash and session is self._session:
                 self._is_gone = True
-            # Another trial's earlier call can block this one, and any call can be the cause of a
-            # crash.
+            # Another trial's earlier call can block this one, and any call can cause a crash.
             may_be_hit = call.follows_another_trials or (is_crash and call.precedes_another_trials)
             if self.server.shared and may_be_hit:
                 raise DisruptedCallError from None
@@ -225,9 +215,7 @@ class Connection:
         finally:
             self._calls_under_way.remove(call)
 
-    async def _ask_once(
-        self, session: McpSession, request: Callable[[Client], Awaitable[T]], delivery: Delivery
-    ) -> T:
+    async def _ask_once(self, session: McpSession, request: Request[T], delivery: Delivery) -> T:
         own_clock = Clock()
         delivery.clocks = [*delivery.clocks, own_clock]
         try:

@@ -105,9 +105,8 @@ class ServerHttpClient(httpx2.AsyncClient):
 
     async def _mishap_of(self, request: httpx2.Request, response: httpx2.Response) -> Mishap | None:
         status = response.status_code
-        has_session = "mcp-session-id" in request.headers or (
-            self._is_sse and request.method == "POST"
-        )
+        is_sse_message = self._is_sse and request.method == "POST"
+        has_session = is_sse_message or "mcp-session-id" in request.headers
         if status in (401, 429) or (status == 503 and retry_after(response.headers)):
             return "refused"
         if status in (404, 410) and has_session:

@@ -132,11 +132,10 @@ def prepare(
         *server.mounts,
     }
     entry_files = [program] if installed else code.find_entry_files(program, args, folder)
-    roots = [
-        *runtime.named_paths(_path_values({}, server), folder),
-        *runtime.editable_sources(program),
-    ]
+    roots = runtime.named_paths(_path_values({}, server), folder)
+    roots += runtime.editable_sources(program.parent.parent)
     used = [] if installed else code.files_used_by(entry_files, folder, roots)
+    wanted = sorted({*used, *(each.path.resolve() for each in data)})
     return Launch(
         server,
         isolation,
@@ -148,11 +147,7 @@ def prepare(
         installation=program.parent.parent if installed else None,
         entry_files=tuple(entry_files),
         used_files=unchanging_files(used, data, isolation, hidden),
-        hidden_files=tuple(
-            path
-            for path in sorted({*used, *(each.path.resolve() for each in data)})
-            if path in hidden and path.is_file()
-        ),
+        hidden_files=tuple(path for path in wanted if path in hidden and path.is_file()),
         package_version=installed.version if installed else None,
     )
 

@@ -137,8 +137,7 @@ def pointed_at(program: Program, named: Sequence[NamedPath], copies: dict[Path, 
 
 
 def _with_path(named: NamedPath, copy: Path) -> str:
-    # The path is looked for after the flag or scheme, in which a short name such as `db` may occur
-    # too.
+    # The search starts after the flag or scheme, where a short name such as `db` may occur too.
     start = named.word.find("=") + 1 if named.word.startswith("-") else 0
     start = max(start, named.word.find("://") + 1)
     return named.word[:start] + named.word[start:].replace(named.text, str(copy), 1)

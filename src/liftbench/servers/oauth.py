@@ -65,11 +65,9 @@ def _open_store(folder: Path) -> OAuthStore:
             key = keyring.get_password(_KEYRING_SERVICE, _KEYRING_NAME)
     except KeyringError:  # This machine has no keyring, like most servers and CI machines.
         return plain
-    return (
-        _EncryptedStore(FileOAuthStore(folder / "encrypted", encryption_key=key), plain)
-        if key
-        else plain
-    )
+    if not key:
+        return plain
+    return _EncryptedStore(FileOAuthStore(folder / "encrypted", encryption_key=key), plain)
 
 
 class _EncryptedStore:

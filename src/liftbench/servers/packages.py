@@ -15,8 +15,7 @@ from pathlib import Path
 from liftbench.core.errors import PreflightError
 
 DOWNLOAD_SECONDS = 600
-# Offline, npm would retry for over a minute before it used its cache, and uv would never use its
-# own.
+# Offline, npm would retry for over a minute before using its cache, and uv would just fail.
 _WITHOUT_RETRIES = {
     "npm_config_fetch_retries": "0",
     "npm_config_fetch_timeout": "20000",
@@ -123,7 +122,6 @@ def _download(probe: Sequence[str], folder: Path, env: Mapping[str, str]) -> str
             text=True,
             errors="replace",
             timeout=DOWNLOAD_SECONDS,
-            check=False,
         )
     except (subprocess.TimeoutExpired, OSError) as error:
         raise PreflightError(f"{runner} could not download it: {error}") from error

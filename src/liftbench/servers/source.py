@@ -39,16 +39,13 @@ class Starter:
         self.shown: tuple[Path, ...] = ()
         """Private paths that turned out to hold nothing private."""
         self.on_started: Callable[[], None] = lambda: None
-        self._launch = launch
-        self._settings = settings
+        self._launch, self._settings = launch, settings
         self._first_writes: Path | None = None
         self._keeps_first_writes = False
         self._has_whole_network = False
-        self._shared_folder = (
-            settings.scratch.enter_context(settings.scratch.folder())
-            if launch.server.shared and not launch.server.url and launch.isolation != "none"
-            else None
-        )
+        self._shared_folder: Path | None = None
+        if launch.server.shared and not launch.server.url and launch.isolation != "none":
+            self._shared_folder = settings.scratch.enter_context(settings.scratch.folder())
 
     def workdir(self, area: WorkArea) -> str:
         return area.workdir if self._launch.sandboxed else str(area.folder)

@@ -68,10 +68,8 @@ async def stdio_transport(
     async with start as process:
         exit_watch = asyncio.create_task(notice_exit(process))
         logging = asyncio.create_task(copy_to_log(process.stderr, log))
-        tasks = [
-            asyncio.create_task(receive(process)),
-            asyncio.create_task(_send(outgoing_end, process.stdin)),
-        ]
+        receiving = asyncio.create_task(receive(process))
+        sending = asyncio.create_task(_send(outgoing_end, process.stdin))
         try:
             with incoming, outgoing:
                 yield incoming, outgoing
@@ -86,7 +84,7 @@ async def stdio_transport(
                         await process.wait()
                     await asyncio.wait([logging], timeout=0.05)
             finally:
-                for task in (*tasks, logging, exit_watch):
+                for task in (receiving, sending, logging, exit_watch):
                     task.cancel()
 
 

@@ -190,9 +190,8 @@ class Store(ExitStack):
         with self._transaction() as db:
             row = (run.id, *key, family, _RUN.dump_json(run).decode())
             db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, 0, 0, ?)", row)
-            db.executemany(
-                "INSERT INTO results VALUES (?, ?, ?)", ((run.id, *a) for a in adopted.items())
-            )
+            results = ((run.id, position, trial) for position, trial in adopted.items())
+            db.executemany("INSERT INTO results VALUES (?, ?, ?)", results)
 
     def charge(self, run_id: str, cost_usd: float | None) -> None:
         with self._transaction(flush=False) as db:
@@ -232,9 +231,8 @@ class Store(ExitStack):
                     " AND id = (SELECT trial FROM results WHERE run = ?1 AND position = ?2)",
                     (run_id, position),
                 )
-                db.execute(
-                    "REPLACE INTO results VALUES (?, ?, ?)", (run_id, position, row.lastrowid)
-                )
+                result = (run_id, position, row.lastrowid)
+                db.execute("REPLACE INTO results VALUES (?, ?, ?)", result)
         if is_worth_a_flush and self._flusher:
             self._flusher.request()
 
@@ -262,14 +260,12 @@ class Store(ExitStack):
         with self._reporting_errors():
             query = "SELECT record, family FROM runs WHERE id = ?"
             record, family = self._db.execute(query, (run_id,)).fetchone()
-            trials = tuple(
-                _TRIAL.validate_json(each) for (each,) in self._counted(run_id, "record")
-            )
+            rows = self._counted(run_id, "record")
+            trials = tuple(_TRIAL.validate_json(each) for (each,) in rows)
         spent, complete = self.spent(family)
         complete &= all(trial.cost_usd is not None for trial in trials if trial.run == run_id)
-        return replace(
-            _RUN.validate_json(record), trials=trials, spent_usd=spent if complete else None
-        )
+        run = _RUN.validate_json(record)
+        return replace(run, trials=trials, spent_usd=spent if complete else None)
 
     def head(self, run_id: str) -> Run:
         """A run without its trials and spend."""

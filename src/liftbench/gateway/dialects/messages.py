@@ -71,17 +71,15 @@ class MessagesReply(Reply):
                 thoughts.append(string(block.get("thinking")) + streamed)
             elif block.get("type") == "tool_use":
                 arguments = arguments_of(streamed or block.get("input"))
-                calls.append(
-                    ToolCallSeen(string(block.get("id")), string(block.get("name")), arguments)
-                )
+                call_id, name = string(block.get("id")), string(block.get("name"))
+                calls.append(ToolCallSeen(call_id, name, arguments))
         return ReplyContent("".join(texts), "\n\n".join(thoughts), calls)
 
     def bills(self) -> Iterator[tuple[str, RequestUsage]]:
         """The reply's totals cover only the model that answered, so other steps are billed apart."""
         steps = records(self.usage.get("iterations"))
-        fallback = next(
-            (s.get("model") for s in steps if s.get("type") == "fallback_message"), None
-        )
+        fallbacks = (step.get("model") for step in steps if step.get("type") == "fallback_message")
+        fallback = next(fallbacks, None)
         yield string(fallback), _usage(self.usage)
         for step in steps:
             # Whether a model that declined before any output is billed depends on its reason.

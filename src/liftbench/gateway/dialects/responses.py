@@ -63,19 +63,16 @@ class ResponsesReply(Reply):
             elif kind.endswith("_call") and item.get("call_id"):
                 calls.append(_called(item, kind))
         texts.append("".join(self._unfinished_text))
-        return ReplyContent(
-            "\n\n".join(filter(None, texts)), "\n\n".join(filter(None, thoughts)), calls
-        )
+        text, thinking = ("\n\n".join(filter(None, parts)) for parts in (texts, thoughts))
+        return ReplyContent(text, thinking, calls)
 
     def bills(self) -> Iterator[tuple[str, RequestUsage]]:
         yield "", openai_usage(self.usage, web_searches=self._web_searches())
 
     def _web_searches(self) -> int:
         """Count the searches, which have a fee, unlike opening a page. Older replies give no count."""
-        actions = [
-            record(i.get("action")) for i in self._items if i.get("type") == "web_search_call"
-        ]
-        seen = sum(action.get("type") == "search" for action in actions)
+        calls = (item for item in self._items if item.get("type") == "web_search_call")
+        seen = sum(record(call.get("action")).get("type") == "search" for call in calls)
         return number(record(self._tool_usage.get("web_search")).get("num_requests", seen))
 
 
@@ -98,10 +95,9 @@ class Responses(Dialect):
     def answers(self, body: Json) -> Iterator[ToolResultSeen]:
         for item in records(body.get("input")):
             if string(item.get("type")).endswith("_output"):
+                call_id = string(item.get("call_id"))
                 content = item.get("output", item.get("tools"))
-                yield ToolResultSeen(
-                    string(item.get("call_id")), content, item.get("status") == "failed"
-                )
+                yield ToolResultSeen(call_id, content, item.get("status") == "failed")
 
     def tool_holders(self, body: Json) -> list[Json]:
         """Codex offers tools in input items too, and in code mode only there."""

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from shlex import join, quote
-from typing import Any
+from typing import Any, Literal
 
 from liftbench.core.errors import PreflightError, TrialError
 from liftbench.core.sandbox import AgentInstall, Platform, Sandbox
+from liftbench.core.stack import ROOT
 from liftbench.core.workspace import Workspace
 from liftbench.sandboxes import Settings, layout
 from liftbench.sandboxes.docker import archive, leftovers, shared_folders, supervisor
@@ -30,7 +31,9 @@ from liftbench.sandboxes.docker.stack import StackServices
 from liftbench.sandboxes.docker.supervisor import raise_if_destroyed
 from liftbench.sandboxes.layout import ENV, HOME, WORKDIR
 
+Mount = dict[str, Any]
 _PLAIN_USER = "1000:1000"
+_LIBCS: dict[str, Literal["glibc", "musl"]] = {"glibc": "glibc", "musl": "musl"}
 _CPUS = {"amd64": "x64", "386": "ia32", "ppc64le": "ppc64"}
 # Builtins alone. glibc comes last and wins: Debian's musl-tools brings the other loader too.
 _PROBE = """
@@ -76,7 +79,7 @@ def _user(image: Image) -> str:
         return image.user
     # Toolchains that were installed into root's home are closed to anyone else.
     needs_root = any(part.startswith("/root/") for part in image.env.get("PATH", "").split(":"))
-    return "0:0" if needs_root else _PLAIN_USER
+    return ROOT if needs_root else _PLAIN_USER
 
 
 async def examine(
@@ -84,7 +87,7 @@ async def examine(
 ) -> ImageProfile:
     stack = workspace.stack
     as_built = workspace.for_grading or workspace.needs_root or stack
-    user = "0:0" if as_built else chosen_user or _user(image)
+    user = ROOT if as_built else chosen_user or _user(image)
     if stack:
         user = stack.user or stack.main.user or image.user or user
     try:
@@ -99,11 +102,7 @@ async def examine(
     if not (workspace.for_grading or stack):
         steps.append(f"chown -hR {uid}:{gid} {quote(workspace.workdir or WORKDIR)}")
     cpu = image.platform.split("/")[1]
-    platform = Platform(
-        "linux",
-        _CPUS.get(cpu, cpu),
-        "glibc" if libc == "glibc" else "musl" if libc == "musl" else None,
-    )
+    platform = Platform("linux", _CPUS.get(cpu, cpu), _LIBCS.get(libc))
     env = {} if as_built else {**ENV, "LANG": image.env.get("LANG", "C.UTF-8")}
     if workspace.activate and not workspace.for_grading:
         env |= await _variables_set_by(workspace.activate, engine, image)
@@ -139,7 +138,7 @@ class DockerBackend:
 
     @cached_property
     def environments(self) -> Environments:
-        return Environments(self.engine, self.images, self.settings)
+        return Environments(self.images)
 
     async def check(self) -> None:
         await self.engine.check()
@@ -161,7 +160,7 @@ class DockerBackend:
     async def open(
         self, workspace: Workspace, agent_install: AgentInstall
     ) -> AsyncIterator[Sandbox]:
-        engine, settings = self.engine, self.settings
+        engine = self.engine
         await engine.outwait_restart()
         image = await self.environments.image(workspace)
         profile = await self._profile(image, workspace)
@@ -171,12 +170,11 @@ class DockerBackend:
             if workspace.activate and not workspace.stack:  # Its PATH has changed.
                 profile = await self._profile(image, workspace)
         for shared in agent_install.shared_folders:
-            provide = partial(shared_folders.provide, shared, engine, self.images, settings)
+            provide = partial(shared_folders.provide, shared, self.images)
             await engine.once(("shared folder", shared.name), provide)
         opening = self._open_stack if workspace.stack else self._open_plain
-        async with opening(
-            workspace, image, profile, list(map(shared_folders.mount, agent_install.shared_folders))
-        ) as sandbox:
+        mounts = list(map(shared_folders.mount, agent_install.shared_folders))
+        async with opening(workspace, image, profile, mounts) as sandbox:
             try:
                 yield sandbox
             except TrialError as error:
@@ -188,11 +186,7 @@ class DockerBackend:
 
     @asynccontextmanager
     async def _open_plain(
-        self,
-        workspace: Workspace,
-        image: Image,
-        profile: ImageProfile,
-        mounts: list[dict[str, Any]],
+        self, workspace: Workspace, image: Image, profile: ImageProfile, mounts: list[Mount]
     ) -> AsyncIterator[DockerSandbox]:
         engine, settings, name = self.engine, self.settings, new_name()
         workdir = workspace.workdir or layout.WORKDIR
@@ -202,7 +196,7 @@ class DockerBackend:
         spec = ContainerSpec(
             image.id,
             supervisor.ARGV,
-            "0:0",
+            ROOT,
             name,
             env=profile.env,
             host_config={
@@ -238,11 +232,7 @@ class DockerBackend:
 
     @asynccontextmanager
     async def _open_stack(
-        self,
-        workspace: Workspace,
-        image: Image,
-        profile: ImageProfile,
-        mounts: list[dict[str, Any]],
+        self, workspace: Workspace, image: Image, profile: ImageProfile, mounts: list[Mount]
     ) -> AsyncIterator[DockerSandbox]:
         engine, settings, stack = self.engine, self.settings, workspace.stack
         assert stack
@@ -261,9 +251,8 @@ class DockerBackend:
             opened = join(stack.open_folders)
             await shell.ask(f"mkdir -p {quote(workdir)} {opened}; chmod 777 {opened}")
             await shell.ask(profile.preparation)
-            await engine.upload(
-                services.name, archive.first_files(workspace, workdir, profile.owner)
-            )
+            first_files = archive.first_files(workspace, workdir, profile.owner)
+            await engine.upload(services.name, first_files)
             await services.start(as_built, shell)
             yield DockerStackSandbox(
                 services.name,

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from shlex import join, quote
 
 from liftbench.core.experiment import Limits
@@ -49,16 +50,17 @@ class _Output(CappedOutput):
 
 
 class _Execution:
-    def __init__(self, engine: Engine, command: Command) -> None:
+    def __init__(self, engine: Engine, command: Command, container: str, user: str, workdir: str):
         self.output = _Output(command)
         self.reading: asyncio.Task[None] | None = None
         self._engine = engine
-        self._command = command
         self._channel: Channel | None = None
         self._id = ""
+        # Not cancelled with us: the engine would start it after we had tried to kill it.
+        self.starting = asyncio.create_task(self._start(command, container, user, workdir))
 
-    async def start(self, container: str, user: str, workdir: str) -> None:
-        command, engine = self._command, self._engine
+    async def _start(self, command: Command, container: str, user: str, workdir: str) -> None:
+        engine = self._engine
         feed = bool(command.stdin) and not engine.can_close_input
         # The shell enters the workspace, so that one made unusable is the command's failure.
         run = f'head -c {len(command.stdin)} | "$@"' if feed else 'exec "$@"'
@@ -133,15 +135,15 @@ class _DiskCheck:
         self._checked_at = time.monotonic()
 
 
+@dataclass
 class Commands:
-    def __init__(
-        self, engine: Engine, shell: Supervisor, user: str, workdir: str, limits: Limits
-    ) -> None:
-        self.workdir = workdir
-        self._engine = engine
-        self._shell = shell
-        self.user = user
-        self._limits = limits
+    _engine: Engine
+    _shell: Supervisor
+    user: str
+    workdir: str
+    _limits: Limits
+
+    def __post_init__(self) -> None:
         self._running = 0
         self._memory_kills = 0
         self._clearing = asyncio.Lock()
@@ -149,28 +151,26 @@ class Commands:
     async def run(self, command: Command, user: str | None = None) -> Outcome:
         disk = _DiskCheck(self._engine, self._shell, self.workdir)
         await disk.require()
-        execution = _Execution(self._engine, command)
-        output = execution.output
         async with self._clearing:
             self._running += 1
-        kills_before = self._memory_kills
-        # Not cancelled with us: the engine would start it after we had tried to kill it.
-        starting = asyncio.create_task(
-            execution.start(self._shell.name, user or self.user, self.workdir)
-        )
+        execution = self._begin(command, user)
+        output, kills_before = execution.output, self._memory_kills
         try:
             try:
-                await asyncio.shield(starting)
+                await asyncio.shield(execution.starting)
                 limit = await self._watch(execution, command.timeout, kills_before, disk)
             finally:
-                await self._engine.shielded(self._end(starting, output))
+                await self._engine.shielded(self._end(execution))
             exit_code = await execution.exit_code()
         finally:
-            starting.add_done_callback(lambda _: execution.disconnect())
+            execution.starting.add_done_callback(lambda _: execution.disconnect())
         await disk.require(output)
         if limit is None and self._memory_kills > kills_before:
             limit = "memory"
         return output.outcome(exit_code, limit)
+
+    def _begin(self, command: Command, user: str | None) -> _Execution:
+        return _Execution(self._engine, command, self._shell.name, user or self.user, self.workdir)
 
     async def create(self, path: str, content: bytes, owner: tuple[int, int]) -> bool:
         """The supervisor is root, so it writes only while no command could put a link there."""
@@ -205,14 +205,14 @@ class Commands:
             return "memory"
         return "processes" if state.processes > self._limits.max_processes else None
 
-    async def _end(self, starting: asyncio.Task[None], output: _Output) -> None:
-        await asyncio.gather(starting, return_exceptions=True)
+    async def _end(self, execution: _Execution) -> None:
+        await asyncio.gather(execution.starting, return_exceptions=True)
         async with self._clearing:
             self._running -= 1
             if self._running:
                 # A process that left its group cannot be told from those of other commands.
-                if output.pid:
-                    self._note(await self._shell.kill(output.pid))
+                if pid := execution.output.pid:
+                    self._note(await self._shell.kill(pid))
                 return
             await self.end_all()
 
@@ -231,25 +231,21 @@ class LastingCommands(Commands):
     """Commands whose background processes keep running, unless the command is cut short."""
 
     async def run(self, command: Command, user: str | None = None) -> Outcome:
-        execution = _Execution(self._engine, command)
-        output, has_exited = execution.output, False
         disk = _DiskCheck(self._engine, self._shell)  # A task's own tmpfs is the agent's to fill.
-        kills_before = self._memory_kills
-        starting = asyncio.create_task(
-            execution.start(self._shell.name, user or self.user, self.workdir)
-        )
+        execution = self._begin(command, user)
+        output, kills_before, has_exited = execution.output, self._memory_kills, False
         try:
             try:
-                await asyncio.shield(starting)
+                await asyncio.shield(execution.starting)
                 limit = await self._watch(execution, command.timeout, kills_before, disk)
                 has_exited = limit is None
             finally:
                 if not has_exited:
-                    await self._engine.shielded(self._end(starting, output))
+                    await self._engine.shielded(self._end(execution))
             await execution.leave_streams()
             exit_code = await execution.exit_code()
         finally:
-            starting.add_done_callback(lambda _: execution.disconnect())
+            execution.starting.add_done_callback(lambda _: execution.disconnect())
         await disk.require(output)
         if has_exited and not output.overflowed and exit_code == KILLED:
             state = self._note(await self._shell.look(0))
@@ -262,10 +258,10 @@ class LastingCommands(Commands):
     def _passed_limit(self, state: ProcessState, kills_before: int) -> Limit | None:
         return None  # Other commands may hold the memory and processes, so the kernel limits them.
 
-    async def _end(self, starting: asyncio.Task[None], output: _Output) -> None:
-        await asyncio.gather(starting, return_exceptions=True)
-        if output.pid:
-            await self._shell.kill(output.pid)
+    async def _end(self, execution: _Execution) -> None:
+        await asyncio.gather(execution.starting, return_exceptions=True)
+        if pid := execution.output.pid:
+            await self._shell.kill(pid)
 
 
 @asynccontextmanager

@@ -94,10 +94,8 @@ class SshConnector(aiohttp.BaseConnector):
     def __init__(self, host: str, environ: Mapping[str, str]) -> None:
         super().__init__(limit=0)
         url = URL(host)
-        login = [
-            *(["-l", url.user] if url.user else []),
-            *(["-p", str(url.port)] if url.port else []),
-        ]
+        login = ["-l", url.user] if url.user else []
+        login += ["-p", str(url.port)] if url.port else []
         engine = ["--host", f"unix://{url.raw_path}"] if url.raw_path != "/" else []
         remote = ["docker", *engine, "system", "dial-stdio"]
         self._argv = ["ssh", "-T", "-o", "BatchMode=yes", *login, "--", url.host or "", *remote]

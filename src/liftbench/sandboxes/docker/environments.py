@@ -15,19 +15,19 @@ from liftbench.sandboxes.builds import is_shortage
 from liftbench.sandboxes.docker import archive, heredocs
 from liftbench.sandboxes.docker.archive import ignored_in
 from liftbench.sandboxes.docker.container import output_of
-from liftbench.sandboxes.docker.engine import Engine, EngineError
+from liftbench.sandboxes.docker.engine import EngineError
 from liftbench.sandboxes.docker.images import Image, Images, run_line
 from liftbench.sandboxes.machine import INSTALL_SECONDS
 
 _DOCKERFILE = ".liftbench.Dockerfile"
 _GET_GIT = "command -v git || { apt-get update -qq && apt-get install -y -qq git; }"
+Flagged = tuple[Image, str | None]
+"""An image, and the flag that trials get if it is not the one that their task names."""
 
 
 class Environments:
-    def __init__(self, engine: Engine, images: Images, settings: Settings) -> None:
-        self._engine = engine
-        self._images = images
-        self._settings = settings
+    def __init__(self, images: Images) -> None:
+        self._images, self._engine, self._settings = images, images.engine, images.settings
 
     async def image(self, workspace: Workspace) -> Image:
         if stack := workspace.stack:
@@ -39,8 +39,7 @@ class Environments:
             return await self._images.named(workspace.image or self._settings.docker.image)
         return (await self._made(workspace))[0]
 
-    async def of_service(self, service: Service, stack: Stack) -> tuple[Image, str | None]:
-        """A service's image, and the flag that its trials get if it had to be built instead."""
+    async def of_service(self, service: Service, stack: Stack) -> Flagged:
         name, build = service.image or self._settings.docker.image, service.build
         if not build:
             return await self._images.named(name), None
@@ -80,13 +79,11 @@ class Environments:
             with suppress(EngineError):
                 await self._images.drop(name)
 
-    async def _made(self, workspace: Workspace) -> tuple[Image, str | None]:
+    async def _made(self, workspace: Workspace) -> Flagged:
         make = partial(self._pull_or, workspace.image, partial(self._build, workspace))
         return await self._engine.once(("made", workspace.environment), make)
 
-    async def _pull_or(
-        self, name: str | None, build: Callable[[], Awaitable[tuple[Image, str | None]]]
-    ) -> tuple[Image, str | None]:
+    async def _pull_or(self, name: str | None, build: Callable[[], Awaitable[Flagged]]) -> Flagged:
         if not name:
             return await build()
         try:
@@ -104,9 +101,7 @@ class Environments:
         made_of = (build.dockerfile, str(build.context), build.args, self._settings.docker.platform)
         return _tag_for(made_of)
 
-    async def _build_service(
-        self, build: Build, service: Service, seconds: float
-    ) -> tuple[Image, str | None]:
+    async def _build_service(self, build: Build, service: Service, seconds: float) -> Flagged:
         """Builds in every run, as the base may have changed. The engine's cache makes that quick."""
         root = build.context.path if build.context else None
         image = await self._build_with(
@@ -150,10 +145,9 @@ class Environments:
         file = recipe.dockerfile or Path(recipe.published or "")
         docker = self._settings.docker
         base = None if recipe.dockerfile else docker.image
-        made_of = (recipe, file.is_file() and file.read_bytes(), base, docker.platform)
-        return _tag_for(made_of)
+        return _tag_for((recipe, file.is_file() and file.read_bytes(), base, docker.platform))
 
-    async def _build(self, workspace: Workspace) -> tuple[Image, str | None]:
+    async def _build(self, workspace: Workspace) -> Flagged:
         recipe, settings = workspace.recipe, self._settings
         assert recipe
         text = await _text_of(recipe, settings)

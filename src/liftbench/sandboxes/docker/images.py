@@ -50,18 +50,18 @@ def run_line(script: str) -> str:
 
 class Images:
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._engine = engine
-        self._settings = settings
+        self.engine = engine
+        self.settings = settings
         self._new: dict[str, str | None] = {}
         """The names that this run has added, each to the id of the image that it builds on."""
         self._names: dict[str, str] = {}
         """Maps the id of each base image to its name."""
 
     async def named(self, name: str) -> Image:
-        return await self._engine.once(("image", name), partial(self._find_or_pull, name))
+        return await self.engine.once(("image", name), partial(self._find_or_pull, name))
 
     async def from_folder(self, folder: Path) -> Image:
-        return await self._engine.once(("folder", folder), partial(self._from_folder, folder))
+        return await self.engine.once(("folder", folder), partial(self._from_folder, folder))
 
     async def derived(
         self,
@@ -77,19 +77,18 @@ class Images:
             context.file("Dockerfile", dockerfile.encode())
             files(context)
 
-        with self._settings.scratch.folder() as folder:
+        with self.settings.scratch.folder() as folder:
             digest = await asyncio.to_thread(archive.write, folder / "context", fill)
             tag = f"liftbench-built:{digest[:24]}"
-            if self._settings.rebuild or not await self.find(tag):
-                await self._build(
-                    folder / "context", tag, purpose, {}, "Dockerfile", (), base.platform
-                )
+            if self.settings.rebuild or not await self.find(tag):
+                context = folder / "context"
+                await self._build(context, tag, purpose, {}, "Dockerfile", (), base.platform)
                 self._new[tag] = base.id
         return await self._require(tag)
 
     def preamble(self, base: Image) -> list[str]:
         self._names[base.id] = base.name
-        arguments = [f"ARG {name}" for name in sorted(download_variables(self._settings.environ))]
+        arguments = [f"ARG {name}" for name in sorted(download_variables(self.settings.environ))]
         return [f"FROM {base.id}", "USER 0:0", *arguments]
 
     async def built(
@@ -116,22 +115,21 @@ class Images:
         if not (image := await self.find(name)):
             return
         for part in (name, image.id):
-            self._engine.forget(part)
+            self.engine.forget(part)
         on_top = [tag for tag, base in self._new.items() if base == image.id]
         for each in filter(self._new.__contains__, [*on_top, name]):
-            await self._engine.call("DELETE", f"images/{each}")
+            await self.engine.call("DELETE", f"images/{each}")
             del self._new[each]
 
     async def network(self) -> str:
         """The network for containers and builds that may go online."""
-        networks = await self._engine.once("networks", lambda: self._engine.call("GET", "networks"))
-        return (
-            "bridge" if any(each["Name"] in ("bridge", "podman") for each in networks) else "host"
-        )
+        networks = await self.engine.once("networks", lambda: self.engine.call("GET", "networks"))
+        has_bridge = any(each["Name"] in ("bridge", "podman") for each in networks)
+        return "bridge" if has_bridge else "host"
 
     async def find(self, name: str) -> Image | None:
         try:
-            found = await self._engine.call("GET", f"images/{name}/json")
+            found = await self.engine.call("GET", f"images/{name}/json")
         except EngineError as error:
             if error.status == NOT_FOUND:
                 return None
@@ -157,7 +155,7 @@ class Images:
         raise EngineError(f"the image {name} has gone")
 
     async def _find_or_pull(self, name: str) -> Image:
-        wanted = self._settings.docker.platform
+        wanted = self.settings.docker.platform
         try:
             image = await self.find(name)
             if image is None or not _suits(image, wanted):
@@ -173,34 +171,32 @@ class Images:
         return image
 
     async def _on_some_platform(self, get: Callable[[str | None], Awaitable[None]]) -> None:
-        wanted = self._settings.docker.platform
+        wanted = self.settings.docker.platform
         try:
             await get(wanted)
         except TrialError as error:
-            is_arm = (await self._engine.info())["Architecture"] in ("aarch64", "arm64")
+            is_arm = (await self.engine.info())["Architecture"] in ("aarch64", "arm64")
             if wanted or not is_arm or not _NO_SUCH_PLATFORM.search(str(error)):
                 raise
-            self._settings.say(
-                "The image has no arm64 build. Using linux/amd64, which is emulated."
-            )
+            self.settings.say("The image has no arm64 build. Using linux/amd64, which is emulated.")
             await get("linux/amd64")
 
     async def _login(self, registry: str) -> dict[str, str]:
-        return await asyncio.to_thread(endpoint.login, registry, self._settings.environ)
+        return await asyncio.to_thread(endpoint.login, registry, self.settings.environ)
 
     async def _pull(self, name: str, platform: str | None) -> None:
-        say = self._settings.say
+        say = self.settings.say
         login = await self._login(endpoint.registry_of(name))
         headers = {"X-Registry-Auth": endpoint.header(login)}
         # Without a tag, the engine would pull every one.
         full = name if ":" in name.rpartition("/")[2] else f"{name}:latest"
-        response = await self._engine.send(
+        response = await self.engine.send(
             "POST", "images/create", None, headers, fromImage=full, platform=platform
         )
         say(f"Pulling {name}")
         layers: dict[str, tuple[int, int]] = {}
         said = time.monotonic()
-        async for event in self._engine.events(response):
+        async for event in self.engine.events(response):
             if event.get("status") == "Downloading":
                 progress = event.get("progressDetail") or {}
                 layers[event["id"]] = progress.get("current", 0), progress.get("total", 0)
@@ -216,9 +212,9 @@ class Images:
         except OSError as error:
             detail = f"cannot read {folder / 'Dockerfile'}: {error.strerror}"
             raise TrialError("sandbox_error", detail) from error
-        skip = archive.either(archive.hiding(self._settings.hidden), ignored_in(folder))
-        platform = self._settings.docker.platform
-        with self._settings.scratch.folder() as scratch:
+        skip = archive.either(archive.hiding(self.settings.hidden), ignored_in(folder))
+        platform = self.settings.docker.platform
+        with self.settings.scratch.folder() as scratch:
             context = scratch / "context"
             digest = await asyncio.to_thread(
                 archive.write, context, lambda tar: tar.tree(folder, ".", skip)
@@ -237,11 +233,11 @@ class Images:
         platform: str | None,
         seconds: float = INSTALL_SECONDS,
     ) -> None:
-        settings = self._settings
+        settings = self.settings
         settings.say(f"Building {purpose}")
         client = None
-        if builders.classic_builder_fails(await self._engine.info(), platform):
-            client = await self._engine.once("buildkit", self._find_buildkit)
+        if builders.classic_builder_fails(await self.engine.info(), platform):
+            client = await self.engine.once("buildkit", self._find_buildkit)
         packed = await asyncio.to_thread(builders.read_dockerfile, context, dockerfile)
         text, variables = builders.protect(packed, download_variables(settings.environ))
         if client:  # It takes an image's id for the name of one in a registry.
@@ -261,12 +257,12 @@ class Images:
         if client:
             output = builders.with_buildkit(request, client, settings.environ)
         else:
-            output = builders.with_classic_builder(request, self._engine, logins)
+            output = builders.with_classic_builder(request, self.engine, logins)
         await self._follow(output, purpose, seconds)
 
     async def _find_buildkit(self) -> str | None:
-        if not (client := await builders.buildkit_client(self._settings.environ)):
-            self._settings.say(
+        if not (client := await builders.buildkit_client(self.settings.environ)):
+            self.settings.say(
                 "This engine can build on another platform's image only through `docker buildx`, "
                 "which is not installed."
             )
@@ -275,7 +271,7 @@ class Images:
     async def _follow(
         self, output: AsyncGenerator[str, None], purpose: str, seconds: float
     ) -> None:
-        settings, said = self._settings, time.monotonic()
+        settings, said = self.settings, time.monotonic()
         log: deque[str] = deque(maxlen=_LOG_PIECES)
         try:
             async with asyncio.timeout(seconds), aclosing(output):

@@ -10,10 +10,9 @@ from hashlib import sha256
 from typing import Any
 
 from liftbench.core.sandbox import SharedFolder
-from liftbench.sandboxes import Settings
 from liftbench.sandboxes.docker import archive, supervisor
 from liftbench.sandboxes.docker.container import ContainerSpec, running
-from liftbench.sandboxes.docker.engine import Engine, EngineError
+from liftbench.sandboxes.docker.engine import EngineError
 from liftbench.sandboxes.docker.images import CACHE_LABEL, Images
 from liftbench.sandboxes.layout import SHARED_FOLDERS
 
@@ -39,22 +38,23 @@ def mount(shared: SharedFolder, *, writable: bool = False) -> dict[str, Any]:
     }
 
 
-async def provide(shared: SharedFolder, engine: Engine, images: Images, settings: Settings) -> None:
+async def provide(shared: SharedFolder, images: Images) -> None:
+    engine, settings = images.engine, images.settings
     image, volume = await images.named(settings.docker.image), mount(shared, writable=True)
     spec = ContainerSpec(
         image.id, supervisor.ARGV, "0:0", cwd=volume["Target"], host_config={"Mounts": [volume]}
     )
+
+    def fill(tar: archive.Archive) -> None:
+        tar.tree(shared.folder, spec.name, lambda _: False)
+
     async with running(engine, spec) as container:
         shell = supervisor.Supervisor(container)
         if await shell.ask(_IS_READY):
             return
         settings.say(f"Copying {shared.name} into Docker")
         with settings.scratch.folder() as folder:
-            await asyncio.to_thread(
-                archive.write,
-                folder / "kit",
-                lambda tar: tar.tree(shared.folder, spec.name, lambda _: False),
-            )
+            await asyncio.to_thread(archive.write, folder / "kit", fill)
             try:
                 await engine.upload(spec.name, folder / "kit", volume["Target"])
                 trouble = await shell.ask(f"sync -f . 2>/dev/null; ln -sT {spec.name} {_LINK}")
