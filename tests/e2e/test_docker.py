@@ -287,7 +287,7 @@ def test_kit_after_a_copy_cut_short_and_by_two_runs_at_once(opener, tmp_path):
     backend = opener.backend
 
     async def both():
-        copy = (kit, backend.engine, backend.images, opener.settings)
+        copy = (kit, backend.images)
         await asyncio.gather(shared_folders.provide(*copy), shared_folders.provide(*copy))
 
     opener.loop.run(both())

@@ -16,10 +16,10 @@ from liftbench.core.trial import ToolCall
 from liftbench.features.profile import profiler
 from liftbench.features.profile.figures import latency
 from liftbench.features.profile.profiler import Profiler, call_times
+from liftbench.gateway.call import weigh
 from liftbench.gateway.dialects import ReplyContent
 from liftbench.gateway.dialects.messages import Messages
 from liftbench.gateway.dialects.responses import Responses
-from liftbench.gateway.prompts import weigh
 from liftbench.models import client
 
 # Each holds its memory in a child, which only a look at the whole tree finds.

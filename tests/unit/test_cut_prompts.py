@@ -4,7 +4,7 @@ import pytest
 
 from liftbench.core.errors import TrialError
 from liftbench.core.journal import Journal
-from liftbench.gateway.prompts import prompt_text
+from liftbench.gateway.call import prompt_text
 from liftbench.models.truncation import TruncationCheck
 
 PROSE = "The ferry leaves the harbour every morning at dawn. "  # 9 words, about 11 tokens.

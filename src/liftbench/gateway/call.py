@@ -1,7 +1,8 @@
-"""A sealed agent's model call: passed to the provider, with its reply recorded and passed back."""
+"""A sealed agent's model call: passed to the provider, measured, recorded and passed back."""
 
 import asyncio
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,19 +11,24 @@ from aiohttp import web
 
 from liftbench.core.causes import CAUSES
 from liftbench.core.errors import TrialError
-from liftbench.core.shapes import parse
+from liftbench.core.profile import IMAGE_CHARACTERS, Weights
+from liftbench.core.shapes import Json, encode, parse, record, records, string
+from liftbench.core.trial import Tokens
 from liftbench.gateway.admission import UpstreamRequest, check_request
-from liftbench.gateway.dialects import Reply
-from liftbench.gateway.exchange import Exchange, meter
+from liftbench.gateway.dialects import Dialect, Reply, ReplyContent, tool_name
+from liftbench.gateway.exchange import Exchange
 from liftbench.gateway.faults import MAX_REQUEST_BYTES, hang_up, refusal
-from liftbench.gateway.prompts import prompt_text
 from liftbench.gateway.route import ApiEndpoint
 from liftbench.gateway.session import GatewaySession
-from liftbench.models.call import ModelCall
+from liftbench.models.call import Bill, ModelCall
 from liftbench.models.faults import Fault, RejectionError
+from liftbench.models.prices import stated_cost, tier_in
+from liftbench.models.truncation import PromptText
 
 # With any other status, an agent would try the same request again, or take its login for lost.
 _STATUSES_OF_REJECTION = (200, 400, 413, 422)
+_EDIT_OF_THINKING = "clear_thinking"
+"""Anthropic's one context edit that touches nothing but the model's own turns."""
 
 
 async def serve_call(
@@ -154,3 +160,122 @@ class _ForwardedCall:
         if not exchange.reply.error:  # A tidy end would pass off half a reply as a whole one.
             hang_up(self._request)
         return exchange.response
+
+
+def meter(
+    call: ModelCall, reply: Reply, outgoing: UpstreamRequest, session: GatewaySession
+) -> Tokens:
+    route, is_whole = outgoing.route, reply.closed and not reply.error
+    tier = tier_in({"service_tier": reply.service_tier, **reply.usage})
+    bills = [
+        Bill(usage, session.routes.get(name, route).access.pricer, tier)
+        for name, usage in reply.bills()
+    ]
+    stated = stated_cost(reply.usage, has_cost=route.model.provider == "openrouter")
+    # A stated cost covers the whole reply, so it is counted with the first part alone.
+    if stated is not None:
+        for number, bill in enumerate(bills):
+            bill.usage.cost = stated * (number == 0)
+    tokens, cost = call.meter(bills, is_whole=is_whole)
+    content = reply.content()
+    if (tally := session.journal.tally) and outgoing.subagent:
+        tally.add_subagent(tokens.total)
+    elif tally:
+        weights = weigh(outgoing.body, outgoing.api.dialect, content)
+        tally.add(weights, tokens.total - tokens.output, tokens.output)
+    if is_whole or tokens.total or content != ReplyContent():
+        session.conversation.take_reply(
+            content,
+            tokens,
+            is_whole=is_whole,
+            model=reply.model or route.model.name,
+            cost_usd=cost,
+            subagent=outgoing.subagent,
+            **({"host": reply.host} if reply.host else {}),
+        )
+    return tokens
+
+
+def weigh(body: Json, dialect: Dialect, content: ReplyContent) -> Weights:
+    answers = [answer.content for answer in dialect.answers(body)]
+    weights = Weights(
+        definitions=sum(map(_json_size, _shown_tools(body, dialect, answers))),
+        results=sum(map(_content_size, answers)),
+        other=_content_size(body.get("system") or body.get("instructions")),
+        new_arguments=sum(len(call.name) + _json_size(call.arguments) for call in content.calls),
+    )
+    history = body.get("messages") or body.get("input")
+    weights.other += len(string(history))
+    for item in records(history):
+        if item.get("role") != "tool":
+            weights.other += _content_size(item.get("content"))
+        for call in _calls(item):
+            given = call.get("arguments", call.get("input"))
+            weights.arguments += len(string(call.get("name"))) + _json_size(given)
+    return weights
+
+
+def _shown_tools(body: Json, dialect: Dialect, answers: list[object]) -> Iterator[Json]:
+    """A deferred tool is in the request, but the model reads it only once a search found it."""
+    found = {string(part.get("tool_name")) for content in answers for part in records(content)}
+    for holder in dialect.tool_holders(body):
+        is_search_result = holder.get("type") == "tool_search_output"
+        for group in records(holder.get("tools")):
+            for tool in records(group.get("tools")) or [group]:
+                if is_search_result or not tool.get("defer_loading") or tool_name(tool) in found:
+                    yield tool
+
+
+def _calls(item: Json) -> Iterator[Json]:
+    yield from (record(call.get("function")) for call in records(item.get("tool_calls")))
+    yield from (part for part in records(item.get("content")) if part.get("type") == "tool_use")
+    if string(item.get("type")).endswith("_call"):
+        yield item
+
+
+def _content_size(content: object) -> int:
+    return _json_size(content) + sum(
+        IMAGE_CHARACTERS
+        if "image" in string(part.get("type"))
+        else len(string(part.get("text") or part.get("thinking")))
+        for part in records(content)
+    )
+
+
+def _json_size(value: object) -> int:
+    return len(encode(value).decode()) if isinstance(value, dict) else len(string(value))
+
+
+def prompt_text(body: Json) -> PromptText:
+    """The result is empty if the agent has asked the provider to shorten the prompt."""
+    edits = body.get("context_management")
+    asks_for_cuts = body.get("truncation") == "auto" or any(
+        not string(edit.get("type")).startswith(_EDIT_OF_THINKING)
+        for edit in records(record(edits).get("edits") or edits)
+    )
+    if asks_for_cuts:
+        return PromptText()
+    shown = (tool for tool in records(body.get("tools")) if not tool.get("defer_loading"))
+    tools = [record(tool.get("function")) or tool for tool in shown]
+    schemas = (record(tool.get("parameters") or tool.get("input_schema")) for tool in tools)
+    return PromptText(
+        tools=" ".join(f"{string(t.get('name'))} {string(t.get('description'))}" for t in tools),
+        schemas="".join(encode(schema).decode() for schema in schemas),
+        messages=list(_messages(body)),
+    )
+
+
+def _messages(body: Json) -> Iterator[str]:
+    yield from _texts(body.get("system") or body.get("instructions"))
+    history = body.get("messages") or body.get("input")
+    for item in records(history) or [{"content": history}]:
+        if item.get("role") != "assistant" and item.get("type") != "reasoning":
+            yield from _texts(item.get("content") or item.get("output"))
+
+
+def _texts(content: object) -> Iterator[str]:
+    """An image counts as the name of its type, so a prompt differs once the agent has removed one."""
+    if isinstance(content, str):
+        yield content
+    for part in records(content):
+        yield from _texts(part.get("text") or part.get("content") or part.get("type"))

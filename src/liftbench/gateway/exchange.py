@@ -18,15 +18,10 @@ from aiohttp import web
 from liftbench.core.errors import describe
 from liftbench.core.http import retry_after
 from liftbench.core.shapes import Json, encode, parse, string
-from liftbench.core.trial import Tokens
 from liftbench.gateway.admission import UpstreamRequest
-from liftbench.gateway.dialects import Reply, ReplyContent
+from liftbench.gateway.dialects import Reply
 from liftbench.gateway.dialects.chat import is_only_usage
-from liftbench.gateway.prompts import weigh
-from liftbench.gateway.session import GatewaySession
-from liftbench.models.call import Bill, ModelCall
 from liftbench.models.faults import Fault, fault_in_reply
-from liftbench.models.prices import stated_cost, tier_in
 
 MAX_REPLY_BYTES = 64 * 2**20
 _AWS_STREAM = "application/vnd.amazon.eventstream"
@@ -279,37 +274,3 @@ async def _next_chunk(upstream: aiohttp.ClientResponse) -> bytes:
     # aiohttp raises this for a connection that closed between two reads.
     except RuntimeError as error:
         raise ConnectionResetError(str(error)) from error
-
-
-def meter(
-    call: ModelCall, reply: Reply, outgoing: UpstreamRequest, session: GatewaySession
-) -> Tokens:
-    route, is_whole = outgoing.route, reply.closed and not reply.error
-    tier = tier_in({"service_tier": reply.service_tier, **reply.usage})
-    bills = [
-        Bill(usage, session.routes.get(name, route).access.pricer, tier)
-        for name, usage in reply.bills()
-    ]
-    stated = stated_cost(reply.usage, has_cost=route.model.provider == "openrouter")
-    # A stated cost covers the whole reply, so it is counted with the first part alone.
-    if stated is not None:
-        for number, bill in enumerate(bills):
-            bill.usage.cost = stated * (number == 0)
-    tokens, cost = call.meter(bills, is_whole=is_whole)
-    content = reply.content()
-    if (tally := session.journal.tally) and outgoing.subagent:
-        tally.add_subagent(tokens.total)
-    elif tally:
-        weights = weigh(outgoing.body, outgoing.api.dialect, content)
-        tally.add(weights, tokens.total - tokens.output, tokens.output)
-    if is_whole or tokens.total or content != ReplyContent():
-        session.conversation.take_reply(
-            content,
-            tokens,
-            is_whole=is_whole,
-            model=reply.model or route.model.name,
-            cost_usd=cost,
-            subagent=outgoing.subagent,
-            **({"host": reply.host} if reply.host else {}),
-        )
-    return tokens

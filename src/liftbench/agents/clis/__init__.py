@@ -1,1 +1,1 @@
-"""The vendors' coding agents, a file for each. `adapter` and `session` hold what they share."""
+"""The vendors' coding agents, a file for each. `session` and `packages` hold what they share."""

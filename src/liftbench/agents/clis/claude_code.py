@@ -6,9 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from liftbench.agents import Job
-from liftbench.agents.clis.adapter import Cli, Login
 from liftbench.agents.clis.packages import Package
-from liftbench.agents.clis.session import CliError, CliSession, Event, Launch, tokens_in
+from liftbench.agents.clis.session import Cli, CliError, CliSession, Event, Launch, Login, tokens_in
 from liftbench.agents.options import ClaudeCodeOptions, check_effort, check_thinking_budget
 from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError

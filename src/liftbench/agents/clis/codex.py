@@ -8,9 +8,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from liftbench.agents.clis.adapter import Cli, Login
 from liftbench.agents.clis.packages import Package, plugin_name
-from liftbench.agents.clis.session import CliError, CliSession, Event, Launch, events_in, tokens_in
+from liftbench.agents.clis.session import (
+    Cli,
+    CliError,
+    CliSession,
+    Event,
+    Launch,
+    Login,
+    events_in,
+    tokens_in,
+)
 from liftbench.agents.options import CodexOptions
 from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError, describe

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from liftbench.agents import Job
-from liftbench.agents.clis.adapter import Cli, Login
 from liftbench.agents.clis.packages import Package, plugin_name
-from liftbench.agents.clis.session import CliError, CliSession, Event, Launch, tokens_in
+from liftbench.agents.clis.session import Cli, CliError, CliSession, Event, Launch, Login, tokens_in
 from liftbench.agents.options import CliOptions, check_effort
 from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError

@@ -1,20 +1,23 @@
-"""One CLI in one trial. It is started once for each message, and resumes its own conversation."""
+"""What the CLIs share: their checks and install, and a session that resumes one for each message."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from posixpath import dirname
 from typing import Any, Generic, TypeVar
 
-from liftbench.agents import Job
-from liftbench.agents.clis.packages import CA_ROOTS
+from liftbench.agents import Agent, InstallRequest, Job
+from liftbench.agents.clis import packages
+from liftbench.agents.clis.packages import CA_ROOTS, Package, install
 from liftbench.agents.options import CliOptions
 from liftbench.agents.sealed import SealedProgram
-from liftbench.core.errors import TrialError
+from liftbench.core.arm import Arm
+from liftbench.core.errors import TrialError, UsageError
 from liftbench.core.journal import Usage
-from liftbench.core.sandbox import Command, Outcome, SharedFolder
+from liftbench.core.sandbox import AgentInstall, Command, Outcome, Sandbox, SharedFolder
 from liftbench.core.shapes import parse
+from liftbench.core.task import Task
 from liftbench.core.text import encodable, shorten, slug
 from liftbench.core.trial import Tokens
 from liftbench.models.faults import NOT_SERVED, meaning_of_cli_error
@@ -26,6 +29,7 @@ Event = dict[str, Any]
 # The gateway enforces a server's time limits and records that, so the CLI's must be longer.
 _SPARE_SECONDS = 10
 _STEP_SECONDS = 120
+_START_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -249,3 +253,104 @@ def _cause(job: Job, fault: CliError) -> str | None:
     if meaning is NOT_SERVED and not job.journal.usage.replies:
         return "provider_down"
     return meaning.cause if meaning else None
+
+
+@dataclass(frozen=True)
+class Login:
+    """`login: subscription`: the CLI holds the user's own login, so its calls are not metered."""
+
+    hosts: tuple[str, ...]
+    providers: tuple[str, ...]
+    """The providers whose models the subscription serves."""
+    variable: str | None = None
+    """The variable in the arm's `env` that holds the token."""
+    secrets: Callable[[Arm], Sequence[str]] = lambda arm: ()
+
+    def check(self, arm: Arm) -> None:
+        assert arm.model
+        if arm.model.provider not in self.providers:
+            raise UsageError(f"a subscription to {arm.agent} does not serve {arm.model}")
+        if arm.model.base_url:
+            raise UsageError("a subscription goes to its vendor's own hosts; remove base_url")
+        if self.variable and not arm.env.get(self.variable):
+            example = f'env: {{{self.variable}: "${{{self.variable}}}"}}'
+            raise UsageError(f"login: subscription needs the token in the arm's {example}")
+
+
+@dataclass(frozen=True)
+class Cli(Generic[Options]):
+    name: str
+    summary: str
+    package: Package
+    options: type[Options]
+    session: type[CliSession[Options]]
+    providers: tuple[str, ...]
+    efforts: tuple[str, ...]
+    native_tools: tuple[str, ...]
+    """The tools of the pinned version, without its web tools."""
+    web_tools: tuple[str, ...]
+    login: Login
+    check_more: Callable[[Arm, Options, Sequence[Task]], None]
+
+    def agent(self) -> Agent:
+        program = self.package.program
+        return Agent(
+            self.summary,
+            start_session=lambda job: self.session(job, self._options(job.arm), program),
+            uses_model=True,
+            sealed=True,
+            fetch_install=self._fetch_install,
+            try_out=self._try_out,
+            login_hosts=lambda arm: self.login.hosts if self._options(arm).subscription else (),
+            secrets=self.login.secrets,
+            options=self.options,
+            check=self._check,
+        )
+
+    def _options(self, arm: Arm) -> Options:
+        return self.options.model_validate(dict(arm.options))
+
+    def _check(self, arm: Arm, tasks: Sequence[Task]) -> None:
+        assert arm.model
+        options = self._options(arm)
+        if arm.model.provider not in self.providers:
+            usable = ", ".join(self.providers)
+            raise UsageError(f"{self.name} cannot use {arm.model}; its providers are {usable}")
+        if arm.effort and arm.effort not in self.efforts:
+            usable = ", ".join(self.efforts)
+            raise UsageError(f"{self.name} has no effort '{arm.effort}'; choose from {usable}")
+        if any(task.images for task in tasks):
+            raise UsageError(
+                f"{self.name} cannot be given a task's images; use the builtin agent, "
+                "or for mmmu set benchmark_options: {material: files}"
+            )
+        self._check_tools(options, tasks)
+        packages.plugins_in(options.plugins)
+        packages.skills_in(options.skills)
+        if options.subscription:
+            self.login.check(arm)
+        self.check_more(arm, options, tasks)
+
+    def _check_tools(self, options: Options, tasks: Sequence[Task]) -> None:
+        is_pinned_version = options.version in (None, self.package.version)
+        known = [*self.native_tools, *self.web_tools] if is_pinned_version else None
+        options.check_tool_names(self.name, known)
+        web = [name for name in options.kept_tools or [] if name in self.web_tools]
+        if web and not any(task.allows_web for task in tasks):
+            raise UsageError(f"{web[0]} is only for tasks that allow the web, and none does")
+
+    def _fetch_install(self, request: InstallRequest) -> AgentInstall:
+        options = self._options(request.arm)
+        shared_folders = [install(self.name, self.package, options.version, request)]
+        added = {"plugins": options.plugins, "skills": packages.skills_in(options.skills)}
+        shared_folders += [
+            packages.snapshot(kind, paths, request) for kind, paths in added.items() if paths
+        ]
+        return AgentInstall(tuple(shared_folders))
+
+    async def _try_out(self, arm: Arm, sandbox: Sandbox, agent_install: AgentInstall) -> None:
+        """An image may lack a library that it needs, which should be known before any spend."""
+        folder = sandbox.shared_folder_path(agent_install.shared_folders[0])
+        program = f"{folder}/{self.package.program}"
+        outcome = await sandbox.run(Command([program, "--version"], timeout=_START_SECONDS))
+        files.require(outcome, f"starting {self.name}")
