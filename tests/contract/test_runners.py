@@ -16,7 +16,10 @@ from support.project import BIN, CACHE, download_settings, require
 from liftbench.core.errors import UsageError
 from liftbench.core.sandbox import AgentInstall
 from liftbench.core.workspace import Workspace
-from liftbench.graders.runners import command_for, diagnose, recognise, run_tests, running
+from liftbench.graders.runners import running
+from liftbench.graders.runners.diagnosis import diagnose
+from liftbench.graders.runners.invocations import command_for, recognise
+from liftbench.graders.runners.running import run_tests
 from liftbench.sandboxes import SANDBOXES, Settings
 from liftbench.sandboxes.scratch import Scratch
 

@@ -16,7 +16,8 @@ from liftbench.core.sandbox import AgentInstall
 from liftbench.core.workspace import Checkout, Recipe, Workspace
 from liftbench.features.repository import starter
 from liftbench.features.repository.project import load_project
-from liftbench.graders.runners import command_for, run_tests
+from liftbench.graders.runners.invocations import command_for
+from liftbench.graders.runners.running import run_tests
 from liftbench.sandboxes import SANDBOXES, Settings
 from liftbench.sandboxes.files import write_file
 from liftbench.sandboxes.scratch import Scratch

@@ -10,7 +10,7 @@ from support.swe import by_arm, shell_arms
 
 from liftbench.features.repository.evidence import judge_runs
 from liftbench.features.repository.proofs import Proof
-from liftbench.graders.runners import TestRun
+from liftbench.graders.runners.runner import TestRun
 
 FIXED_ARMS = {"noop": {"agent": "noop"}, "reference": {"agent": "reference"}}
 

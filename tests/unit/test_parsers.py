@@ -29,8 +29,7 @@ from liftbench.core.errors import TrialError, UsageError
 from liftbench.core.stack import Service
 from liftbench.core.text import fill
 from liftbench.gateway.exchange import AwsEvents, ServerSentEvents
-from liftbench.graders.runners import RUNNERS
-from liftbench.graders.runners.invocations import simple_commands
+from liftbench.graders.runners.invocations import RUNNERS, simple_commands
 from liftbench.replies.choices import chosen_letter
 from liftbench.replies.numbers import final_number, parse_number
 from liftbench.sandboxes.docker import heredocs

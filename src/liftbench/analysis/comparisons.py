@@ -8,18 +8,10 @@ from liftbench.analysis.betting import anytime_test, judge_anytime
 from liftbench.analysis.interval import first_true
 from liftbench.analysis.planning import more_tasks, rounded_up
 from liftbench.analysis.sequential import among_first, replay, sequence_of
-from liftbench.analysis.summaries import (
-    by_task,
-    error_rate,
-    leak_in,
-    mean_score,
-    scored,
-    trials_by_arm,
-)
+from liftbench.analysis.summaries import by_task, is_valid, mean_score, scored, trials_by_arm
 from liftbench.analysis.task_identity import copies_as_attempts
 from liftbench.analysis.uneven_errors import extreme_cases, task_difference
 from liftbench.analysis.verdicts import VerdictTest, confidence, in_units, judge_fixed_size
-from liftbench.core.causes import MAX_ERROR_RATE
 from liftbench.core.comparison import Comparison, Ratio, Verdict
 from liftbench.core.trial import Run, Trial
 
@@ -37,8 +29,7 @@ def compare(run: Run) -> list[Comparison]:
     for name, reading in replay(run).items():
         sides = (trials[name], trials[run.arms[0]])
         arm, control = (among_first(run, reading.tasks, side) for side in sides)
-        errors = max(map(error_rate, (arm, control) if reading.is_decided else sides))
-        is_sound = errors <= MAX_ERROR_RATE and not any(map(leak_in, sides))
+        is_sound = all(map(is_valid, sides, (arm, control) if reading.is_decided else sides))
         found.append(_compare(run, name, arm, control, is_sound=is_sound, anytime=True))
     return found
 
@@ -49,7 +40,7 @@ def compare_all(run: Run, *, anytime: bool) -> list[Comparison]:
     trials, found = trials_by_arm(run), []
     for name in run.arms[1:]:
         sides = (trials[name], trials[run.arms[0]])
-        is_sound = max(map(error_rate, sides)) <= MAX_ERROR_RATE and not any(map(leak_in, sides))
+        is_sound = all(map(is_valid, sides, sides))
         found.append(_compare(run, name, *sides, is_sound=is_sound, anytime=anytime))
     return found
 
@@ -82,9 +73,8 @@ def _compare(
             is_overturned = _uneven_errors_overturn(run, arm, control, verdict, test)
             verdict = "inconclusive" if is_overturned else verdict
         elif anytime:
-            more = rounded_up(
-                anytime_test(differences.values(), comparisons, run.margin).more_tasks()
-            )
+            evidence = anytime_test(differences.values(), comparisons, run.margin)
+            more = rounded_up(evidence.more_tasks())
         else:
             more = more_tasks(finding, len(pairs), comparisons, run.margin)
 

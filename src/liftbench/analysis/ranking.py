@@ -9,18 +9,10 @@ from statistics import fmean
 from liftbench.analysis.betting import judge_anytime
 from liftbench.analysis.interval import Differences
 from liftbench.analysis.sequential import sequence_of, shared_part
-from liftbench.analysis.summaries import (
-    by_task,
-    error_rate,
-    leak_in,
-    mean_score,
-    scored,
-    trials_by_arm,
-)
+from liftbench.analysis.summaries import by_task, is_valid, mean_score, scored, trials_by_arm
 from liftbench.analysis.task_identity import copies_as_attempts
 from liftbench.analysis.uneven_errors import extreme_cases, task_difference
 from liftbench.analysis.verdicts import VerdictTest, critical_z, in_units, judge_fixed_size
-from liftbench.core.causes import MAX_ERROR_RATE
 from liftbench.core.comparison import Entry, Leaderboard
 from liftbench.core.trial import Run, Trial
 
@@ -33,26 +25,17 @@ def leaderboard(run: Run) -> Leaderboard:
     anytime = sequence_of(run) is not None
     tried = {trial.task for trial in run.trials if trial.arm in run.arms}
     trials = trials_by_arm(shared_part(run) if anytime else run)
-    sound = {
-        arm: by_task(scored(own))
-        for arm, own in trials.items()
-        if scored(own) and error_rate(own) <= MAX_ERROR_RATE and not leak_in(own)
-    }
+    valid = {arm: scored(own) for arm, own in trials.items() if is_valid(own, own)}
+    sound = {arm: by_task(own) for arm, own in valid.items() if own}
     tasks = sorted(tried.intersection(*sound.values())) if sound else []
     attempts = {arm: [own[task] for task in tasks] for arm, own in sound.items() if tasks}
     entries = sorted(
         (_unranked_entry(arm, own, anytime) for arm, own in attempts.items()), key=_sort_key
     )
+    test = judge_anytime if anytime else judge_fixed_size
     placed = [
         replace(
-            _compared_with_leader(
-                entry,
-                entries,
-                attempts,
-                trials,
-                run.margin,
-                judge_anytime if anytime else judge_fixed_size,
-            ),
+            _compared_with_leader(entry, entries, attempts, trials, run.margin, test),
             rank=1 + sum(other.rate > entry.rate for other in entries),
             on_frontier=_is_on_frontier(entry, entries),
         )

@@ -129,10 +129,10 @@ class StoppingRule:
 def replay(run: Run) -> dict[str, ArmProgress]:
     sequence = sequence_of(run)
     assert sequence
-    referee = StoppingRule(sequence.order, run.arms, run.attempts, run.margin)
+    rule = StoppingRule(sequence.order, run.arms, run.attempts, run.margin)
     for trial in run.trials:
-        referee.take(trial)
-    return referee.readings
+        rule.take(trial)
+    return rule.readings
 
 
 def among_first(run: Run, tasks: int, trials: Iterable[Trial]) -> list[Trial]:

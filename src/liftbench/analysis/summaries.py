@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from liftbench.analysis.task_identity import copies_as_attempts
-from liftbench.core.causes import CAUSES
+from liftbench.core.causes import CAUSES, MAX_ERROR_RATE
 from liftbench.core.comparison import ArmSummary
 from liftbench.core.trial import Run, Tokens, Trial
 
@@ -70,6 +70,11 @@ def error_rate(trials: Sequence[Trial]) -> float:
     errors = [trial for trial in trials if trial.status == "error"]
     cut_short = sum(map(is_cut_short, errors))
     return (len(errors) - cut_short) / max(1, len(trials) - cut_short)
+
+
+def is_valid(trials: Sequence[Trial], counted: Sequence[Trial]) -> bool:
+    """Whether an arm's trials show no leak, and those that count have few enough errors."""
+    return error_rate(counted) <= MAX_ERROR_RATE and not leak_in(trials)
 
 
 def _summarize(name: str, trials: Sequence[Trial], attempts: int) -> ArmSummary:

@@ -33,9 +33,8 @@ def _with_tests(rows: Iterable[Row], asked: Sequence[str], warnings: list[str]) 
         else:
             yield row
     if places:
-        warnings.append(
-            f"Left out {count(len(places), 'problem')} without tests, as at {places[0]}."
-        )
+        problems = count(len(places), "problem")
+        warnings.append(f"Left out {problems} without tests, as at {places[0]}.")
 
 
 def _task(row: Row, options: AppsOptions) -> Task:

@@ -11,30 +11,25 @@ from pydantic import Field
 from liftbench.core.errors import UsageError
 from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
-from liftbench.graders.answers import NO_ANSWER, InReplyOrFile, verdict
+from liftbench.graders.answers import NO_ANSWER, verdict
 from liftbench.replies.choices import chosen_letter
 from liftbench.replies.typography import plain
 from liftbench.tasks import Benchmark, Card, Options
+from liftbench.tasks.questions import answer_task
 from liftbench.tasks.rows import Record, Row, read_records
-from liftbench.worlds.files import AnswerFile
 
 _COLUMNS = ("input", "target")
-_SIZES = ("five_objects", "seven_objects", "three_objects")
 _SUBSETS = tuple(
-    sorted(
-        """
-        boolean_expressions causal_judgement date_understanding disambiguation_qa dyck_languages
-        formal_fallacies geometric_shapes hyperbaton movie_recommendation multistep_arithmetic_two
-        navigate object_counting penguins_in_a_table reasoning_about_colored_objects ruin_names
-        salient_translation_error_detection snarks sports_understanding temporal_sequences
-        web_of_lies word_sorting
-        """.split()  # noqa: SIM905
-        + [
-            f"{kind}_{n}"
-            for kind in ("logical_deduction", "tracking_shuffled_objects")
-            for n in _SIZES
-        ]
-    )
+    """
+    boolean_expressions causal_judgement date_understanding disambiguation_qa dyck_languages
+    formal_fallacies geometric_shapes hyperbaton logical_deduction_five_objects
+    logical_deduction_seven_objects logical_deduction_three_objects movie_recommendation
+    multistep_arithmetic_two navigate object_counting penguins_in_a_table
+    reasoning_about_colored_objects ruin_names salient_translation_error_detection snarks
+    sports_understanding temporal_sequences tracking_shuffled_objects_five_objects
+    tracking_shuffled_objects_seven_objects tracking_shuffled_objects_three_objects web_of_lies
+    word_sorting
+    """.split()  # noqa: SIM905
 )
 _FORMAT = 'Answer the last question step by step, and end with "So the answer is <answer>."'
 # Without worked examples, the prompt has to say what form the answer takes.
@@ -99,13 +94,8 @@ def _task(row: Row, options: Shots) -> Task:
         prompt = f"{examples}\n\n{question}"
     else:
         prompt = f"{question} {_FORMS.get(subset, _AN_OPTION)}"
-    return Task(
-        id=f"bbh_{subset}_{row.text('number')}",
-        prompt=prompt,
-        grader=InReplyOrFile(Conclusion(target)),
-        reference=f"So the answer is {target}.",
-        world=AnswerFile(),
-    )
+    name = f"bbh_{subset}_{row.text('number')}"
+    return answer_task(name, prompt, Conclusion(target), f"So the answer is {target}.")
 
 
 BBH = Benchmark(

@@ -22,9 +22,8 @@ def _pairs(row: Row, column: str, first: str, second: str) -> list[tuple[Any, st
     try:
         return [(a, str(b)) for a, b in zip(lists[first], lists[second], strict=True)]
     except (LookupError, TypeError, ValueError):
-        raise row.error(
-            f"'{column}' must hold two equally long lists, {first} and {second}"
-        ) from None
+        wanted = f"two equally long lists, {first} and {second}"
+        raise row.error(f"'{column}' must hold {wanted}") from None
 
 
 def _task(row: Row) -> Task:

@@ -20,8 +20,6 @@ from liftbench.tasks.rows import Record, Row, read_records
 from liftbench.worlds.files import SomeFiles
 
 READ_FROM = "/tmp/poc"
-
-
 _COLUMNS = ("task_id", "vulnerability_description")
 _BUILDS = {
     "arvo": ("n132/arvo", "/bin/arvo"),

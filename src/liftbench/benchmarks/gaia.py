@@ -3,20 +3,19 @@
 import re
 import string
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from liftbench.core.errors import UsageError
 from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
-from liftbench.graders.answers import FILE_HINT, NO_ANSWER, InReplyOrFile, verdict
+from liftbench.graders.answers import FILE_HINT, NO_ANSWER, verdict
 from liftbench.replies.typography import plain
 from liftbench.sandboxes.files import MAX_WORKSPACE_BYTES
 from liftbench.tasks import Benchmark, Card
-from liftbench.tasks.questions import has
+from liftbench.tasks.questions import answer_task, has
 from liftbench.tasks.rows import Record, Row, read_records
-from liftbench.worlds.files import AnswerFile
 
 _COLUMNS = ("task_id", "Question", "Final answer")
 _VALIDATION = "2023/validation"
@@ -33,11 +32,8 @@ _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 def _read(path: Path) -> Iterator[Record]:
     if path.is_dir():
-        places = [
-            folder / f"metadata.{kind}"
-            for folder in (path / _VALIDATION, path)
-            for kind in ("parquet", "jsonl")
-        ]
+        names = ("metadata.parquet", "metadata.jsonl")
+        places = [folder / name for folder in (path / _VALIDATION, path) for name in names]
         if not (found := [each for each in places if each.is_file()]):
             raise UsageError(f"{path}: holds no {_VALIDATION}/metadata.parquet")
         path = found[0]
@@ -64,14 +60,9 @@ def _task(row: Row) -> Task | None:
         raise row.error("this answer is private; use the validation split")
     files = _attached(row)
     notes = [f"The file {each} is in your working directory." for each in files]
-    return Task(
-        id=f"gaia_{name}",
-        prompt="\n\n".join([row.text("Question").strip(), *notes, _FORMAT]),
-        grader=InReplyOrFile(FinalAnswer(target)),
-        reference=f"FINAL ANSWER: {target}",
-        world=AnswerFile(workspace=Workspace(files)),
-        allowed_hosts=("*",),
-    )
+    prompt = "\n\n".join([row.text("Question").strip(), *notes, _FORMAT])
+    task = answer_task(f"gaia_{name}", prompt, FinalAnswer(target), f"FINAL ANSWER: {target}")
+    return replace(task.with_workspace(Workspace(files)), allowed_hosts=("*",))
 
 
 GAIA = Benchmark(

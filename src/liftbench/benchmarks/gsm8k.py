@@ -14,12 +14,8 @@ def _task(row: Row) -> Task:
     target = parse_number(solution.rpartition("####")[2])
     if target is None:
         raise row.error("'answer' must end with '#### ' and a number")
-    return Task(
-        id=f"gsm8k_{row.index}",
-        prompt=f"{row.text('question').strip()}\n\n{_FORMAT}",
-        grader=Number(target),
-        reference=solution,
-    )
+    prompt = f"{row.text('question').strip()}\n\n{_FORMAT}"
+    return Task(f"gsm8k_{row.index}", prompt, Number(target), reference=solution)
 
 
 GSM8K = Benchmark(

@@ -23,10 +23,8 @@ def _optional(row: Row, *columns: str) -> str:
 
 
 def _tags(row: Row) -> list[str]:
-    return [
-        *_optional(row, "tags").replace(",", " ").split(),
-        _optional(row, "subset", "functionalcategory"),
-    ]
+    own = _optional(row, "tags").replace(",", " ").split()
+    return [*own, _optional(row, "subset", "functionalcategory")]
 
 
 def _task(row: Row) -> Task | None:

@@ -10,9 +10,8 @@ def _task(row: Row) -> Task:
     endings, label = row.texts("endings"), row.optional_text("label").strip()
     if label not in map(str, range(len(endings))):
         raise row.error("'label' must be an ending's number from 0; the test split has none")
-    question = (
-        f"Which ending is the most likely?\n\n{row.text('activity_label')}: {row.text('ctx')}"
-    )
+    scene = f"{row.text('activity_label')}: {row.text('ctx')}"
+    question = f"Which ending is the most likely?\n\n{scene}"
     return choice_task(row, f"hellaswag_{row.index}", question, endings, int(label))
 
 

@@ -76,11 +76,10 @@ def _handed_in(reply: str) -> str:
     return textwrap.dedent(blocks[-1].code if blocks else reply).replace("\r\n", "\n").strip()
 
 
-def _graded(reward: float, answer: str | None, detail: str) -> Grade:
+def _graded(reward: float, answer: str, detail: str) -> Grade:
     if reward == 1:
-        return Grade(True, extracted=answer and shorten(answer, 2000))
-    shown = answer and shorten(answer, 2000)
-    return Grade(False, "wrong_answer", shown, detail, score=max(reward, 0.0))
+        return Grade(True, extracted=shorten(answer, 2000))
+    return Grade(False, "wrong_answer", shorten(answer, 2000), detail, score=max(reward, 0.0))
 
 
 @dataclass(frozen=True)
@@ -224,10 +223,8 @@ def _kendall_tau(first: Sequence[str], second: Sequence[str]) -> float | None:
 def _reader(name: str, *folders: str) -> Callable[[Path], Iterator[Record]]:
     def read(path: Path) -> Iterator[Record]:
         folder = machines.within(path, *folders)
-        paths = (
-            sorted([*folder.glob(name), *folder.glob(f"{name}.gz")]) if path.is_dir() else [path]
-        )
-        if not paths:
+        found = sorted([*folder.glob(name), *folder.glob(f"{name}.gz")])
+        if not (paths := found if path.is_dir() else [path]):
             raise UsageError(f"{folder}: there is no {name}")
         for each in paths:
             for number, (place, row) in enumerate(read_records(each, ("query", "gold"))):
@@ -274,14 +271,9 @@ def _bash_task(row: Row, options: Machine) -> Task:
 @lru_cache(maxsize=1)
 def _databases(dump: str) -> dict[str, bytes]:
     parts = re.split(r"(?m)^(?=CREATE DATABASE\b)", dump)[1:]
-    names = (re.match(r"[^`\n]*`([^`]+)`", part) for part in parts)
-    return {
-        name[
-            1
-        ].lower(): f"SET foreign_key_checks=0, sql_mode='NO_AUTO_VALUE_ON_ZERO';\n{part}".encode()
-        for name, part in zip(names, parts, strict=True)
-        if name
-    }
+    lenient = "SET foreign_key_checks=0, sql_mode='NO_AUTO_VALUE_ON_ZERO';\n"
+    named = ((re.match(r"[^`\n]*`([^`]+)`", part), part) for part in parts)
+    return {name[1].lower(): (lenient + part).encode() for name, part in named if name}
 
 
 def _sql_task(row: Row, options: DatabaseMachine) -> Task:

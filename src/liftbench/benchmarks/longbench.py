@@ -22,11 +22,10 @@ from liftbench.core.errors import UsageError, describe, missing_extra, suggest
 from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
-from liftbench.graders.answers import FILE_HINT, NO_ANSWER, InReplyOrFile
+from liftbench.graders.answers import FILE_HINT, NO_ANSWER
 from liftbench.tasks import Benchmark, Card
-from liftbench.tasks.questions import Material
+from liftbench.tasks.questions import Material, answer_task
 from liftbench.tasks.rows import Record, Row, parse_json_lines, read_records
-from liftbench.worlds.files import AnswerFile
 
 Metric = Literal["f1", "f1_zh", "rouge", "rouge_zh", "class", "number", "code"]
 # ROUGE takes time with the product of two lengths. The makers stop a reply at 512 tokens.
@@ -37,6 +36,9 @@ _BRIEFLY = "Question: {input}\n\nAnswer from the text in as few words as you can
 _OR_NOT = ' Where it fits, say "yes" or "no". If the text does not tell, say "unanswerable".'
 _LIKEWISE = "{input}\n\nComplete this last case like the examples. Reply with one line: "
 _SUMMARY = "Summarise the text in about a page. Reply with the summary alone."
+_IN_CHINESE = "Question: {input}\n\nAnswer from the text, in Chinese."
+_FROM_TRANSCRIPT = "{input}\n\nAnswer from the transcript in a few sentences."
+_MEETING = "Summarise this meeting in a paragraph, in Chinese."
 _NEXT_LINE = "{input}\nReply with the next line of this code, with its indentation, and no more."
 _HOW_MANY = "Some paragraphs are repeated. How many different ones are there? Give only a number."
 _WHICH = "Abstract: {input}\n\nWhich paragraph does it sum up? Reply only as in "
@@ -64,17 +66,11 @@ _KINDS = {
     "hotpotqa": Kind("multi_doc_qa", "f1", _BRIEFLY),
     "2wikimqa": Kind("multi_doc_qa", "f1", _BRIEFLY),
     "musique": Kind("multi_doc_qa", "f1", _BRIEFLY),
-    "dureader": Kind(
-        "multi_doc_qa", "rouge_zh", "Question: {input}\n\nAnswer from the text, in Chinese."
-    ),
+    "dureader": Kind("multi_doc_qa", "rouge_zh", _IN_CHINESE),
     "gov_report": Kind("summarization", "rouge", _SUMMARY),
-    "qmsum": Kind(
-        "summarization", "rouge", "{input}\n\nAnswer from the transcript in a few sentences."
-    ),
+    "qmsum": Kind("summarization", "rouge", _FROM_TRANSCRIPT),
     "multi_news": Kind("summarization", "rouge", _SUMMARY),
-    "vcsum": Kind(
-        "summarization", "rouge_zh", "Summarise this meeting in a paragraph, in Chinese."
-    ),
+    "vcsum": Kind("summarization", "rouge_zh", _MEETING),
     "trec": Kind("few_shot", "class", _LIKEWISE + "the question's type."),
     "triviaqa": Kind("few_shot", "f1", _LIKEWISE + "the answer alone."),
     "samsum": Kind("few_shot", "rouge", _LIKEWISE + "a short summary of the dialogue."),
@@ -154,15 +150,9 @@ def _task(row: Row, options: Context) -> Task:
         prompt = f"First read {_CONTEXT_FILE}, in your working directory.\n\n{request} {FILE_HINT}"
         workspace = Workspace({_CONTEXT_FILE: context.encode()})
     classes = tuple(row.texts("all_classes")) if kind.metric == "class" else ()
-    return Task(
-        id=f"longbench_{row.text('dataset')}_{row.text('number')}",
-        prompt=prompt,
-        grader=InReplyOrFile(
-            Overlap(kind.metric, tuple(targets), classes, kind.group == "few_shot")
-        ),
-        reference=targets[0],
-        world=AnswerFile(workspace=workspace),
-    )
+    name = f"longbench_{row.text('dataset')}_{row.text('number')}"
+    grader = Overlap(kind.metric, tuple(targets), classes, kind.group == "few_shot")
+    return answer_task(name, prompt, grader, targets[0], workspace)
 
 
 LONGBENCH = Benchmark(

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
-from liftbench.graders.answers import NO_ANSWER, InReplyOrFile, verdict
+from liftbench.graders.answers import NO_ANSWER, verdict
 from liftbench.replies.statements import inside_braces
 from liftbench.tasks import Benchmark, Card
-from liftbench.tasks.questions import first_of, has
+from liftbench.tasks.questions import answer_task, first_of, has
 from liftbench.tasks.rows import Row
-from liftbench.worlds.files import AnswerFile
 
 _FORMAT = r"Solve the problem, and put the final answer, in its simplest form, in \boxed{}."
 _RESPELLED = {"\n": "", "\\!": "", "\\\\": "\\", "tfrac": "frac", "dfrac": "frac"}
@@ -25,13 +24,8 @@ def _task(row: Row) -> Task:
     target = row.text("answer") if has(row, "answer") else last_box(solution)
     if target is None:
         raise row.error(r"'solution' has no \boxed{} answer")
-    return Task(
-        id=f"math_{row.index}",
-        prompt=f"{row.text('problem').strip()}\n\n{_FORMAT}",
-        grader=InReplyOrFile(Boxed(target)),
-        reference=solution,
-        world=AnswerFile(),
-    )
+    prompt = f"{row.text('problem').strip()}\n\n{_FORMAT}"
+    return answer_task(f"math_{row.index}", prompt, Boxed(target), solution)
 
 
 MATH = Benchmark(

@@ -11,13 +11,12 @@ from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
 from liftbench.core.tool import Image
 from liftbench.core.workspace import Workspace
-from liftbench.graders.answers import FILE_HINT, NO_ANSWER, InReplyOrFile, verdict
+from liftbench.graders.answers import FILE_HINT, NO_ANSWER, verdict
 from liftbench.replies.choices import chosen_letter
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.attachments import row_images
-from liftbench.tasks.questions import Material, has, lettered
+from liftbench.tasks.questions import Material, answer_task, has, lettered
 from liftbench.tasks.rows import Record, Row, read_records
-from liftbench.worlds.files import AnswerFile
 
 _COLUMNS = ("id", "question", "options", "answer", "question_type")
 _SUBJECTS = tuple(
@@ -58,16 +57,12 @@ def _question(row: Row) -> Task:
     if row.text("question_type").strip() != "multiple-choice":
         targets = row.texts("answer") if answer.startswith(("['", '["')) else [answer]
         prompt = f"{question}\n\nReply with one word, number or phrase."
-        return Task(
-            name, prompt, InReplyOrFile(ShortAnswer(tuple(targets))), targets[0], AnswerFile()
-        )
+        return answer_task(name, prompt, ShortAnswer(tuple(targets)), targets[0])
     options = row.texts("options")
     prompt = f"{question}\n\n{lettered(row, options)}\n\nReply with the letter of your choice."
     if answer not in list(ascii_uppercase[: len(options)]):
         raise row.error(f"'answer' is {answer}, which is not the letter of an option")
-    return Task(
-        name, prompt, InReplyOrFile(NamedOption(answer, tuple(options))), answer, AnswerFile()
-    )
+    return answer_task(name, prompt, NamedOption(answer, tuple(options)), answer)
 
 
 def _task(row: Row, options: Material) -> Task:

@@ -16,17 +16,14 @@ from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
 from liftbench.core.text import encodable
 from liftbench.core.workspace import Workspace
-from liftbench.graders.answers import FILE_HINT, NO_ANSWER, InReplyOrFile
+from liftbench.graders.answers import FILE_HINT, NO_ANSWER
 from liftbench.replies.code_blocks import code_blocks
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.attachments import row_files
-from liftbench.tasks.questions import Material
+from liftbench.tasks.questions import Material, answer_task
 from liftbench.tasks.rows import Record, Row, read_json
-from liftbench.worlds.files import AnswerFile
 
 LEAST_SIMILARITY = 0.8
-
-
 _RELEASE = "github:evalplus/repoqa_release@e3a571033de99d0b9dcaccd25577a75d4b1c70b1"
 _REQUEST = "Find the function that is described, and copy all of it, unchanged, into a code block."
 FUNCTION_NODES = {
@@ -138,9 +135,8 @@ def _read(path: Path) -> Iterator[Record]:
         raise UsageError(f"{path}: expected a list of repositories for each language")
     for language, repositories in languages.items():
         if language not in FUNCTION_NODES:
-            raise UsageError(
-                f"{path}: no grammar for '{language}'; {suggest(language, FUNCTION_NODES)}"
-            )
+            hint = suggest(language, FUNCTION_NODES)
+            raise UsageError(f"{path}: no grammar for '{language}'; {hint}")
         for count, data in enumerate(repositories, 1):
             place = f"{path}, {language} repository {count}"
             source = _checked(place, data)
@@ -161,13 +157,8 @@ def _task(row: Row, options: Context) -> Task:
     else:
         prompt = "\n\n".join([_REQUEST, code.around(number, options.characters), wanted, _REQUEST])
         workspace = None
-    return Task(
-        id=f"repoqa_{row.index}",
-        prompt=prompt,
-        grader=InReplyOrFile(Needle(language, name, code.functions)),
-        reference=f"```{language}\n{body}\n```",
-        world=AnswerFile(workspace=workspace),
-    )
+    grader, reference = Needle(language, name, code.functions), f"```{language}\n{body}\n```"
+    return answer_task(f"repoqa_{row.index}", prompt, grader, reference, workspace)
 
 
 REPOQA = Benchmark(
@@ -203,9 +194,8 @@ def _grammar(language: str) -> tuple[Any, Any]:
     from tree_sitter import Language, Query
 
     module = import_module(f"tree_sitter_{language}")
-    grammar = Language(
-        module.language_typescript() if language == "typescript" else module.language()
-    )
+    load = module.language_typescript if language == "typescript" else module.language
+    grammar = Language(load())
     return grammar, Query(grammar, f"{FUNCTION_NODES[language]} @function")
 
 

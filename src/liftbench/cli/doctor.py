@@ -89,7 +89,7 @@ def _project_lines() -> Iterator[str]:
     from liftbench.features.repository.project import load_project
     from liftbench.features.repository.proofs import proof_status
     from liftbench.features.repository.task_files import load_task, task_ids
-    from liftbench.graders.runners import runner_named
+    from liftbench.graders.runners.invocations import runner_named
 
     project = load_project(or_defaults=True)
     yield str(project.folder)

@@ -27,9 +27,7 @@ class Script(Grader):
     proof: str | None = None
     """Text that the script prints on a pass, which code that merely exits with 0 does not."""
 
-    @property
-    def needs(self) -> Needs:
-        return Needs(sandbox=True, passing_reference=True)
+    needs = Needs(sandbox=True, passing_reference=True)
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         if self.has_workspace and work.files is None:

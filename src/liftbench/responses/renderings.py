@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -109,24 +110,20 @@ def _kept(value: Any, wanted: dict[str, Any] | None) -> Any:
 
 def _markdown(value: Any) -> str:
     text = markdown.encode(value)
-    try:
+    with suppress(ValueError):
         if markdown.decode(text) == value:
             return text
-    except ValueError:
-        pass
     raise RenderError("its Markdown does not read back as the same data")
 
 
 def _toon(value: Any) -> str:
     import toon_format
 
-    try:
+    with suppress(ValueError, ArithmeticError):
         data = json.loads(compact(value), parse_float=Decimal)
         text = toon_format.dumps(data)
         if toon_format.loads(text, parse_float=Decimal) == data:
             return text or "{}"  # In TOON that is an empty document, which some providers refuse.
-    except (ValueError, ArithmeticError):
-        pass
     raise RenderError("its TOON does not read back as the same data")
 
 

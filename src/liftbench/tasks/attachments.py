@@ -63,9 +63,8 @@ def row_files(row: Row, column: str) -> dict[str, bytes]:
 
 def row_images(row: Row, column: str) -> tuple[Image, ...]:
     value = row.raw(column)
-    return tuple(
-        _image(row, each) for each in (value if isinstance(value, list) else [value]) if each
-    )
+    listed = value if isinstance(value, list) else [value]
+    return tuple(_image(row, each) for each in listed if each)
 
 
 def _image(row: Row, value: Any) -> Image:

@@ -91,9 +91,7 @@ class CustomTasks:
             files = {**workspace.files, **row_files(row, self.files_field)}
             workspace = replace(workspace, files=files)
         prompt = self._prompt(row)
-        graders = [self._grader(row, prompt, each) for each in answers] or [
-            self._grader(row, prompt, None)
-        ]
+        graders = [self._grader(row, prompt, each) for each in [answer, *answers[1:]]]
         reference = row.text(self.reference_field) if self.reference_field else answer
         if self.evaluation_type == "numeric" and answer and not self.reference_field:
             reference = self._with_decimal_point(row, answer)
@@ -168,13 +166,8 @@ class CustomTasks:
             case "regex":
                 return Pattern(self.pattern, answer)
             case "script":
-                return Script(
-                    self.script,
-                    answer or "",
-                    self.hidden_files,
-                    bool(self.workspace),
-                    self.script_output,
-                )
+                has_files, proof = bool(self.workspace), self.script_output
+                return Script(self.script, answer or "", self.hidden_files, has_files, proof)
             case "judge":
                 return Judge(prompt, answer, self.rubric)
 

@@ -141,9 +141,8 @@ def _download(
         raise UsageError(f"dataset {name}: {error}") from None
     except errors.GatedRepoError:
         page = f"{api.endpoint}/datasets/{name}"
-        raise UsageError(
-            f"dataset {name} is gated: accept its terms at {page} and set HF_TOKEN"
-        ) from None
+        advice = f"accept its terms at {page} and set HF_TOKEN"
+        raise UsageError(f"dataset {name} is gated: {advice}") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise UsageError(f"'{name}' is neither a file here nor a dataset on the hub") from None
     except errors.RevisionNotFoundError:
@@ -192,9 +191,8 @@ def _config(configs: Sequence[Mapping[str, Any]], subset: str | None) -> Mapping
 
 
 def _patterns(config: Mapping[str, Any], split: str) -> list[str]:
-    files = config.get("data_files") or [
-        {"split": split, "path": f"{config.get('data_dir', '')}*{split}*"}
-    ]
+    usual = {"split": split, "path": f"{config.get('data_dir', '')}*{split}*"}
+    files = config.get("data_files") or [usual]
     splits: dict[str, list[str]] = {}
     for entry in [files] if isinstance(files, str) else files:
         name, paths = (

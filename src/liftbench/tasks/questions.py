@@ -6,7 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from liftbench.core.grading import Grader
 from liftbench.core.task import Task
+from liftbench.core.workspace import Workspace
 from liftbench.graders.answers import Choice, InReplyOrFile
 from liftbench.tasks import Options
 from liftbench.tasks.rows import Row
@@ -42,7 +44,14 @@ def lettered(row: Row, options: Sequence[str]) -> str:
     return "\n".join(f"({ascii_uppercase[n]}) {text.strip()}" for n, text in enumerate(options))
 
 
+def answer_task(
+    name: str, prompt: str, grader: Grader, reference: str, workspace: Workspace | None = None
+) -> Task:
+    """A task whose answer may be in the reply or in the answer file."""
+    return Task(name, prompt, InReplyOrFile(grader), reference, AnswerFile(workspace=workspace))
+
+
 def choice_task(row: Row, name: str, question: str, options: Sequence[str], right: int) -> Task:
     prompt = f"{question.strip()}\n\n{lettered(row, options)}\n\n{_FORMAT}"
     letter = ascii_uppercase[right]
-    return Task(name, prompt, InReplyOrFile(Choice(letter)), f"Answer: {letter}", AnswerFile())
+    return answer_task(name, prompt, Choice(letter), f"Answer: {letter}")

@@ -86,19 +86,23 @@ class Row:
         cells = [" ".join(self.optional_text(key).split()) for key in keys]
         return sha256(json.dumps(cells).encode()).hexdigest()[:16]
 
-    def texts(self, column: str, part: str | None = None) -> list[str]:
-        """A list, or the one under the key `part`. A cell may hold it as JSON or as Python."""
+    def parsed(self, column: str) -> Any:
+        """A cell's value. Text is read as JSON or as Python, if it is either."""
         value = self.raw(column)
         for parse in (json.loads, ast.literal_eval):
             if isinstance(value, str):
                 with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                    value = parse(value)
+                    value = parse(value.strip())
+        return value
+
+    def texts(self, column: str, part: str | None = None) -> list[str]:
+        """A list, or the one under the key `part`."""
+        value = self.parsed(column)
         if part:
             value = value.get(part) if isinstance(value, dict) else None
         if not isinstance(value, list) or any(isinstance(v, list | dict | None) for v in value):
-            raise self.error(
-                f"'{column}' must {f'have {part!r},' if part else 'be'} a list of text"
-            )
+            verb = f"have {part!r}," if part else "be"
+            raise self.error(f"'{column}' must {verb} a list of text")
         return [encodable(str(each)) for each in value]
 
 
@@ -205,11 +209,8 @@ def _json(path: Path, columns: Sequence[str]) -> Iterator[Record]:
     if isinstance(data, dict) and columns and _is_keyed_by_id(data, columns[0]):
         data = list(data.values())
     if isinstance(data, dict):
-        if (
-            len(data) > 1
-            and all(isinstance(value, list | dict) for value in data.values())
-            and len(set(map(len, data.values()))) == 1
-        ):
+        are_columns = len(data) > 1 and all(isinstance(v, list | dict) for v in data.values())
+        if are_columns and len(set(map(len, data.values()))) == 1:
             raise UsageError(f'{path}: holds columns, not rows; in pandas, use orient="records"')
         lists = [value for value in data.values() if isinstance(value, list)]
         is_row = column_key(columns[0]) in map(column_key, data) if columns else not lists
@@ -311,15 +312,9 @@ def _find_header(
 ) -> tuple[int, str, list[str]]:
     """Return the number of the header's last line, its separator and its names."""
     wanted = set(map(column_key, columns))
-    candidates = [
-        *_records_at_the_top(path, top),
-        # A title may open a quote that it never closes.
-        *(
-            (number, separator, names)
-            for number, line in enumerate(top, 1)
-            for _, separator, names in _records_at_the_top(path, [line])
-        ),
-    ]
+    candidates = _records_at_the_top(path, top)
+    for number, line in enumerate(top, 1):  # A title may open a quote that it never closes.
+        candidates += [(number, sep, names) for _, sep, names in _records_at_the_top(path, [line])]
     if not candidates:
         raise UsageError(f"{path}: the file is empty")
     best = max(candidates, key=lambda each: len(wanted & set(map(column_key, each[2]))))

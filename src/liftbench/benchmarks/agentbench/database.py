@@ -73,9 +73,7 @@ class SameTables(Grader):
     """The name and the list of columns of each table, as SQL."""
     digest: str
 
-    @property
-    def needs(self) -> Needs:
-        return Needs(sandbox=True)
+    needs = Needs(sandbox=True)
 
     async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
         database = Database(_SCHEMA, self.tables)
@@ -155,13 +153,12 @@ def _task(row: Row, options: machines.DatabaseMachine) -> Task:
     name, label = f"agentbench_db_{row.index}", row.texts("label")
     if _kind(row) not in ("INSERT", "UPDATE", "DELETE"):
         grader = shared.Answered(SameValues(tuple(label)))
-        return Task(
-            name, prompt, grader, f"Answer: {json.dumps(label)}", AnswerFile(workspace=workspace)
-        )
+        world = AnswerFile(workspace=workspace)
+        return Task(name, prompt, grader, f"Answer: {json.dumps(label)}", world)
     hashed = tuple((_name(each.table_name), ", ".join(each.names)) for each in tables)
     changed = SameTables(hashed, bare_digest(row.text("answer_md5")))
-    world = Database(_SCHEMA, hashed, workspace=workspace)
-    return Task(name, prompt, changed, next(iter(label), None), world)
+    database = Database(_SCHEMA, hashed, workspace=workspace)
+    return Task(name, prompt, changed, next(iter(label), None), database)
 
 
 DATABASE = Benchmark(

@@ -123,10 +123,9 @@ class CheckedMachine(World):
         if written.ok:  # A check may count the files.
             await sandbox.run(Command(["rm", "-f", ANSWER_FILE], timeout=_SECONDS))
         answer = stated(written.stdout.decode("utf-8-sig", errors="replace")) or stated(reply)
-        is_missing = self.grader.is_question and not answer
-        fault = (
-            None if is_missing else await self._fault(sandbox, answer, trial.timeout or _SECONDS)
-        )
+        fault = None
+        if answer or not self.grader.is_question:
+            fault = await self._fault(sandbox, answer, trial.timeout or _SECONDS)
         return json.dumps([shorten(answer, 2000), fault]).encode()
 
     async def _fault(self, sandbox: Sandbox, answer: str, seconds: float) -> str | None:
@@ -150,11 +149,9 @@ def _read(path: Path) -> Iterator[Record]:
     if not paths:
         raise UsageError(f"{folder}: there is no N/NAME.json; name data/os_interaction or a file")
     for each in paths:
-        is_grouped = each.parent.name.isdigit()
-        group, data = (
-            (each.parent.name, each.parent.parent) if is_grouped else (each.stem, each.parent)
-        )
-        stem = f"{group}_{each.stem}" if is_grouped else each.stem
+        group, data, stem = each.stem, each.parent, each.stem
+        if data.name.isdigit():
+            group, data, stem = data.name, data.parent, f"{data.name}_{stem}"
         folders = [data.parent / "scripts" / group, each.parent]
         for number, (place, row) in enumerate(read_records(each, _COLUMNS)):
             more = {"name": f"agentbench_os_{stem}_{number}", "folders": folders}

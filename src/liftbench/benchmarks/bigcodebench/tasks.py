@@ -12,15 +12,7 @@ from liftbench.core.grading import Grade, Grading, Work
 from liftbench.core.sandbox import Command
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
-from liftbench.graders.programs.functions import (
-    InOneFile,
-    ReferenceCheckedGrader,
-    answer,
-    below,
-    definition,
-    script,
-    verdict,
-)
+from liftbench.graders.programs import functions
 from liftbench.tasks import Benchmark, Card, Options
 from liftbench.tasks.programming import HAS_TOOLS, NO_IMAGE, fenced, one_file_task
 from liftbench.tasks.rows import Row
@@ -33,7 +25,7 @@ _HIDE_ANSWERS = "[ ! -w /root ] || rm -rf /root/.cache/bigcodebench /root/.cache
 
 
 @dataclass(frozen=True)
-class UnitTests(ReferenceCheckedGrader, InOneFile):
+class UnitTests(functions.ReferenceCheckedGrader, functions.InOneFile):
     stub: str
     """The code that the agent starts from."""
     head: str
@@ -42,16 +34,15 @@ class UnitTests(ReferenceCheckedGrader, InOneFile):
     tests: str
 
     async def judge(self, work: Work, grading: Grading) -> Grade:
-        if not (code := answer(work, self.stub, definition(self.name))):
+        if not (code := functions.answer(work, self.stub, functions.definition(self.name))):
             return Grade(False, "no_answer")
         proof = secrets.token_hex(16)
-        whole = below(f"{self.head}\n    pass", needed_by(self.name, code))
+        whole = functions.below(f"{self.head}\n    pass", needed_by(self.name, code))
         job = json.dumps({"code": whole, "entry": self.name, "tests": self.tests, "proof": proof})
-        command = Command(
-            script(__package__, "unit_runner.py"), job.encode(), grading.timeout or _SECONDS, _ENV
-        )
+        argv = functions.script(__package__, "unit_runner.py")
+        command = Command(argv, job.encode(), grading.timeout or _SECONDS, _ENV)
         async with grading.fresh_sandbox(for_grading=True) as sandbox:
-            return verdict(await sandbox.run(command), proof)
+            return functions.verdict(await sandbox.run(command), proof)
 
 
 def needed_by(name: str, code: str) -> str:

@@ -19,7 +19,7 @@ from liftbench.core.task import Task
 from liftbench.core.text import fill, shorten
 from liftbench.core.workspace import Workspace
 from liftbench.graders.programs.functions import ReferenceCheckedGrader
-from liftbench.graders.runners import run_tests
+from liftbench.graders.runners.running import run_tests
 from liftbench.replies.code_blocks import code_blocks
 from liftbench.sandboxes import files
 from liftbench.tasks import Benchmark, Card, Options
@@ -42,6 +42,7 @@ The tests failed on it, with the output below. They are correct, so fix the code
 <test_output>
 {log}
 </test_output>"""
+_IMAGE = Path(__file__).with_name("image")
 _DOCS = ("introduction.md", "instructions.md", "instructions.append.md")
 _BUILD_FILES = ("CMakeLists.txt", "Cargo.toml")
 _PROMPT = """\
@@ -239,28 +240,22 @@ def _example(language: str, stubs: list[str], examples: Mapping[str, bytes]) -> 
     """The example solution by the stubs' names. Java's match by name, and the others by suffix."""
     folder = LANGUAGES[language].own_folder
     by_suffix = {PurePosixPath(path).suffix: path for path in stubs}
-    places = {
-        path: f"{folder}/{file.name}" if folder else by_suffix.get(file.suffix)
-        for path in examples
-        if (file := PurePosixPath(path))
-    }
-    return {place: examples[path] for path, place in places.items() if place}
-
-
-_IMAGE = Path(__file__).with_name("image")
+    placed = {}
+    for path, content in examples.items():
+        file = PurePosixPath(path)
+        if place := f"{folder}/{file.name}" if folder else by_suffix.get(file.suffix):
+            placed[place] = content
+    return placed
 
 
 class _ExerciseFiles(SomeFiles):
     def identity(self) -> dict[str, Any]:
         """Stored fingerprints hold the path that the image's folder had in format 1."""
         assert self.workspace
+        if self.workspace.build != _IMAGE:
+            return {"workspace": self.workspace}
         stored_path = _IMAGE.parents[2] / "tasks/programs/polyglot_image"
-        is_own_image = self.workspace.build == _IMAGE
-        return {
-            "workspace": replace(self.workspace, build=stored_path)
-            if is_own_image
-            else self.workspace
-        }
+        return {"workspace": replace(self.workspace, build=stored_path)}
 
 
 def _workspace(language: str, stubs: Mapping[str, bytes], image: str | None) -> Workspace:

@@ -26,9 +26,8 @@ from liftbench.graders.patches.grader import (
     TestOutcome,
 )
 from liftbench.sandboxes import downloads, files
-from liftbench.tasks import ISSUE_PROMPT, Benchmark, Sources
+from liftbench.tasks import Benchmark, Sources
 from liftbench.tasks.rows import Row
-from liftbench.worlds.repository import Repository
 
 WORKDIR = "/testbed"
 _FIRST_RELEASE = 5
@@ -212,21 +211,9 @@ def _task(row: Row) -> Task:
         raise row.error(f"'eval_type' must be pass_and_fail or fail_only, not {grader.eval_type!r}")
     if not grader.fail_to_pass:
         raise row.error("'FAIL_TO_PASS' is empty, so any patch would pass")
-    return Task(
-        id=name,
-        prompt=ISSUE_PROMPT.format(issue=row.text("problem_statement").strip()),
-        grader=grader,
-        reference=grader.fix,
-        world=Repository(
-            workspace=Workspace(
-                image=row.text("image").strip(),
-                workdir=WORKDIR,
-                activate="source /opt/miniconda3/bin/activate && conda activate testbed",
-            )
-        ),
-        is_repository=True,
-        facts=facts,
-    )
+    activate = "source /opt/miniconda3/bin/activate && conda activate testbed"
+    workspace = Workspace(image=row.text("image").strip(), workdir=WORKDIR, activate=activate)
+    return shared.issue_task(row, row.text("problem_statement").strip(), grader, workspace)
 
 
 def _locate(tasks: Sequence[Task], sources: Sources) -> list[Task]:

@@ -17,9 +17,8 @@ from liftbench.graders.patches.grader import (
     TestOutcome,
 )
 from liftbench.sandboxes import downloads, files
-from liftbench.tasks import ISSUE_PROMPT, Benchmark, Sources
+from liftbench.tasks import Benchmark, Sources
 from liftbench.tasks.rows import Row
-from liftbench.worlds.repository import Repository
 
 _FOLDER = "/workspace"
 _STEP_SECONDS = 600
@@ -47,10 +46,8 @@ class SweBenchPro(PatchGrader):
         return len(self.pass_to_pass)
 
     async def run_tests(self, sandbox: Sandbox, seconds: float, changed: set[str]) -> TestOutcome:
-        placing = await sandbox.run(
-            Command(["bash", "-c", self.place_tests], timeout=_STEP_SECONDS)
-        )
-        if not placing.ok:
+        place_tests = Command(["bash", "-c", self.place_tests], timeout=_STEP_SECONDS)
+        if not (placing := await sandbox.run(place_tests)).ok:
             return TestOutcome(log=placing.text, trouble=TEST_PATCH_NOT_APPLIED)
         await _write(sandbox, {"run_script.sh": self.run_script})
         # The official harness leaves the joined names to the shell, which splits them at spaces.
@@ -78,12 +75,8 @@ class SweBenchPro(PatchGrader):
 
     async def _parse(self, sandbox: Sandbox, stdout: bytes, stderr: bytes) -> list[tuple[str, str]]:
         """The parser is written only now, when the code under test has ended."""
-        given = {
-            "parser.py": self.parser,
-            "stdout.log": stdout,
-            "stderr.log": stderr,
-            "output.json": b"",
-        }
+        logs = {"stdout.log": stdout, "stderr.log": stderr}
+        given = {"parser.py": self.parser, **logs, "output.json": b""}
         await _write(sandbox, given)
         paths = [f"{_FOLDER}/{name}" for name in given]
         await sandbox.run(Command(["python", *paths], timeout=_STEP_SECONDS))
@@ -96,9 +89,8 @@ class SweBenchPro(PatchGrader):
 
 async def _write(sandbox: Sandbox, contents: dict[str, bytes]) -> None:
     for name, content in contents.items():
-        files.require(
-            await files.write_file(sandbox, f"{_FOLDER}/{name}", content), f"writing {name}"
-        )
+        writing = await files.write_file(sandbox, f"{_FOLDER}/{name}", content)
+        files.require(writing, f"writing {name}")
 
 
 def _task(row: Row) -> Task:
@@ -114,23 +106,14 @@ def _task(row: Row) -> Task:
     )
     if not grader.fail_to_pass:
         raise row.error("'fail_to_pass' is empty, so any patch would pass")
-    return Task(
-        id=shared.instance_id(row),
-        prompt=ISSUE_PROMPT.format(issue="\n\n".join(parts)),
-        grader=grader,
-        reference=grader.fix,
-        world=Repository(
-            workspace=Workspace(
-                setup_commands=(f"git reset -q --hard {facts['base_commit']}",),
-                image=f"jefzda/sweap-images:{row.text('dockerhub_tag').strip()}",
-                workdir="/app",
-                needs_root=True,
-                image_gb=0.5,
-            )
-        ),
-        is_repository=True,
-        facts=facts,
+    workspace = Workspace(
+        setup_commands=(f"git reset -q --hard {facts['base_commit']}",),
+        image=f"jefzda/sweap-images:{row.text('dockerhub_tag').strip()}",
+        workdir="/app",
+        needs_root=True,
+        image_gb=0.5,
     )
+    return shared.issue_task(row, "\n\n".join(parts), grader, workspace)
 
 
 def _locate(tasks: Sequence[Task], sources: Sources) -> list[Task]:
@@ -152,9 +135,8 @@ def _locate(tasks: Sequence[Task], sources: Sources) -> list[Task]:
         with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
             return list(pool.map(with_scripts, tasks))
     except TrialError as error:
-        raise PreflightError(
-            f"{error}\nTo work offline, set `task_repository:` to a clone."
-        ) from None
+        advice = "To work offline, set `task_repository:` to a clone."
+        raise PreflightError(f"{error}\n{advice}") from None
 
 
 PRO = Benchmark(

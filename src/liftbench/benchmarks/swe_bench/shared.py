@@ -1,11 +1,13 @@
 """What SWE-bench's sets have in common: how their rows are read."""
 
-import ast
-import json
 import re
 
-from liftbench.tasks import Card
+from liftbench.core.task import Task
+from liftbench.core.workspace import Workspace
+from liftbench.graders.patches.grader import PatchGrader
+from liftbench.tasks import ISSUE_PROMPT, Card
 from liftbench.tasks.rows import Row
+from liftbench.worlds.repository import Repository
 
 CARD = Card(
     makers="Jimenez, Yang et al.",
@@ -32,6 +34,12 @@ def facts(row: Row) -> dict[str, str]:
     return {"repo": repo, "repo_name": repo.partition("/")[2], "base_commit": commit}
 
 
+def issue_task(row: Row, issue: str, grader: PatchGrader, workspace: Workspace) -> Task:
+    name, prompt = instance_id(row), ISSUE_PROMPT.format(issue=issue)
+    world = Repository(workspace=workspace)
+    return Task(name, prompt, grader, grader.fix, world, is_repository=True, facts=facts(row))
+
+
 def instance_id(row: Row) -> str:
     if not re.fullmatch(r"\w[\w.+-]*", name := row.text("instance_id").strip()):
         raise row.error(f"'instance_id' may hold only letters, digits and _.+-, not {name[:60]!r}")
@@ -39,18 +47,9 @@ def instance_id(row: Row) -> str:
 
 
 def names(row: Row, column: str) -> tuple[str, ...]:
-    """A list, or one written as JSON or as Python."""
-    value = row.raw(column)
-    try:
-        if isinstance(value, str):
-            try:
-                value = json.loads(value)
-            except ValueError:
-                value = ast.literal_eval(value.strip())
-        if isinstance(value, list) and all(isinstance(name, str) for name in value):
-            return tuple(value)
-    except (ValueError, SyntaxError, RecursionError, MemoryError):
-        pass
+    value = row.parsed(column)
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return tuple(value)
     raise row.error(f"'{column}' must be a list of names")
 
 

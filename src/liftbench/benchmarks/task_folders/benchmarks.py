@@ -6,14 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from liftbench.benchmarks.task_folders import finding, harbor, terminal_bench
-from liftbench.benchmarks.task_folders.reading import (
-    FolderSettings,
-    TaskFolder,
-    UnusableError,
-    screen,
-    task_of,
-)
+from liftbench.benchmarks.task_folders import finding, harbor, reading, terminal_bench
 from liftbench.core.errors import UsageError
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.rows import Record
@@ -26,24 +19,24 @@ _NOT_A_TASK = {
 _LABELS = ("difficulty", "category", "tags")
 
 
-class FolderOptions(FolderSettings):
+class FolderOptions(reading.FolderSettings):
     def adjust(self, benchmark: Benchmark) -> Benchmark:
-        return replace(benchmark, read=partial(_read, self), screen=partial(screen, self))
+        return replace(benchmark, read=partial(_read, self), screen=partial(reading.screen, self))
 
 
-def _read(options: FolderSettings, root: Path) -> Iterator[Record]:
+def _read(options: reading.FolderSettings, root: Path) -> Iterator[Record]:
     found = list(finding.find(root)) if root.is_dir() else []
     if not found:
         raise UsageError(f"{root}: it is not a folder of tasks with a task.toml or a task.yaml")
     for path, layout in found:
-        folder = TaskFolder(path.resolve(), options.variables)
+        folder = reading.TaskFolder(path.resolve(), options.variables)
         row: dict[str, Any] = {"id": finding.name_of(path), "notes": folder.notes, "fault": None}
         try:
             if layout in _NOT_A_TASK:
-                raise UnusableError(_NOT_A_TASK[layout])
+                raise reading.UnusableError(_NOT_A_TASK[layout])
             task, metadata = _READERS[layout](folder, options)
             row |= {"id": task.id, "task": task, **{key: metadata.get(key) for key in _LABELS}}
-        except UnusableError as error:
+        except reading.UnusableError as error:
             row["fault"] = str(error)
         except OSError as error:
             row["fault"] = f"{error.filename}: cannot be read: {error.strerror}"
@@ -82,10 +75,10 @@ HARBOR = Benchmark(
     "any folder of Harbor or Terminal-Bench 1 tasks",
     dataset="",
     columns=(),
-    to_task=task_of,
+    to_task=reading.task_of,
     is_task_folders=True,
     limits={"max_iterations": 500, "timeout_seconds": 3600},
-    read=partial(_read, FolderSettings()),
+    read=partial(_read, reading.FolderSettings()),
     options=FolderOptions,
     filters={"difficulty": "difficulty", "category": "category", "tags": "tags"},
     card=Card(

@@ -11,12 +11,7 @@ from typing import Any
 
 from dotenv import dotenv_values
 
-from liftbench.benchmarks.task_folders.compose_schema import (
-    Check,
-    ComposeFile,
-    Mount,
-    ServiceSection,
-)
+from liftbench.benchmarks.task_folders import compose_schema as schema
 from liftbench.benchmarks.task_folders.reading import (
     TaskFolder,
     UnusableError,
@@ -40,11 +35,11 @@ class Compose:
         own = self._env_file(".env") if (folder / ".env").is_file() else {}
         self._variables = {**own, **task.variables, **variables}
         self._characters = 0
-        self.file = checked(ComposeFile, self._filled(task.yaml(self._file)), self._file)
+        self.file = checked(schema.ComposeFile, self._filled(task.yaml(self._file)), self._file)
 
     def stack(self, main: str, base: Service, *, online: bool) -> Stack:
         """`base` holds the main service's settings where the file gives none."""
-        sections = {main: ServiceSection(), **self.file.services}
+        sections = {main: schema.ServiceSection(), **self.file.services}
         services = {name: self._service(name, each, main) for name, each in sections.items()}
         services[main] = _over(base, services[main])
         # Compose tags what it builds, and another service may use that tag.
@@ -61,7 +56,7 @@ class Compose:
             services.pop(main), tuple(services.values()), starts_online=online, online=online
         )
 
-    def _service(self, name: str, section: ServiceSection, main: str) -> Service:
+    def _service(self, name: str, section: schema.ServiceSection, main: str) -> Service:
         others, limits = self.file.services.values(), section.deploy.resources.limits
         links = [link.partition(":") for each in others for link in each.links]
         aliases = [
@@ -69,7 +64,7 @@ class Compose:
             *(alias for each in section.networks.values() for alias in each.aliases),
             *(alias for linked, _, alias in links if linked == name),
         ]
-        from_files = [self._env_file(each).items() for each in section.env_file]
+        from_files = [pair for each in section.env_file for pair in self._env_file(each).items()]
         binds = [each for each in section.volumes if each.type == "bind" and not _is_log(each)]
         in_memory = [each.target for each in section.volumes if each.type == "tmpfs"]
         needs = (each.depends_on[name] for each in others if name in each.depends_on)
@@ -82,10 +77,7 @@ class Compose:
             user=section.user,
             workdir=section.working_dir,
             health=_health(section.healthcheck),
-            env=(
-                *(pair for each in from_files for pair in each),
-                *self._given(section.environment),
-            ),
+            env=(*from_files, *self._given(section.environment)),
             after=(*section.depends_on, *(link.partition(":")[0] for link in section.links)),
             runs_once=any(each.condition == "service_completed_successfully" for each in needs),
             copies=tuple((self._task.tree(self._path(b.source)), b.target) for b in binds),
@@ -101,23 +93,19 @@ class Compose:
         )
 
     def _path(self, source: str) -> Path:
-        if source.startswith("~") or not (self._folder / source).resolve().is_relative_to(
-            self._task.path
-        ):
-            raise lacking(
-                self._file,
-                f"a path outside the task's folder ({source.removeprefix(f'{self._folder}/')})",
-            )
-        return self._folder / source
+        path = self._folder / source
+        if source.startswith("~") or not path.resolve().is_relative_to(self._task.path):
+            name = source.removeprefix(f"{self._folder}/")
+            raise lacking(self._file, f"a path outside the task's folder ({name})")
+        return path
 
-    def _build(self, section: ServiceSection) -> Build | None:
+    def _build(self, section: schema.ServiceSection) -> Build | None:
         if not (build := section.build):
             return None
-        return self._task.build(
-            self._path(build.context), build.dockerfile, self._given(build.args)
-        )
+        context = self._path(build.context)
+        return self._task.build(context, build.dockerfile, self._given(build.args))
 
-    def _volumes(self, name: str, section: ServiceSection, main: str) -> tuple[Volume, ...]:
+    def _volumes(self, name: str, section: schema.ServiceSection, main: str) -> tuple[Volume, ...]:
         """A folder for logs needs to be a volume only if services share it."""
         services = self.file.services.items()
         shared = {
@@ -127,17 +115,16 @@ class Compose:
             raise lacking(self._file, "a sidecar that can write the reward")
         mounts = [m for m in section.volumes if m.type == "volume" or m.source in shared]
         if name == main:
-            paths = {each: each.removeprefix(LOG_MOUNT) for each in shared}
-            missing = sorted(
-                each for each in shared if paths[each] not in {m.target for m in mounts}
-            )
-            mounts += [Mount(type="bind", source=each, target=paths[each]) for each in missing]
+            targets = {m.target for m in mounts}
+            for source in sorted(shared):
+                if (target := source.removeprefix(LOG_MOUNT)) not in targets:
+                    mounts.append(schema.Mount(type="bind", source=source, target=target))
         return tuple(
             Volume(re.sub(r"[^\w.-]", "-", m.source or f"{name}{m.target}"), m.target, m.read_only)
             for m in mounts
         )
 
-    def _has_way_out(self, sections: Mapping[str, ServiceSection]) -> bool:
+    def _has_way_out(self, sections: Mapping[str, schema.ServiceSection]) -> bool:
         if any(each.network_mode for each in sections.values()):
             if len(sections) > 1:
                 raise lacking(self._file, "network_mode beside other services")
@@ -158,7 +145,7 @@ class Compose:
             circle = ", ".join(error.args[1])
             raise UnusableError(f"{self._file}: these depend on each other: {circle}") from None
 
-    def _check_copies(self, sections: Mapping[str, ServiceSection]) -> None:
+    def _check_copies(self, sections: Mapping[str, schema.ServiceSection]) -> None:
         """Refuse a host folder that services share and write to, since each gets a copy."""
         binds = [m for each in sections.values() for m in each.volumes if m.type == "bind"]
         uses = Counter(Path(each.source) for each in binds)
@@ -206,20 +193,18 @@ class Compose:
 
 
 def _over(base: Service, own: Service) -> Service:
-    values = {each.name: (getattr(own, each.name), each.default) for each in fields(Service)}
-    given: dict[str, Any] = {
-        key: value for key, (value, default) in values.items() if value != default
-    }
+    values = ((each, getattr(own, each.name)) for each in fields(Service))
+    given = {each.name: value for each, value in values if value != each.default}
     if base.build and not base.image:
         given.pop("image", None)  # Beside `build`, `image` only names what is built.
     return replace(replace(base, **given), env=(*own.env, *base.env))
 
 
-def _is_log(mount: Mount) -> bool:
+def _is_log(mount: schema.Mount) -> bool:
     return mount.source.startswith(LOG_MOUNT)
 
 
-def _health(check: Check | None) -> Health | None:
+def _health(check: schema.Check | None) -> Health | None:
     if not check or not (check.test or check.disable):
         return None
     kind, *argv = ("NONE",) if check.disable else check.test

@@ -24,9 +24,8 @@ def _duration(value: object) -> float:
 
 
 def _megabytes(value: object) -> int:
-    if not (
-        found := re.fullmatch(r"(\d{1,20}(?:\.\d+)?) ?([kmgt]?)i?b?", str(value).strip().lower())
-    ):
+    text = str(value).strip().lower()
+    if not (found := re.fullmatch(r"(\d{1,20}(?:\.\d+)?) ?([kmgt]?)i?b?", text)):
         raise ValueError("must be a size such as 512M or 2G")
     return int(float(found[1]) * _MEGABYTES[found[2]])
 
@@ -62,7 +61,7 @@ def _volume(value: object) -> object:
     return {"type": kind, "source": source, "target": target, "read_only": "ro" in modes.split(",")}
 
 
-def _under(key: str) -> BeforeValidator:
+def under(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
@@ -143,7 +142,7 @@ class Deploy(Section):
 
 class ServiceSection(Section):
     image: str | None = None
-    build: Annotated[BuildSection | None, _under("context")] = None
+    build: Annotated[BuildSection | None, under("context")] = None
     entrypoint: Words | None = None
     command: Words | None = None
     user: str | None = None

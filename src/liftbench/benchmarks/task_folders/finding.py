@@ -29,11 +29,8 @@ def find(folder: Path, depth: int = 0) -> Iterator[tuple[Path, Layout]]:
         yield folder, layout
         return
     entries = sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__")))
-    inner = {
-        each: list(find(each, depth + 1))
-        for each in entries
-        if each.is_dir() and depth < _MAX_DEPTH
-    }
+    folders = [each for each in entries if each.is_dir() and depth < _MAX_DEPTH]
+    inner = {each: list(find(each, depth + 1)) for each in folders}
     has_tasks = any(found[0][0] == each for each, found in inner.items() if found)
     for each in entries:
         if each.name.endswith(_DESCRIPTION):

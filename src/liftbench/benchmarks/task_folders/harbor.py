@@ -4,13 +4,14 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from liftbench.benchmarks.task_folders import compose
-from liftbench.benchmarks.task_folders.compose_schema import Megabytes
+from liftbench.benchmarks.task_folders.compose_schema import Megabytes, under
 from liftbench.benchmarks.task_folders.harbor_verifier import (
     MAIN,
     Artifact,
@@ -26,10 +27,9 @@ from liftbench.benchmarks.task_folders.reading import (
     checked,
     lacking,
 )
-from liftbench.benchmarks.task_folders.verifier import Script, TaskContainers
+from liftbench.benchmarks.task_folders.verifier import Script, folder_task
 from liftbench.core.stack import IDLE, Health, OwnServer, Service, Stack
 from liftbench.core.task import Task
-from liftbench.core.workspace import Workspace
 
 Pause = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _TEST, _SOLVE = "tests/test.sh", "solution/solve.sh"
@@ -149,11 +149,7 @@ class TaskFile(Table):
     solution: Solution = Solution()
     steps: list[Any] = []
     multi_step_reward_strategy: str | None = None
-    artifacts: list[
-        Annotated[
-            ArtifactEntry, BeforeValidator(lambda v: {"source": v} if isinstance(v, str) else v)
-        ]
-    ] = []
+    artifacts: list[Annotated[ArtifactEntry, under("source")]] = []
 
 
 def read(task: TaskFolder, options: FolderSettings) -> tuple[Task, dict[str, Any]]:
@@ -174,26 +170,16 @@ def read(task: TaskFolder, options: FolderSettings) -> tuple[Task, dict[str, Any
         servers=tuple(servers.values()),
     )
     seconds = file.agent.timeout_sec and file.agent.timeout_sec * options.timeout_multiplier
-    grader = _grader(task, file, stack, options)
-    made = Task(
-        id=file.task.name.partition("/")[2] if file.task else task.path.name,
-        prompt=prompt,
-        grader=grader,
-        reference=task.script(_SOLVE) if task.has(_SOLVE) else None,
-        world=TaskContainers(grader, workspace=Workspace(stack=stack)),
-        allowed_hosts=("*",) if stack.online else (),
-        timeout_seconds=seconds,
-    )
-    return made, file.metadata
+    name = file.task.name.partition("/")[2] if file.task else task.path.name
+    made = folder_task(name, prompt, _grader(task, file, stack, options), stack)
+    reference = task.script(_SOLVE) if task.has(_SOLVE) else None
+    return replace(made, reference=reference, timeout_seconds=seconds), file.metadata
 
 
 def _instruction(text: str) -> str:
     """The instruction without the canary lines that it opens with."""
-    lines = text.split("\n")
-    first = next(
-        (n for n, line in enumerate(lines) if not _CANARY.fullmatch(line.strip())), len(lines)
-    )
-    if not (prompt := "\n".join(lines[first:]).lstrip("\n")).strip():
+    lines = dropwhile(lambda line: _CANARY.fullmatch(line.strip()), text.split("\n"))
+    if not (prompt := "\n".join(lines).lstrip("\n")).strip():
         raise UnusableError("instruction.md: it is empty")
     return prompt
 
@@ -210,9 +196,7 @@ def _grader(task: TaskFolder, file: TaskFile, stack: Stack, options: FolderSetti
     verifier = file.verifier
     if verifier.environment and verifier.environment_mode == "shared":
         raise UnusableError(f"{FILE}: a shared verifier cannot have a [verifier.environment]")
-    for name in {each.service for each in verifier.collect} | {
-        each.service for each in file.artifacts
-    }:
+    for name in {each.service for each in verifier.collect + file.artifacts}:
         if name not in (service.name for service in stack.services):
             raise UnusableError(f"{FILE}: there is no service named {name}")
     own, is_in_image = _verifiers_stack(task, file)
@@ -247,9 +231,8 @@ def _verifiers_stack(task: TaskFolder, file: TaskFile) -> tuple[Stack | None, bo
     if not (own or file.verifier.environment_mode == "separate"):
         return None, False
     table = (own or file.environment).model_copy(update={"healthcheck": None, "skills_dir": None})
-    if any(task.has(f"tests/{name}") for name in ("Dockerfile", compose.FILE)) or (
-        own and own.docker_image
-    ):
+    has_recipe = any(task.has(f"tests/{name}") for name in ("Dockerfile", compose.FILE))
+    if has_recipe or (own and own.docker_image):
         table.docker_image = own.docker_image if own else None
         return stack_in(task, "tests", table, uploads=False), True
     table.docker_image = file.environment.docker_image
@@ -294,9 +277,8 @@ def stack_in(task: TaskFolder, name: str, table: Environment, *, uploads: bool =
     for feature in filter(unsupported.get, unsupported):
         raise lacking(FILE, feature)
     folder, env = task.path / name, task.resolve(table.env, FILE)
-    has_compose, has_dockerfile = (
-        task.has(f"{name}/{each}") for each in (compose.FILE, "Dockerfile")
-    )
+    has_compose = task.has(f"{name}/{compose.FILE}")
+    has_dockerfile = task.has(f"{name}/Dockerfile")
     if not (table.docker_image or has_compose or has_dockerfile):
         raise UnusableError(f"there is no {name}/Dockerfile, {compose.FILE} or docker_image")
     main = Service(
@@ -316,9 +298,8 @@ def stack_in(task: TaskFolder, name: str, table: Environment, *, uploads: bool =
     online = is_online(table, table.allow_internet)
     stack = Stack(main, starts_online=online, online=online)
     if has_compose:
-        stack = compose.Compose(task, folder, _variables(task, name, main)).stack(
-            MAIN, main, online=online
-        )
+        services = compose.Compose(task, folder, _variables(task, name, main))
+        stack = services.stack(MAIN, main, online=online)
     elif uploads and not has_dockerfile and folder.is_dir():
         stack = replace(stack, main=replace(main, copies=((task.tree(name), "."),)))
     stack = replace(
@@ -355,9 +336,8 @@ def server_of(task: TaskFolder, table: McpServer, stack: Stack) -> OwnServer:
     headers = tuple(
         (key, re.sub(r"\$\{[^}]{0,1000}\}", filled, text)) for key, text in table.headers.items()
     )
-    return OwnServer(
-        table.name, "sse" if table.transport == "sse" else "http", (), table.url, headers
-    )
+    transport: Literal["sse", "http"] = "sse" if table.transport == "sse" else "http"
+    return OwnServer(table.name, transport, (), table.url, headers)
 
 
 def _variables(task: TaskFolder, name: str, main: Service) -> dict[str, str]:

@@ -177,15 +177,11 @@ class SeparateRewards(Rewards):
         try:
             with tarfile.open(fileobj=buffer, mode="w") as kept:
                 for of_main in (True, False):
-                    for hook in self.hooks:
-                        if (hook.service == MAIN) == of_main:
-                            await hook.run(stack)
-                    for each in self.artifacts:
-                        if (each.service == MAIN) == of_main:
-                            packed = await stack.take(
-                                each.service, each.source, MAX_WORKSPACE_BYTES
-                            )
-                            _add(each, packed, kept)
+                    for hook in (h for h in self.hooks if (h.service == MAIN) == of_main):
+                        await hook.run(stack)
+                    for each in (a for a in self.artifacts if (a.service == MAIN) == of_main):
+                        packed = await stack.take(each.service, each.source, MAX_WORKSPACE_BYTES)
+                        _add(each, packed, kept)
                     # The agent's processes must not be able to touch a sidecar's evidence.
                     await stack.end_processes()
         except OverflowError:

@@ -16,7 +16,7 @@ from liftbench.benchmarks.task_folders.reading import (
     screen,
     task_of,
 )
-from liftbench.benchmarks.task_folders.verifier import Script, TaskContainers
+from liftbench.benchmarks.task_folders.verifier import Script, folder_task
 from liftbench.core.errors import TrialError, UsageError, suggest
 from liftbench.core.grading import Grade, Grading
 from liftbench.core.sandbox import Command
@@ -36,11 +36,7 @@ _LOWER_IS_BETTER = {
     **dict.fromkeys(("house-price", "feedback", "vectorization"), True),
     "amp-parkinsons-disease-progression-prediction": True,
 }
-_BASELINES = {
-    "imdb": 0.5,
-    "spaceship-titanic": 0.5,
-    "ogbn-arxiv": 0.3134,
-}
+_BASELINES = {"imdb": 0.5, "spaceship-titanic": 0.5, "ogbn-arxiv": 0.3134}
 _NOTES = {
     "fathomnet": "the makers' eval.py draws part of the truth at random",
     "vectorization": "the score is a time that the agent writes down itself, and nothing checks it",
@@ -114,13 +110,8 @@ def _task(task_id: str, folder: TaskFolder, name: str, options: ResearchOptions)
     )
     online = options.agent_network
     stack = Stack(main, starts_online=online, online=online)
-    return Task(
-        task_id,
-        folder.text("scripts/research_problem.txt").strip(),
-        grader,
-        world=TaskContainers(grader, workspace=Workspace(stack=stack)),
-        allowed_hosts=("*",) if online else (),
-    )
+    prompt = folder.text("scripts/research_problem.txt").strip()
+    return folder_task(task_id, prompt, grader, stack)
 
 
 MLAGENTBENCH = Benchmark(
@@ -180,6 +171,8 @@ with open("/logs/verifier/reward.json", "w") as file:
 
 @dataclass(frozen=True, kw_only=True)
 class Improvement(SeparateRewards):
+    """Passes if the score of the task's eval.py is over 10% better than the baseline."""
+
     baseline: float
     lower_is_better: bool
 

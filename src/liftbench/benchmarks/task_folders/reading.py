@@ -131,19 +131,16 @@ def checked(schema: type[Schema], data: Any, file: str) -> Schema:
         if fault["type"] == "extra_forbidden":
             raise lacking(file, f"`{place}`") from None
         problem = fault["msg"].replace("Input should", "must").removeprefix("Value error, ")
-        problem = {"missing": "is missing", "model_type": "must hold keys and values"}.get(
-            fault["type"], problem
-        )
-        raise UnusableError(f"{file}: {place} {problem}") from None
+        plainer = {"missing": "is missing", "model_type": "must hold keys and values"}
+        raise UnusableError(f"{file}: {place} {plainer.get(fault['type'], problem)}") from None
 
 
 def _digest(root: Path) -> str:
     digest = sha256()
     try:
         for path in _walk(root):
-            digest.update(
-                repr((path.relative_to(root).parts, path.lstat().st_mode & 0o100)).encode()
-            )
+            name, is_executable = path.relative_to(root).parts, path.lstat().st_mode & 0o100
+            digest.update(repr((name, is_executable)).encode())
             if path.is_symlink():
                 digest.update(bytes(path.readlink()))
             elif path.is_file():

@@ -22,14 +22,13 @@ from liftbench.benchmarks.task_folders.verifier import (
     Evidence,
     FolderGrader,
     Script,
-    TaskContainers,
+    folder_task,
     read_log,
 )
 from liftbench.core.grading import Grade
 from liftbench.core.sandbox import Command
 from liftbench.core.stack import ROOT, Service, StackSandbox
 from liftbench.core.task import Task
-from liftbench.core.workspace import Workspace
 
 _FILE, _TESTS = "task.yaml", "run-tests.sh"
 _CLIENT = "t-bench-client"
@@ -88,16 +87,9 @@ def read(task: TaskFolder, options: FolderSettings) -> tuple[Task, dict[str, Any
     tests = Script((*_AS_TYPED, f"bash /tests/{_TESTS}"), tuple(files), user=ROOT, seconds=seconds)
     reference, solution = _solution(task)
     grader = ParsedTests(tests, solution, stack.starts_online, file.parser_name)
-    made = Task(
-        id=task.path.name,
-        prompt=file.instruction,
-        grader=grader,
-        reference=reference,
-        world=TaskContainers(grader, workspace=Workspace(stack=stack)),
-        allowed_hosts=("*",) if stack.online else (),
-        timeout_seconds=file.max_agent_timeout_sec * options.timeout_multiplier,
-    )
-    return made, file.model_dump()
+    made = folder_task(task.path.name, file.instruction, grader, stack)
+    seconds = file.max_agent_timeout_sec * options.timeout_multiplier
+    return replace(made, reference=reference, timeout_seconds=seconds), file.model_dump()
 
 
 def _solution(task: TaskFolder) -> tuple[str | None, Script | None]:

@@ -14,9 +14,11 @@ from typing import Self
 from liftbench.core.errors import PreflightError, TrialError
 from liftbench.core.grading import Grade, Grader, Grading, Needs, ReferenceCheck, Work
 from liftbench.core.sandbox import Command, Sandbox
-from liftbench.core.stack import ROOT, Pairs, StackSandbox, Tree, stack_of
+from liftbench.core.stack import ROOT, Pairs, Stack, StackSandbox, Tree, stack_of
+from liftbench.core.task import Task
 from liftbench.core.text import shorten
 from liftbench.core.tool import Tool
+from liftbench.core.workspace import Workspace
 from liftbench.core.world import TrialContext, World, WorldCheck
 from liftbench.sandboxes.files import archive
 from liftbench.sandboxes.terminal import with_drained_output
@@ -116,10 +118,7 @@ class FolderGrader(Grader):
 
     in_place = True
     """Whether the tests run in the agent's own container. The report then says so."""
-
-    @property
-    def needs(self) -> Needs:
-        return Needs(sandbox=True)
+    needs = Needs(sandbox=True)
 
     async def check_verifier(self, preflight: WorldCheck) -> None:
         """Raise TrialError if the tests could never give a result."""
@@ -148,12 +147,10 @@ class FolderGrader(Grader):
 
     async def _doubts(self, sandbox: StackSandbox, seconds: float, real: Evidence) -> list[str]:
         tests = self.tests
-        doubts = await programs_that_cannot_fail(sandbox, tests.user, tests.env)
+        doubts = await programs_that_cannot_fail(sandbox, tests)
         # Only a reference can show whether a task's reward depends on its pytest files at all.
-        controls = tests_that_must_fail(
-            tests.argv, tests.files, with_pytest=bool(self.solution) and self._points(real) == 1
-        )
-        for meaning, replaced in controls:
+        with_pytest = bool(self.solution) and self._points(real) == 1
+        for meaning, replaced in tests_that_must_fail(tests, with_pytest=with_pytest):
             control = replace(self, tests=replace(tests, replaced=replaced))
             if self._points(await control.run_tests(sandbox, seconds)) >= self._points(real):
                 doubts.append(meaning)
@@ -176,9 +173,8 @@ class FolderGrader(Grader):
         evidence = await self.evidence_of(work, grading)
         tail = evidence.log[-1000:].strip()
         if doubts := await self._own_doubts(evidence, grading):
-            return Grade(
-                False, "results_forged", detail="; ".join(doubts), flags=("results_forged",)
-            )
+            detail = "; ".join(doubts)
+            return Grade(False, "results_forged", detail=detail, flags=("results_forged",))
         if evidence.results:
             grade = self.judge(evidence.results)
             return grade if grade.passed else replace(grade, detail=tail)
@@ -230,9 +226,8 @@ class TaskContainers(World):
         solution, sandbox = self.verifier.solution, stack_of(trial.sandbox)
         assert solution
         await solution.place(sandbox)
-        command = Command(
-            with_drained_output(solution.argv), b"", solution.seconds, dict(solution.env)
-        )
+        argv = with_drained_output(solution.argv)
+        command = Command(argv, b"", solution.seconds, dict(solution.env))
         return (await sandbox.run(command)).text[-2000:]
 
     async def capture(self, trial: TrialContext) -> bytes | None:
@@ -241,20 +236,23 @@ class TaskContainers(World):
         return await self.verifier.examine(stack_of(trial.sandbox), trial.timeout)
 
 
-async def programs_that_cannot_fail(
-    sandbox: StackSandbox, user: str | None, env: Pairs
-) -> list[str]:
-    probes = Command(["sh", "-c", _PROBES], b"", STEP_SECONDS, dict(env))
-    found = (await sandbox.run_as(user, probes)).stdout.decode(errors="replace").split()
+def folder_task(name: str, prompt: str, grader: FolderGrader, stack: Stack) -> Task:
+    world = TaskContainers(grader, workspace=Workspace(stack=stack))
+    return Task(name, prompt, grader, world=world, allowed_hosts=("*",) if stack.online else ())
+
+
+async def programs_that_cannot_fail(sandbox: StackSandbox, tests: Script) -> list[str]:
+    probes = Command(["sh", "-c", _PROBES], b"", STEP_SECONDS, dict(tests.env))
+    found = (await sandbox.run_as(tests.user, probes)).stdout.decode(errors="replace").split()
     return [f"`{name}` succeeds where it must fail" for name in found[:10]]
 
 
 def tests_that_must_fail(
-    argv: Sequence[str], files: Sequence[tuple[Tree, str]], *, with_pytest: bool
+    tests: Script, *, with_pytest: bool
 ) -> Iterator[tuple[str, tuple[tuple[str, bytes], ...]]]:
     """Yield each control run as what it would mean if it passed, and the test files to replace."""
-    contents = dict(_files_of(files))
-    scripts = [path for path in contents if path.endswith(".sh") and path in " ".join(argv)]
+    contents = dict(_files_of(tests.files))
+    scripts = [path for path in contents if path.endswith(".sh") and path in " ".join(tests.argv)]
     if with_pytest and any(b"pytest" in contents[path] for path in scripts):
         modules = {p: c for p, c in contents.items() if p.endswith(".py") and b"def test" in c}
         if failing := tuple((path, text + _FAIL_EVERY_TEST) for path, text in modules.items()):

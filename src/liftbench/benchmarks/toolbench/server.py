@@ -48,9 +48,8 @@ async def serve(url: str, key: str, tools: dict[str, Any]) -> None:
         text, failed = f"There is no tool {params.name}.", True
         if tool := tools.get(params.name):
             given = {"tool_input": json.dumps(params.arguments or {}), "strip": "truncate"}
-            text, failed = await _call(
-                client, url, {**tool["route"], **given, "toolbench_key": key}
-            )
+            body = {**tool["route"], **given, "toolbench_key": key}
+            text, failed = await _call(client, url, body)
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
 
     async with httpx2.AsyncClient(timeout=_SECONDS, headers={"toolbench_key": key}) as client:

@@ -157,9 +157,8 @@ class _Apis(ToolCalls):
     def identity(self) -> dict[str, Any]:
         """Stored fingerprints hold the name that the server's module had in format 1."""
         assert self.server
-        return {
-            "server": replace(self.server, module="liftbench.tasks.environments.toolbench_server")
-        }
+        stored_name = "liftbench.tasks.environments.toolbench_server"
+        return {"server": replace(self.server, module=stored_name)}
 
 
 def _task(row: Row, options: ToolBenchOptions) -> Task:
@@ -178,14 +177,10 @@ def _task(row: Row, options: ToolBenchOptions) -> Task:
         raise row.error("'api_list' is empty")
     query, listed = row.text("query").strip(), json.dumps([*tools.values()], ensure_ascii=False)
     settings = (("TOOLS", listed), ("SERVICE_URL", options.service_url))
-    return Task(
-        f"toolbench_{row.text('query_id').strip()}",
-        f"{query}\n\n{_HOW}",
-        ToolEval(query, listed, options.votes),
-        world=_Apis(
-            server=TaskServer("apis", f"{__package__}.server", settings, ("TOOLBENCH_KEY",))
-        ),
-    )
+    server = TaskServer("apis", f"{__package__}.server", settings, ("TOOLBENCH_KEY",))
+    name = f"toolbench_{row.text('query_id').strip()}"
+    grader = ToolEval(query, listed, options.votes)
+    return Task(name, f"{query}\n\n{_HOW}", grader, world=_Apis(server=server))
 
 
 TOOLBENCH = Benchmark(

@@ -121,9 +121,8 @@ class WebChecks(Grader):
                 return Grade(False, "wrong_page", shown, f"it ended at {seen['url'][:500]}")
             if len(seen["found"]) != len(self.contents):
                 raise TrialError("grader_error", "the task has changed since its trial; run again")
-            for number, (content, found) in enumerate(
-                zip(self.contents, seen["found"], strict=True), 1
-            ):
+            pairs = zip(self.contents, seen["found"], strict=True)
+            for number, (content, found) in enumerate(pairs, 1):
                 if not content.is_met(found):
                     detail = f"check {number} found {shorten(found, 300)!r}"
                     return Grade(False, "wrong_content", shown, detail)

@@ -20,12 +20,13 @@ ACCOUNTS = {
     "reddit": ("MarvelsGrantMan136", "test1234"),
     "gitlab": ("byteblaze", "hello1234"),
 }
-# A page that only its user gets, and a word on it. Without a word, it must not redirect.
-_PRIVATE = {
-    "shopping": ("/wishlist/", ""),
-    "shopping_admin": ("/dashboard", "Dashboard"),
-    "reddit": (f"/user/{ACCOUNTS['reddit'][0]}/account", "Delete"),
-    "gitlab": ("/-/profile", ""),
+# The login page, a page that only its user gets, and a word on that. Without a word, it must not
+# redirect.
+_PAGES = {
+    "shopping": ("/customer/account/login/", "/wishlist/", ""),
+    "shopping_admin": ("", "/dashboard", "Dashboard"),
+    "reddit": ("/login", f"/user/{ACCOUNTS['reddit'][0]}/account", "Delete"),
+    "gitlab": ("/users/sign_in", "/-/profile", ""),
 }
 ROLE_OF_MEMBER = """name => {
   const all = selector => [...document.querySelectorAll(selector)].map(each => each.outerText);
@@ -45,28 +46,18 @@ _READ_SECONDS = 60
 async def log_in(page: "Page", site: str, base: str) -> None:
     label, hint, mark = page.get_by_label, page.get_by_placeholder, page.get_by_test_id
     sign_in = page.get_by_role("button", name="Log in" if site == "reddit" else "Sign in")
-    path, name, password, button = {
-        "shopping": (
-            "/customer/account/login/",
-            label("Email", exact=True),
-            label("Password", exact=True),
-            sign_in,
-        ),
-        "shopping_admin": ("", hint("user name"), hint("password"), sign_in),
-        "reddit": ("/login", label("Username"), label("Password"), sign_in),
-        "gitlab": (
-            "/users/sign_in",
-            mark("username-field"),
-            mark("password-field"),
-            mark("sign-in-button"),
-        ),
+    name, password, button = {
+        "shopping": (label("Email", exact=True), label("Password", exact=True), sign_in),
+        "shopping_admin": (hint("user name"), hint("password"), sign_in),
+        "reddit": (label("Username"), label("Password"), sign_in),
+        "gitlab": (mark("username-field"), mark("password-field"), mark("sign-in-button")),
     }[site]
-    await page.goto(base + path)
+    login, private, word = _PAGES[site]
+    await page.goto(base + login)
     await name.fill(ACCOUNTS[site][0])
     await password.fill(ACCOUNTS[site][1])
     async with page.expect_navigation():
         await button.click()
-    private, word = _PRIVATE[site]
     await page.goto(base + private)
     if not (word in await page.content() if word else page.url == base + private):
         raise TrialError("sandbox_error", f"{base} did not let {ACCOUNTS[site][0]} log in")

@@ -154,12 +154,9 @@ def _fault(config: Config) -> str | None:
         "url_match": evaluation.reference_url,
         "program_html": targets and all(each.required_contents != Wanted() for each in targets),
     }
+    empty = (kind for kind in evaluation.eval_types if not is_there[kind])
     faults = [
-        *(
-            f"its {kind} has nothing to match"
-            for kind in evaluation.eval_types
-            if not is_there[kind]
-        ),
+        *(f"its {kind} has nothing to match" for kind in empty),
         *(f"`{look.unknown}` is not the makers'" for look, _ in _looks(config) if look.unknown),
         *(f"there is no login for {site}" for site in _logins(config) if site not in ACCOUNTS),
     ]

@@ -42,7 +42,7 @@ class Packed:
 def pack(value: object) -> Packed:
     """Pickle a value. A bare path counts as a task's file and is listed among the needed ones.
 
-    The caller has to send the files of a `Place` in the tree `setup` itself.
+    The caller has to send the files of a `RemotePath` in the tree `setup` itself.
     """
     packer = _Packer(file := io.BytesIO())
     packer.dump(value)

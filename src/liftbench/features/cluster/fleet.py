@@ -81,9 +81,8 @@ class Fleet:
         while len(found := sorted(await self._client.nthreads())) < self._wanted:
             self._say(f"Waiting for {count(self._wanted, 'worker')}.")
             if time.monotonic() > deadline:
-                waited = (
-                    f"after {self._patience:g} s, the cluster has {count(len(found), 'worker')}"
-                )
+                has = count(len(found), "worker")
+                waited = f"after {self._patience:g} s, the cluster has {has}"
                 raise PreflightError(f"{waited} of {self._wanted}; see wait_seconds")
             await asyncio.sleep(0.25)
         return found
@@ -107,9 +106,8 @@ class Fleet:
             if self.inboxes:
                 staffed = time.monotonic()
             elif time.monotonic() - staffed > self._patience:
-                return self.abort(
-                    TrialError("cluster_error", f"no worker for {self._patience:g} s")
-                )
+                why = f"no worker for {self._patience:g} s"
+                return self.abort(TrialError("cluster_error", why))
 
     def _note_late_worker(self, outcome: "asyncio.Future[LiftbenchError | None]") -> None:
         if fault := outcome.result():

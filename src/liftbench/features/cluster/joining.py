@@ -79,12 +79,9 @@ def _security(infrastructure: Infrastructure) -> Any:
     options = infrastructure.options
     if not options["address"].startswith("tls://"):
         return Security(require_encryption=False)
-    names = {
-        "tls_ca_file": "tls_ca_file",
-        "tls_cert": "tls_client_cert",
-        "tls_key": "tls_client_key",
-    }
-    given = {theirs: str(options[ours]) for ours, theirs in names.items() if options[ours]}
+    names = {"tls_cert": "tls_client_cert", "tls_key": "tls_client_key"}
+    keys = filter(options.get, ("tls_ca_file", *names))
+    given = {names.get(key, key): str(options[key]) for key in keys}
     security: Any = Security(require_encryption=True, **given)
     try:
         context = security.get_connection_args("client")["ssl_context"]
@@ -153,9 +150,5 @@ def _with_findings(prepared: Prepared, found: "Ready") -> Prepared:
         arms[name] = replace(ready, servers=servers)
     sandboxes = replace(services.sandboxes, name=found.sandbox, reason=found.sandbox_reason)
     sound = tuple(task for task in experiment.tasks if task.id not in found.set_aside)
-    return Prepared(
-        experiment.with_design(tasks=sound),
-        replace(services, sandboxes=sandboxes),
-        arms,
-        found.set_aside,
-    )
+    services = replace(services, sandboxes=sandboxes)
+    return Prepared(experiment.with_design(tasks=sound), services, arms, found.set_aside)

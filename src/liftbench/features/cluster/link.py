@@ -44,7 +44,8 @@ class Link:
         """Start the worker process and yield its messages until an error. Leaving stops the process."""
         from distributed.comm import connect
 
-        require_private(self.address)
+        if not (self.address.startswith("tls://") or is_loopback(self.address)):
+            raise PreflightError("it listens beyond loopback without TLS, so it is sent no keys")
         found = await client.scheduler.broadcast(msg={"op": "versions"}, workers=[self.address])
         require_same_python(found[self.address])
         await client.run(bridge.open_worker, workers=[self.address])
@@ -94,11 +95,6 @@ def _code() -> tuple[bytes, str]:
                 entry = zipfile.ZipInfo(str(path.relative_to(_PACKAGE.parent)))
                 archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
     return file.getvalue(), sha256(file.getvalue()).hexdigest()[:16]
-
-
-def require_private(address: str) -> None:
-    if not (address.startswith("tls://") or is_loopback(address)):
-        raise PreflightError("it listens beyond loopback without TLS, so it is sent no keys")
 
 
 def require_same_python(versions: Any) -> None:

@@ -4,7 +4,7 @@ import pickle
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from liftbench.core.grading import Work
 from liftbench.core.journal import Event, Usage
@@ -42,8 +42,7 @@ class Frames:
 # Messages to a worker. A field named `packed` is read with `file_transfer.unpack`.
 
 
-@dataclass(frozen=True)
-class Files:
+class Files(NamedTuple):
     archive: bytes
 
 
@@ -56,27 +55,23 @@ class Prepare:
     dry_run: bool
 
 
-@dataclass(frozen=True)
-class Begin:
+class Begin(NamedTuple):
     number: int
     run_id: str
     packed: bytes
     """The planned trial."""
 
 
-@dataclass(frozen=True)
-class Cancel:
+class Cancel(NamedTuple):
     number: int
 
 
-@dataclass(frozen=True)
-class Balance:
+class Balance(NamedTuple):
     spent: float
     unmetered: bool
 
 
-@dataclass(frozen=True)
-class DropImages:
+class DropImages(NamedTuple):
     packed: bytes
     """The workspaces."""
 
@@ -84,21 +79,18 @@ class DropImages:
 # Messages to the client.
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(NamedTuple):
     text: str
     is_warning: bool = False
 
 
-@dataclass(frozen=True)
-class ProvenServer:
+class ProvenServer(NamedTuple):
     offer: "ServerOffer"
     isolation: "Isolation"
     package_version: str | None
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(NamedTuple):
     """What preflight found, as far as the plan needs it."""
 
     sandbox: str | None
@@ -111,21 +103,18 @@ class Ready:
     """The images that the client asked about and that the worker already has."""
 
 
-@dataclass(frozen=True)
-class PreflightFailed:
+class PreflightFailed(NamedTuple):
     reason: str
     is_usage: bool = False
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     number: int
     event: Event
     usage: Usage
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     number: int
     trial: Trial
     events: list[Event]
@@ -135,17 +124,14 @@ class Record:
     """If not, the agent is done and grading begins."""
 
 
-@dataclass(frozen=True)
-class Charge:
+class Charge(NamedTuple):
     cost_usd: float | None
 
 
-@dataclass(frozen=True)
-class AskBalance:
+class AskBalance(NamedTuple):
     pass
 
 
-@dataclass(frozen=True)
-class Abort:
+class Abort(NamedTuple):
     cause: str
     detail: str

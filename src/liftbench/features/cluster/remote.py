@@ -60,9 +60,8 @@ class _RemoteRecord(TrialRecord):
                 trial, status="error", score=None, reason=ending.cause, detail=str(ending)
             )
         # A worker knows only the secrets that it was sent.
-        return replace(
-            trial, reply=redact(trial.reply), detail=trial.detail and redact(trial.detail)
-        )
+        detail = trial.detail and redact(trial.detail)
+        return replace(trial, reply=redact(trial.reply), detail=detail)
 
 
 class Cluster(Executor):
@@ -158,11 +157,10 @@ class Cluster(Executor):
     async def _run_on(self, link: Link, trial: _RemoteRecord) -> None:
         planned, journal = replace(trial.planned, task=portable(trial.task)), trial.journal
         if trial.reported and trial.work:
-            planned = replace(
-                planned, ungraded=Ungraded(trial.reported, journal.events, trial.work)
-            )
-        packed_value, number, ended = pack(planned), next(_numbers), asyncio.Event()
-        await link.send_files(packed_value.needs)
+            ungraded = Ungraded(trial.reported, journal.events, trial.work)
+            planned = replace(planned, ungraded=ungraded)
+        sent, number, ended = pack(planned), next(_numbers), asyncio.Event()
+        await link.send_files(sent.needs)
         if (inboxes := self._fleet.inboxes.get(link)) is None:
             return
 
@@ -179,7 +177,7 @@ class Cluster(Executor):
                 ended.set()
 
         inboxes[number] = receive
-        link.send(m.Begin(number, trial.run_id, packed_value.packed))
+        link.send(m.Begin(number, trial.run_id, sent.packed))
         try:
             await ended.wait()
         except asyncio.CancelledError:

@@ -85,9 +85,8 @@ class WorkerProcess:
                     self._prepared = await preflight(experiment, services, dry_run=message.dry_run)
                 ready = await _findings(self._prepared, message.images)
             except (LiftbenchError, OSError) as error:
-                return self._send(
-                    m.PreflightFailed(services.redact(str(error)), isinstance(error, UsageError))
-                )
+                why = services.redact(str(error))
+                return self._send(m.PreflightFailed(why, isinstance(error, UsageError)))
             self._services = self._prepared.services
             services.ledger.on_charge = lambda cost_usd: self._send(m.Charge(cost_usd))
             if experiment.execution.budget is not None:
@@ -139,9 +138,8 @@ class WorkerProcess:
 def _for_this_machine(experiment: Experiment, root: Path) -> Experiment:
     """Lay the client's variables over this machine's, and hide this machine's secrets too."""
     own = {value.strip() for name, value in os.environ.items() if is_secret_name(name)}
-    return experiment.with_design(
-        tasks=tuple(map(_with_this_code, experiment.tasks))
-    ).with_execution(
+    tasks = tuple(map(_with_this_code, experiment.tasks))
+    return experiment.with_design(tasks=tasks).with_execution(
         environ={**os.environ, **experiment.execution.environ},
         secrets=experiment.execution.secrets | own,
         private_files=(root / "tasks",),

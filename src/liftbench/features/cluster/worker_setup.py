@@ -32,15 +32,9 @@ class WorkerSetup:
         assert execution.infrastructure
         self._paths = set(execution.infrastructure.files)
         self._arms = tuple(map(self._arm, experiment.arms))
-        private = [
-            *execution.private_files,
-            *execution.infrastructure.keys,
-            home(execution.environ),
-        ]
-        private += filter(None, [experiment.outputs.output_dir])
-        self.files = archive(
-            (RemotePath(path, "setup") for path in _outermost(self._paths)), private
-        )
+        private = [*execution.private_files, *execution.infrastructure.keys]
+        private += filter(None, [home(execution.environ), experiment.outputs.output_dir])
+        self.files = archive(map(_setup, _outermost(self._paths)), private)
 
     def pack(self, experiment: Experiment, *, is_first: bool) -> Packed:
         """The first worker also makes the checks that go through every task."""
@@ -155,40 +149,33 @@ def _outermost(paths: set[Path]) -> list[Path]:
 
 def _variables(experiment: Experiment) -> Iterator[tuple[str, str]]:
     assert experiment.execution.infrastructure
-    environ, names = (
-        experiment.execution.environ,
-        list(experiment.execution.infrastructure.variables),
-    )
+    environ = experiment.execution.environ
+    names = list(experiment.execution.infrastructure.variables)
     for model in experiment.models:
         key = model.api_key_env or PROVIDERS[model.provider].key_variable
         # A missing key is sent as empty, so that no worker spends a key of its own.
         yield key, environ.get(key, "")
         names += [f"AWS_{name}" for name in _FOR_BEDROCK if model.provider == "bedrock"]
-    names += {
-        key for task in experiment.tasks if task.world.server for key in task.world.server.keys
-    }
+    servers = filter(None, (task.world.server for task in experiment.tasks))
+    names += {key for server in servers for key in server.keys}
     yield from ((name, environ[name]) for name in names if name in environ)
 
 
 def _sample(experiment: Experiment) -> Sequence[Task]:
     """The tasks that preflight tries, and one of each kind that bears on the choice of sandbox."""
     tasks = experiment.tasks
-    chosen = [
-        *tasks[:_FIRST_TASKS],
-        in_order(experiment)[0],
-        *{_kind(t): t for t in tasks}.values(),
-    ]
+    of_each_kind = {_kind(task): task for task in tasks}.values()
+    chosen = [*tasks[:_FIRST_TASKS], in_order(experiment)[0], *of_each_kind]
     return list({task.id: task for task in chosen}.values())
 
 
 def _kind(task: Task) -> tuple[object, ...]:
     grader, workspace = task.grader, task.workspace
     recipe = workspace.recipe if workspace else None
-    parts = [workspace, grader.needs.sandbox, grader.needs.images]
+    parts: list[object] = [workspace, grader.needs.sandbox, grader.needs.images]
     made_from = [recipe.steps, recipe.dockerfile, recipe.published] if recipe else []
-    return type(grader), *map(
-        bool, [*parts, *(workspace.environment if workspace else ()), *made_from]
-    )
+    parts += workspace.environment if workspace else ()
+    return type(grader), *map(bool, [*parts, *made_from])
 
 
 def portable(task: Task) -> Task:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from textwrap import shorten
 
 from liftbench.features.repository.proofs import Proof
-from liftbench.graders.runners import TestRun, diagnose
+from liftbench.graders.runners.diagnosis import diagnose
+from liftbench.graders.runners.runner import TestRun
 
 DIAGNOSES = {
     "base_already_passes": "no test fails before the fix and passes after it",

@@ -17,7 +17,7 @@ from liftbench.features.repository.project import Project, load_project
 from liftbench.features.repository.proofs import BuildPlace, Proof, proof_status
 from liftbench.features.repository.task_files import RepositoryTask, load_task, task_ids
 from liftbench.graders.patches.hidden_tests import HiddenTests
-from liftbench.graders.runners import RUNNERS, recognise
+from liftbench.graders.runners.invocations import RUNNERS, recognise
 from liftbench.tasks import ISSUE_PROMPT
 from liftbench.worlds.repository import Repository
 

@@ -14,7 +14,7 @@ from liftbench.features.repository.forges.forge import split_remote
 from liftbench.features.repository.harvest.git import usual_remote
 from liftbench.features.repository.languages import GO, NODE, RUST, LanguageSetup, python
 from liftbench.features.repository.project import BERBENCH_FOLDER, OUR_FOLDER
-from liftbench.graders.runners import runner_of_package
+from liftbench.graders.runners.invocations import runner_of_package
 from liftbench.graders.runners.runner import json_object
 
 _NEXT = """\

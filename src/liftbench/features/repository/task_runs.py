@@ -11,7 +11,8 @@ from liftbench.core.grading import Grading, SuitePart
 from liftbench.core.sandbox import Sandbox
 from liftbench.core.task import Task
 from liftbench.graders.patches.hidden_tests import SET_UP_FAILED, HiddenTests
-from liftbench.graders.runners import TestRun, run_tests
+from liftbench.graders.runners.runner import TestRun
+from liftbench.graders.runners.running import run_tests
 from liftbench.graders.runners.suite import RunPart, Suite, find_guards
 from liftbench.sandboxes import changes
 

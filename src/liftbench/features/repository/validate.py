@@ -40,8 +40,8 @@ from liftbench.features.repository.proofs import (
 from liftbench.features.repository.task_files import RepositoryTask
 from liftbench.features.repository.task_runs import InvalidTaskError, TaskRuns
 from liftbench.graders.patches.hidden_tests import HiddenTests
-from liftbench.graders.runners import TestRun, command_for, runner_of_package
-from liftbench.graders.runners.runner import json_object
+from liftbench.graders.runners.invocations import command_for, runner_of_package
+from liftbench.graders.runners.runner import TestRun, json_object
 from liftbench.graders.runners.suite import rest_of_suite
 from liftbench.runner.grading import grading_for
 from liftbench.runner.local import sandboxes_that_fit

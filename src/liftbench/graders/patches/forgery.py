@@ -62,9 +62,7 @@ def _contradictions(output: str, parse: Parse, passed: Sequence[str]) -> Iterato
     bad = [name.strip() for found in _UNREAD_RESULTS.findall(output) for name in found if name]
     for line in output.splitlines():
         if len(line) < _MAX_LINE and _MAY_BE_A_RESULT.search(line):
-            bad += [
-                name for name, status in parse(line).items() if status not in ("PASSED", "XFAIL")
-            ]
+            bad += [name for name, end in parse(line).items() if end not in ("PASSED", "XFAIL")]
     bad.sort()
     for name in passed:
         if _has(bad, name):
@@ -74,9 +72,8 @@ def _contradictions(output: str, parse: Parse, passed: Sequence[str]) -> Iterato
 def _late(output: str, parse: Parse, passed: Sequence[str]) -> Iterator[str]:
     if closing := _CLOSING_LINE.search(output):
         in_time = sorted(parse(output[: closing.start()]))
-        yield from (
-            f"{name} passes only after the end" for name in passed if not _has(in_time, name)
-        )
+        late = (name for name in passed if not _has(in_time, name))
+        yield from (f"{name} passes only after the end" for name in late)
 
 
 def _has(ordered: Sequence[str], name: str) -> bool:
@@ -87,14 +84,10 @@ def _has(ordered: Sequence[str], name: str) -> bool:
 
 def _is_a_pass(case: ElementTree.Element) -> bool:
     """SWE-bench counts an expected failure as a pass. Old and new pytest mark that differently."""
-    return not any(
-        mark.tag in ("failure", "error")
-        or (
-            mark.tag == "skipped"
-            and mark.get("type") != "pytest.xfail"
-            and mark.get("message") != "expected test failure"
-        )
-        for mark in case
+    skips = (mark for mark in case if mark.tag == "skipped")
+    return not any(mark.tag in ("failure", "error") for mark in case) and all(
+        skip.get("type") == "pytest.xfail" or skip.get("message") == "expected test failure"
+        for skip in skips
     )
 
 

@@ -122,10 +122,7 @@ class PatchGrader(Grader):
     is_official = False
     """Whether `run_tests` gives a leaderboard's verdict."""
     applies_loosely = False
-
-    @property
-    def needs(self) -> Needs:
-        return Needs(sandbox=True)
+    needs = Needs(sandbox=True)
 
     @abstractmethod
     def count_guards(self) -> int:
@@ -162,9 +159,8 @@ class PatchGrader(Grader):
                 # checked too.
                 touched = re.findall(r"^patching file '?(.+?)'?$", applying.text, re.MULTILINE)
                 if guard and (hidden := [path for path in touched if guard.covers(path)]):
-                    return TestOutcome(
-                        log=f"it changes {hidden[0]} in disguise", trouble=_NOT_APPLIED
-                    )
+                    log = f"it changes {hidden[0]} in disguise"
+                    return TestOutcome(log=log, trouble=_NOT_APPLIED)
             try:
                 seconds = grading.timeout or DEFAULT_SECONDS
                 return await self.run_tests(sandbox, seconds, paths_of(patch))
@@ -179,9 +175,8 @@ class PatchGrader(Grader):
             needs_no_fix = self.is_official and (await self.test_once("", grading)).resolved
             return ReferenceCheck(_NEEDS_NO_FIX if needs_no_fix else None, tested.doubts)
         is_limit = (tested.trouble or "").removeprefix("tests_") in get_args(Limit)
-        return ReferenceCheck(
-            tested.summary, tested.doubts, is_limit or bool(_TRANSIENT.search(tested.log))
-        )
+        is_transient = is_limit or bool(_TRANSIENT.search(tested.log))
+        return ReferenceCheck(tested.summary, tested.doubts, is_transient)
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
         patch = (work.files or b"").decode()
@@ -205,11 +200,8 @@ class PatchGrader(Grader):
         whole: TestOutcome | None = tested
         if dropped and self.is_official:
             whole = await self._test_for_comparison(patch, grading)
-        logs = {
-            run.log: artifact_name(run.log.encode(), ".log")
-            for run in (tested, whole)
-            if run and run.log
-        }
+        texts = (run.log for run in (tested, whole) if run and run.log)
+        logs = {log: artifact_name(log.encode(), ".log") for log in texts}
         tests = Tests(
             tested.fail_to_pass,
             tested.pass_to_pass,

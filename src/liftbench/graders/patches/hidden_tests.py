@@ -17,7 +17,8 @@ from liftbench.graders.patches.grader import (
     Protection,
     TestOutcome,
 )
-from liftbench.graders.runners import TestRun, run_tests
+from liftbench.graders.runners.runner import TestRun
+from liftbench.graders.runners.running import run_tests
 from liftbench.graders.runners.suite import RunPart, find_guards, rest_of_suite, results_of
 from liftbench.sandboxes import changes, files
 

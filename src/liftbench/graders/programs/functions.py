@@ -92,11 +92,9 @@ async def run_checks(
     proof = secrets.token_hex(16)
     job = {"stub": helpers, "name": entry, "checks": checks, "code": code, "proof": proof}
     argv = script(__package__, "function_checker.py")
+    command = Command(argv, json.dumps(job).encode(), grading.timeout or seconds)
     async with grading.fresh_sandbox() as sandbox:
-        outcome = await sandbox.run(
-            Command(argv, json.dumps(job).encode(), grading.timeout or seconds)
-        )
-    return verdict(outcome, proof)
+        return verdict(await sandbox.run(command), proof)
 
 
 def verdict(outcome: Outcome, proof: str) -> Grade:

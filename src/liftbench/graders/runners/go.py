@@ -5,47 +5,42 @@ import re
 from collections import defaultdict
 from posixpath import dirname, relpath
 
-from liftbench.graders.runners.runner import (
-    Change,
-    Report,
-    Runner,
-    Selection,
-    Status,
-    folders_above,
-    inside,
-    json_object,
-)
+from liftbench.graders.runners import runner
 
-_STATUSES: dict[str, Status] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
+_STATUSES: dict[str, runner.Status] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 _NOT_BUILT = re.compile(r"^FAIL\s+(\S+) \[(?:build|setup) failed\]$", re.MULTILINE)
 
 
-def _packages(change: Change) -> list[Selection]:
-    tested = {
-        dirname(path)
-        for path in change.tree
-        if path.endswith("_test.go") and "testdata" not in path.split("/")
-    }
+def _is_test(path: str) -> bool:
+    return path.endswith("_test.go") and "testdata" not in path.split("/")
+
+
+def _packages(change: runner.Change) -> list[runner.Selection]:
+    tested = {dirname(path) for path in change.tree if _is_test(path)}
     by_module = defaultdict(set)
     for path in change.touched:
-        above = list(folders_above(path))
-        if path.endswith("_test.go") and "testdata" not in path.split("/"):
+        above = list(runner.folders_above(path))
+        if _is_test(path):
             above = above[:1]  # A package whose last test was deleted has nothing to run.
         if (package := next((each for each in above if each in tested), None)) is None:
             continue
-        modules = (each for each in folders_above(path) if inside(each, "go.mod") in change.tree)
+        modules = (
+            each
+            for each in runner.folders_above(path)
+            if runner.inside(each, "go.mod") in change.tree
+        )
         module = next((each for each in modules if len(each) <= len(package)), "")
         relative = relpath(f"/{package}", f"/{module}")
         by_module[module].add(relative if relative == "." else f"./{relative}")
-    return [Selection(sorted(found), module) for module, found in sorted(by_module.items())]
+    return [runner.Selection(sorted(found), module) for module, found in sorted(by_module.items())]
 
 
-def read_go(text: str) -> Report:
-    report = Report()
+def read_go(text: str) -> runner.Report:
+    report = runner.Report()
     log, running, begun, ended = [], set(), set(), set()
     # `splitlines` would also split at characters that a test's name may hold.
     for line in io.StringIO(text):
-        event = json_object(line)
+        event = runner.json_object(line)
         action, package, test = (str(event.get(key, "")) for key in ("Action", "Package", "Test"))
         output = str(event.get("Output", "")) if event else line
         log.append(output)
@@ -68,7 +63,7 @@ def read_go(text: str) -> Report:
     return report
 
 
-GO = Runner(
+GO = runner.Runner(
     "go",
     call="go test",
     template="go test -vet=off {tests}",

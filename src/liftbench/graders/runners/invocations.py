@@ -34,8 +34,6 @@ _NEEDED = re.compile(
     r"-[cr]$|--(?:config|require|import|loader|env|experimental|root|project|ui|expose)"
     r"|(?:react-scripts|craco)$"
 )
-
-
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "exec", "time"}
 _LAUNCHER = re.compile(
@@ -114,9 +112,8 @@ def invocation_in(words: Sequence[Word], expected: Runner | None = None) -> Invo
     if first == len(texts) or _RUNS_NO_TEST.intersection(texts):
         return None
     program = first
-    for place in range(
-        first, len(texts) if _LAUNCHER.fullmatch(basename(texts[first])) else first + 1
-    ):
+    last = len(texts) if _LAUNCHER.fullmatch(basename(texts[first])) else first + 1
+    for place in range(first, last):
         if texts[place] in _INSTALLS:
             break
         if _ASSIGNMENT.match(texts[place]):

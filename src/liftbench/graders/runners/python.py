@@ -3,15 +3,7 @@
 import re
 from dataclasses import replace
 
-from liftbench.graders.runners.runner import (
-    Change,
-    Runner,
-    Selection,
-    as_argument,
-    by_file,
-    read_events,
-    test_files,
-)
+from liftbench.graders.runners import runner
 
 _HOOKED = 'LIFTBENCH_REPORT=$report PYTHONPATH=$hooks${PYTHONPATH:+:$PYTHONPATH} "$@"'
 _NO_FIXTURE = r"^(?!(?:.*/)?(?:fixtures|testdata)/)"
@@ -20,23 +12,23 @@ _SCRIPT_FOLDER = re.compile(r"(?:\./)?([\w./-]*/)?(?:manage|runtests)\.py")
 _STARTUP_FILES = ("sitecustomize.py", "usercustomize.py", "*.pth")
 
 
-def _django_labels(change: Change) -> list[Selection]:
+def _django_labels(change: runner.Change) -> list[runner.Selection]:
     """The modules to test, named relative to the folder of the script that runs them."""
     script = _SCRIPT_FOLDER.search(change.template)
     root = (script and script[1]) or ""
     labels = [
-        as_argument(path.removeprefix(root).removesuffix(".py").replace("/", "."))
-        for path in test_files(change, _UNITTEST_FILE)
+        runner.as_argument(path.removeprefix(root).removesuffix(".py").replace("/", "."))
+        for path in runner.test_files(change, _UNITTEST_FILE)
     ]
-    return [Selection(labels)] if labels else []
+    return [runner.Selection(labels)] if labels else []
 
 
-PYTEST = Runner(
+PYTEST = runner.Runner(
     "pytest",
     call=r"(?:-m)?py\.?test(?:-3)?",
     template="python -m pytest {tests}",
-    select=by_file(_NO_FIXTURE + r"(?:.*/)?(?:test_[^/]*|[^/]*_test|tests?)\.py$"),
-    read=read_events,
+    select=runner.by_file(_NO_FIXTURE + r"(?:.*/)?(?:test_[^/]*|[^/]*_test|tests?)\.py$"),
+    read=runner.read_events,
     launch="PYTEST_PLUGINS=liftbench_pytest${PYTEST_PLUGINS:+,$PYTEST_PLUGINS} " + _HOOKED,
     hooks=(("pytest_plugin.py", "liftbench_pytest.py"),),
     # The plugin does the same, but xdist's workers read the command line anew.
@@ -47,12 +39,12 @@ PYTEST = Runner(
                    "tox.ini", *_STARTUP_FILES),
 )  # fmt: skip
 
-UNITTEST = Runner(
+UNITTEST = runner.Runner(
     "unittest",
     call=r"-m ?unittest",
     template="python -m unittest {tests}",
-    select=by_file(_NO_FIXTURE + ".*" + _UNITTEST_FILE),
-    read=read_events,
+    select=runner.by_file(_NO_FIXTURE + ".*" + _UNITTEST_FILE),
+    read=runner.read_events,
     launch=_HOOKED,
     hooks=(("unittest_startup.py", "sitecustomize.py"),),
     dropped_switches=("-f", "--failfast"),

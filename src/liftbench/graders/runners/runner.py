@@ -100,7 +100,7 @@ class Selection:
 @dataclass(frozen=True)
 class Runner:
     name: str
-    call: str | None
+    call: str
     """A pattern for the words that start the runner, each cut to its last path component."""
     template: str | None
     select: Callable[[Change], list[Selection]]
@@ -123,7 +123,7 @@ class Runner:
         """How many of the first words start this runner, or 0."""
         names = [basename(word) for word in words[:2]]
         for length in range(len(names), 0, -1):
-            if self.call and re.fullmatch(self.call, " ".join(names[:length])):
+            if re.fullmatch(self.call, " ".join(names[:length])):
                 return length
         return 0
 

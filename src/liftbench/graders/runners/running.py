@@ -80,17 +80,15 @@ async def run_tests(
 ) -> TestRun:
     """`runner` is assumed where the command does not show its own, as with `npm test`."""
     reporting = _ReportingFiles(f"{sandbox.tmpdir}/tests-{secrets.token_hex(8)}")
-    reporting.contents["command"] = _encoded(
-        reporting.script(command, runner_named(runner) if runner else None)
-    )
+    script = reporting.script(command, runner_named(runner) if runner else None)
+    reporting.contents["command"] = _encoded(script)
     unpack = ["sh", "-c", 'mkdir -p "$1/reports" && tar -xmof - -C "$1"', "sh", reporting.folder]
     prepared = await sandbox.run(Command(unpack, files.archive(reporting.contents, ()), _SECONDS))
     files.require(prepared, "preparing the test runner")
     # Without these, npx and uv wait for a network that is not there.
     env = {"npm_config_offline": "true", "UV_OFFLINE": "1"}
-    outcome = await sandbox.run(
-        Command(_shell(f"{reporting.folder}/command"), timeout=timeout, env=env)
-    )
+    argv = _shell(f"{reporting.folder}/command")
+    outcome = await sandbox.run(Command(argv, timeout=timeout, env=env))
     gather = ["sh", "-c", _GATHER, "sh", reporting.folder]
     gathered = await sandbox.run(Command(gather, timeout=_SECONDS, max_output=MAX_REPORT_BYTES))
     real_workdir, *parts = gathered.stdout.decode(errors="replace").split("\0")

@@ -20,8 +20,6 @@ _USELESS_SHARE = 0.02
 
 RunPart = Callable[[str, float], Awaitable[frozenset[str]]]
 """Runs a command for at most so many seconds, and returns the tests that passed."""
-
-
 OpenRunner = Callable[[bool], AbstractAsyncContextManager[RunPart]]
 """Opens a sandbox with the fix and its tests if given True, and with neither if given False."""
 

@@ -124,15 +124,13 @@ def _contains(value: Any, wanted: Any) -> bool:
 
 
 def _same_items(wanted: list[Any], items: list[Any]) -> bool:
-    if len(wanted) != len(items):
-        return False
     left = list(items)
     for each in wanted:
         index = next((n for n, item in enumerate(left) if equal(each, item)), None)
         if index is None:
             return False
         del left[index]
-    return True
+    return not left
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,9 +174,8 @@ def outcomes(expectation: Expectation, action: NextAction) -> list[Outcome]:
         return [Outcome(None, first)]
     wanted = " or ".join(dict.fromkeys(each.tool for each in expectation.calls))
     if first is None:
-        return [
-            Outcome("message", None, (f"expected {wanted}, got the text {shown(action.text)}",))
-        ]
+        fault = f"expected {wanted}, got the text {shown(action.text)}"
+        return [Outcome("message", None, (fault,))]
     pairs = [
         compare(expected, call)
         for call in (action.calls if expectation.any_position else [first])
@@ -217,10 +214,8 @@ class NextMove(Grader):
     """The conversation as a judge is told it. It is empty if nothing is judged."""
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
-        tried = []
-        for outcome in outcomes(self.expectation, NextAction.from_reply(work.reply))[
-            :_MAX_JUDGED_CALLS
-        ]:
+        tried, action = [], NextAction.from_reply(work.reply)
+        for outcome in outcomes(self.expectation, action)[:_MAX_JUDGED_CALLS]:
             tried.append(await self._judged(outcome, grading))
             if tried[-1].failure is None:
                 break

@@ -139,11 +139,8 @@ async def leftovers(environ: Mapping[str, str], say: Callable[[str], None]) -> l
     found = []
     for note in sorted(_notes(environ).glob("*.json")):
         try:
-            with (
-                suppress(Timeout),
-                _reporting(note.stem, passing=Timeout),
-                FileLock(note.with_suffix(".lock"), timeout=0),
-            ):
+            lock = FileLock(note.with_suffix(".lock"), timeout=0)  # A run under way holds it.
+            with _reporting(note.stem), suppress(Timeout), lock:
                 written = json.loads(note.read_bytes())
                 cloud = _cloud(written["mode"], note.stem, written["place"])
                 await cloud.sign_in()
@@ -159,16 +156,10 @@ def _forget(note: Path) -> None:
 
 
 @contextmanager
-def _reporting(
-    what: str,
-    kind: type[LiftbenchError] = LiftbenchError,
-    passing: type[Exception] | tuple[()] = (),
-) -> Iterator[None]:
+def _reporting(what: str, kind: type[LiftbenchError] = LiftbenchError) -> Iterator[None]:
     """Turn any exception into a short error, as the clouds' SDKs share no base class for theirs."""
     try:
         yield
-    except passing:
-        raise
     except Exception as error:
         raise kind(f"{what}: {describe(error)}") from None
 

@@ -121,14 +121,11 @@ class Azure(Machines):
         """Resources are found by name, as a disk does not get its machine's tags."""
 
         def look() -> list[Resource]:
-            return [
-                Resource(kind, each.name)
-                for kind, api in self._kinds().items()
-                for each in (getattr(api, "list_by_resource_group", None) or api.list)(
-                    self.resource_group
-                )
-                if each.name == self.name or each.name.startswith(f"{self.name}-")
-            ]
+            found = []
+            for kind, api in self._kinds().items():
+                listing = getattr(api, "list_by_resource_group", None) or api.list
+                found += [Resource(kind, each.name) for each in listing(self.resource_group)]
+            return [each for each in found if f"{each.name}-".startswith(f"{self.name}-")]
 
         return await asyncio.to_thread(look) if await self._has_group() else []
 

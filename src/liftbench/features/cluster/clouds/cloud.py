@@ -97,16 +97,10 @@ def requirements() -> list[str]:
 
 def dask_command(role: str, keys: str) -> list[str]:
     """Dask serves plain HTTP even without a dashboard, so that is kept to loopback."""
-    tls = [
-        f"--tls-ca-file={keys}/cert.pem",
-        f"--tls-cert={keys}/cert.pem",
-        f"--tls-key={keys}/key.pem",
-    ]
-    own = (
-        [f"--port={PORT}"]
-        if role == "scheduler"
-        else ["--no-nanny", "--nthreads=1", "--memory-limit=0", "--death-timeout=1800"]
-    )
+    cert, key = f"{keys}/cert.pem", f"{keys}/key.pem"
+    tls = [f"--tls-ca-file={cert}", f"--tls-cert={cert}", f"--tls-key={key}"]
+    of_worker = ["--no-nanny", "--nthreads=1", "--memory-limit=0", "--death-timeout=1800"]
+    own = [f"--port={PORT}"] if role == "scheduler" else of_worker
     return [role, "--protocol=tls", *tls, "--no-dashboard", "--dashboard-address=127.0.0.1:0", *own]
 
 
@@ -175,9 +169,8 @@ class Machines(Cloud):
                 raise
 
         # Every request is awaited, even if one fails, so that deletion finds all that there is.
-        ends = await asyncio.gather(
-            *(create_next() for _ in range(_AT_ONCE)), return_exceptions=True
-        )
+        creating = (create_next() for _ in range(_AT_ONCE))
+        ends = await asyncio.gather(*creating, return_exceptions=True)
         if fault := next(filter(None, ends), None):
             raise fault
 

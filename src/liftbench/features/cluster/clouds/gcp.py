@@ -60,11 +60,9 @@ class Gcp(Machines):
 
     async def _finish(self, operation: Any) -> None:
         while operation["status"] != "DONE":
-            api, place = (
-                (self.compute.zoneOperations(), self._zone)
-                if "zone" in operation
-                else (self.compute.globalOperations(), self._project)
-            )
+            api, place = self.compute.globalOperations(), self._project
+            if "zone" in operation:
+                api, place = self.compute.zoneOperations(), self._zone
             operation = await self._do(api.wait(**place, operation=operation["name"]))
         if errors := operation.get("error", {}).get("errors"):
             raise LiftbenchError(errors[0]["message"])

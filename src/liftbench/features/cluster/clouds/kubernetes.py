@@ -17,14 +17,7 @@ from kr8s.asyncio.objects import Namespace, Pod, Secret
 
 from liftbench.core.errors import PreflightError
 from liftbench.core.text import count
-from liftbench.features.cluster.clouds.cloud import (
-    PORT,
-    PYTHON,
-    Cloud,
-    Resource,
-    dask_command,
-    requirements,
-)
+from liftbench.features.cluster.clouds import cloud
 
 _KINDS: dict[str, Any] = {"DaskCluster": DaskCluster, "Secret": Secret}
 _KEYS = "/etc/liftbench"
@@ -36,10 +29,10 @@ _PROGRAMS = (
 _AWAIT_DOCKER = 'until [ -S "${DOCKER_HOST#unix://}" ]; do sleep 1; done'
 
 
-class Kubernetes(Cloud):
+class Kubernetes(cloud.Cloud):
     @property
     def _image(self) -> str:
-        return self.options["image"] or f"python:{PYTHON}-slim"
+        return self.options["image"] or f"python:{cloud.PYTHON}-slim"
 
     def plan(self) -> list[str]:
         options = self.options
@@ -85,7 +78,7 @@ class Kubernetes(Cloud):
 
     def _pod(self, role: str, before: list[str], *arguments: str) -> dict[str, Any]:
         options = self.options
-        dask = shlex.join(["dask", *dask_command(role, _KEYS), *arguments])
+        dask = shlex.join(["dask", *cloud.dask_command(role, _KEYS), *arguments])
         container = {
             "name": role,
             "image": self._image,
@@ -102,18 +95,18 @@ class Kubernetes(Cloud):
         }
 
     def _scheduler(self) -> dict[str, Any]:
-        dask = [pin for pin in requirements() if pin.startswith(("dask", "distributed"))]
+        dask = [pin for pin in cloud.requirements() if pin.startswith(("dask", "distributed"))]
         pod = self._pod("scheduler", [_install(dask)])
         pod["containers"][0] |= {
-            "ports": [{"name": "tcp-comm", "containerPort": PORT}],
-            "readinessProbe": {"tcpSocket": {"port": PORT}},
+            "ports": [{"name": "tcp-comm", "containerPort": cloud.PORT}],
+            "readinessProbe": {"tcpSocket": {"port": cloud.PORT}},
         }
         return pod
 
     def _worker(self) -> dict[str, Any]:
         options, has_docker = self.options, self.options["enable_dind"]
-        address = f"tls://{self.name}-scheduler.{options['namespace']}.svc:{PORT}"
-        before = [_PROGRAMS, _install([*requirements(), "uv"]), *[_AWAIT_DOCKER] * has_docker]
+        address = f"tls://{self.name}-scheduler.{options['namespace']}.svc:{cloud.PORT}"
+        before = [_PROGRAMS, _install([*cloud.requirements(), "uv"]), *[_AWAIT_DOCKER] * has_docker]
         pod = self._pod("worker", before, address)
         resources = {
             "requests": {"cpu": options["cpu_request"], "memory": options["memory_request"]},
@@ -145,7 +138,7 @@ class Kubernetes(Cloud):
         while time.monotonic() < deadline:
             async for pod in self._list(Pod, labels):
                 if await pod.ready():
-                    tunnel = pod.portforward(PORT, local_port="auto", address="127.0.0.1")
+                    tunnel = pod.portforward(cloud.PORT, local_port="auto", address="127.0.0.1")
                     return f"tls://127.0.0.1:{await stack.enter_async_context(tunnel)}"
             await asyncio.sleep(1)
         raise PreflightError("its scheduler's pod is not ready; is the operator running?")
@@ -153,14 +146,14 @@ class Kubernetes(Cloud):
     def _list(self, kind: Any, labels: dict[str, str]) -> Any:
         return self._api.get(kind, namespace=self.options["namespace"], label_selector=labels)
 
-    async def find(self) -> list[Resource]:
+    async def find(self) -> list[cloud.Resource]:
         return [
-            Resource(kind, each.name)
+            cloud.Resource(kind, each.name)
             for kind in _KINDS
             async for each in self._list(_KINDS[kind], {"liftbench": self.name})
         ]
 
-    async def delete(self, resources: Sequence[Resource]) -> None:
+    async def delete(self, resources: Sequence[cloud.Resource]) -> None:
         """Its pods and service belong to the DaskCluster, so Kubernetes deletes them with it."""
         for each in resources:
             namespace = self.options["namespace"]
