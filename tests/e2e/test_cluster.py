@@ -169,8 +169,8 @@ def test_a_worker_gets_the_files_and_keys_that_it_needs_and_no_others(
     assert not sent & {".env", ".venv", "key.pem", "bench.yaml", "liftbench.yaml"}
     build = told.tasks[0].workspace.build
     assert build.is_relative_to(root / "tasks") and (build / "Dockerfile").exists()
-    assert told.environ == {"OPENAI_COMPATIBLE_API_KEY": KEY, "REGION": "eu"}
-    assert told.secrets == {KEY} and len(told.tasks) <= 5
+    assert told.execution.environ == {"OPENAI_COMPATIBLE_API_KEY": KEY, "REGION": "eu"}
+    assert told.execution.secrets == {KEY} and len(told.tasks) <= 5
 
 
 @pytest.mark.parametrize(
