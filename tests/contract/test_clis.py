@@ -477,6 +477,17 @@ def test_a_subscription_counts_each_call_once_and_stores_no_login(project, agent
     assert TOKEN not in result.text + json.dumps(result.json)
 
 
+@pytest.mark.parametrize("agent", DRIVERS)
+def test_a_subscription_counts_both_tries_of_a_task(project, agent):
+    project.add_benchmark("scripted_user", retries="RETRIES")
+    project.write("rows.json", [{"messages": ["6 * 7?", "Try again."], "answer": "42"}])
+    subscribe(project, agent, LOGGED_IN[agent], benchmark="retries", dataset="rows.json")
+    trial = project.run().trial
+    assert (trial["status"], trial["flags"], trial["turns"]) == ("passed", ["self_reported"], 4)
+    assert trial["tokens"] == {"input": 400, "output": 40, "cache_read": 120, "cache_write": 0}
+    assert trial["cost_usd"] == (1.0 if agent == "claude-code" else None)
+
+
 @pytest.mark.slow
 def test_a_subscription_cut_off_is_not_free(project):
     subscribe(project, "claude-code", CLAUDE_AT_WORK + "sleep 600", timeout_seconds=15)

@@ -1,6 +1,6 @@
 """A benchmark whose user sends each row's messages one after the other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from liftbench.core.conversation import User
 from liftbench.core.task import Task
@@ -22,4 +22,14 @@ def to_task(row):
     return Task("talk", first, Exact(answer), answer, user=Scripted(tuple(later)))
 
 
+@dataclass(frozen=True)
+class Retrying(Scripted):
+    keeps_session = False
+
+
+def to_retried_task(row):
+    return replace(task := to_task(row), user=Retrying(task.user.later_messages))
+
+
+RETRIES = Benchmark("retries", "second tries", "", ("messages", "answer"), to_retried_task)
 TALKS = Benchmark("talks", "conversations", "", ("messages", "answer"), to_task)

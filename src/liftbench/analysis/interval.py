@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 _GRID = 100
+"""Many distinct differences are rounded to this many steps on each side of 0, for speed."""
 _TRACE = 1e-18
 
 

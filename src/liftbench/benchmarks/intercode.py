@@ -84,7 +84,7 @@ def _graded(reward: float, answer: str, detail: str) -> Grade:
 
 @dataclass(frozen=True)
 class HandedIn(InReplyOrFile):
-    """The answer is compared with the reference, so a reference fails only by breaking or varying."""
+    """Grades the agent's commands or query by whether they give what the reference's give."""
 
     async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
         try:

@@ -152,7 +152,7 @@ class Stack:
 
 @runtime_checkable
 class StackSandbox(Sandbox, Protocol):
-    """The sandbox of a stack. A command's processes end with it only if it is cut short."""
+    """A sandbox of several containers. What a command starts outlives it, unless it is stopped."""
 
     @property
     def flags(self) -> Sequence[str]:

@@ -59,7 +59,7 @@ class Throttle:
         return self._queue[0] is waiter and self.in_flight < self.limit
 
     def refused(self) -> None:
-        """The calls that are still in flight are as many as the endpoint would take."""
+        """After a rate limit, the number of calls still in flight is taken as the endpoint's limit."""
         self.refusals += 1
         self._accepted = max(1, min(self.in_flight, self.limit))
         self._rounds = 0.0

@@ -17,7 +17,7 @@ from liftbench.core.trial import Tokens
 from liftbench.models.names import ALIASES, PROVIDERS, price_keys
 
 Tier = Mapping[str, str]
-"""How a call was served, where that changes its rates."""
+"""A reply's fields that select other rates, such as `service_tier: flex`."""
 # OpenAI bills a cache write at 1.25 times the input rate, which is the only rate in the price list.
 # The list's comments say that one kept for 12 hours costs 2.5 times, or 2 times from GPT-6.2 on.
 _ORDINARY_WRITE_RATE = 1.25

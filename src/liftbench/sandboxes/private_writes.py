@@ -28,7 +28,7 @@ _MAX_MOUNTS_IN_A_FOLDER = 200
 
 @dataclass
 class PrivateWrites:
-    """Collects the arguments. Add outer folders before those inside them. Copying blocks."""
+    """Builds bubblewrap's arguments, outer folders first. Its methods may block to copy files."""
 
     namespace: tuple[str, ...]
     """The arguments that make the namespace, on which it depends whether overlays work."""

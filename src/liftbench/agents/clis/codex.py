@@ -59,6 +59,7 @@ _USAGE_KEYS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_wr
 
 class CodexSession(CliSession[CodexOptions]):
     folder_name, folder_variable = ".codex", "CODEX_HOME"
+    usage_path = "sessions"
     _completed = False
 
     async def prepare(self) -> Launch:

@@ -44,6 +44,7 @@ _ARCHIVE = re.compile(rb"copilot\.tgz.{8}(\x1f\x8b\x08)", re.DOTALL)
 
 class CopilotSession(CliSession[CliOptions]):
     folder_name, folder_variable = ".copilot", "COPILOT_HOME"
+    usage_path = "usage.json"
 
     def __init__(self, job: Job, options: CliOptions, program: str) -> None:
         super().__init__(job, options, program)

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from posixpath import dirname
 from typing import Any, Generic, TypeVar
 
@@ -14,7 +14,7 @@ from liftbench.agents.options import CliOptions
 from liftbench.agents.sealed import SealedProgram
 from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError
-from liftbench.core.journal import Usage
+from liftbench.core.journal import Usage, add_costs
 from liftbench.core.sandbox import AgentInstall, Command, Outcome, Sandbox, SharedFolder
 from liftbench.core.shapes import parse
 from liftbench.core.task import Task
@@ -62,6 +62,8 @@ class CliSession(ABC, Generic[Options]):
     """The CLI's own folder, under the sandbox's home."""
     folder_variable: str
     """The variable that points the CLI at that folder, whatever the image says."""
+    usage_path: str | None = None
+    """Where in that folder it records its usage, unless it only prints it."""
 
     def __init__(self, job: Job, options: Options, program: str) -> None:
         assert job.gateway and job.sandbox and job.arm.model
@@ -78,6 +80,8 @@ class CliSession(ABC, Generic[Options]):
         """The CLI's own id for the conversation, from its events."""
         self.has_replied = False
         """Whether the model has replied since the CLI was last started."""
+        self._usage_before = replace(job.journal.usage)
+        """What the sessions of the task's earlier tries used."""
         self._launch: Launch
         self._sealed: SealedProgram | None = None
 
@@ -114,6 +118,8 @@ class CliSession(ABC, Generic[Options]):
     async def _set_up(self) -> SealedProgram:
         if self.job.step and self.job.step > 1:  # An earlier step's settings are not this one's.
             await self.step(["rm", "-rf", self.folder])
+        elif self.options.subscription and self.usage_path:  # Nor is an earlier try's usage.
+            await self.step(["rm", "-rf", f"{self.folder}/{self.usage_path}"])
         await self.copy_in("skills", f"{self.folder}/skills")
         self._launch = await self.prepare()
         env = {self.folder_variable: self.folder, **self._launch.env}
@@ -121,11 +127,13 @@ class CliSession(ABC, Generic[Options]):
 
     async def _keep_own_usage(self) -> None:
         """Calls on a subscription pass no meter, so the CLI's own account has to do."""
-        journal, is_whole = self.job.journal, False
+        journal, before, is_whole = self.job.journal, self._usage_before, False
         journal.flags.add("self_reported")
         journal.usage.cost_usd = None  # It was not free, even if the account cannot be read.
         try:
-            journal.usage, is_whole = await self.own_usage()
+            own, is_whole = await self.own_usage()
+            cost = add_costs(before.cost_usd, own.cost_usd)
+            journal.usage = Usage(before.tokens + own.tokens, cost, before.replies + own.replies)
         except (TrialError, AttributeError, LookupError, TypeError, ValueError):
             journal.flags.add("unread_events")
         finally:

@@ -42,7 +42,7 @@ _WATCH_SECONDS = 10
 
 
 class Reset:
-    """Restores the sites, or one arm would pass on another's work. A run's tasks share one."""
+    """Runs the command that restores the sites, so that no arm passes on another's changes."""
 
     def __init__(self, command: str | None) -> None:
         self.is_due = True

@@ -27,7 +27,7 @@ class Matcher:
 
 
 def equal(first: Any, second: Any) -> bool:
-    """As JSON values: 5 equals 5.0, but neither "5" nor, as in Python, 1 equals true."""
+    """Compares as JSON values: 5 equals 5.0, but 5 is not "5", and 1 is not true."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(equal(first[k], second[k]) for k in first)
     if isinstance(first, list) and isinstance(second, list):
