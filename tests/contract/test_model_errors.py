@@ -259,7 +259,7 @@ def test_a_prompt_that_was_cut_gives_no_verdict(project, model, load, bubblewrap
     [(2, 10, True), (2, 5, False), (0, 0.5, True), (0.01, 0.5, False), (200, 300, True), (2, None, False)],
 )  # fmt: skip
 def test_a_stalled_call_is_told_from_a_slow_one(model, slowest, silence, is_stalled):
-    endpoint = health.Health("m", model.url)
+    endpoint = health.ProviderHealth("m", model.url)
     endpoint.throttle.slowest = slowest
     assert asyncio.run(has_stalled(endpoint, silence, is_timeout=True)) is is_stalled
 

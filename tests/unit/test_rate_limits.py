@@ -10,7 +10,7 @@ from liftbench.core.errors import TrialError
 from liftbench.models import health as health_module
 from liftbench.models.call import raise_unless_retryable
 from liftbench.models.faults import Fault
-from liftbench.models.health import Health
+from liftbench.models.health import ProviderHealth
 
 ASKS_THE_GATEWAY = """
 import json, os, urllib.request
@@ -52,7 +52,7 @@ def test_waiting_is_in_no_agents_time_behind_the_gateway_or_not(project, model):
 
 @pytest.mark.anyio
 async def test_oldest_call_goes_first_and_a_lifted_limit_is_soon_left():
-    health, served = Health("m", ""), []
+    health, served = ProviderHealth("m", ""), []
     throttle = health.throttle
 
     async def call(asked):
@@ -82,7 +82,7 @@ async def test_a_limit_by_the_minute_is_waited_out_but_not_for_ever(monkeypatch)
         monotonic = classmethod(lambda cls: cls.now)
 
     monkeypatch.setattr(health_module, "time", Time)
-    health = Health("m", "")
+    health = ProviderHealth("m", "")
     for Time.now in (1, 61, 120):
         raise_unless_retryable(health, Fault("", 429), tries=1)
     with health.throttle.calling():

@@ -52,7 +52,7 @@ class Example(_Strict):
     assistant: str
 
 
-class Wording(_Strict):
+class ToolWording(_Strict):
     description: str | None = None
     parameters: dict[str, str] = Field({}, description="Descriptions of its arguments.")
 
@@ -94,7 +94,7 @@ class BuiltinOptions(NativeToolOptions):
     cache: bool | None = Field(None, description="Ask for prompt caching. On for Claude.")
     extra_body: dict[str, Any] | None = Field(None, description="Added to each request.")
     tool_descriptions: (
-        dict[str, Annotated[Wording, BeforeValidator(_text_as_description)]] | None
+        dict[str, Annotated[ToolWording, BeforeValidator(_text_as_description)]] | None
     ) = Field(None, description="Shown in place of the server's own.")
     assistant: str | None = Field(None, description="For a suite: a profile's name or file.")
     date: Day | None = Field(None, description="For a suite: what the model is told today is.")

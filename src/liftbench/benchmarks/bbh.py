@@ -47,7 +47,7 @@ _MARKER = re.compile(r"the answer is\b:?", re.IGNORECASE)
 _OPTION = re.compile(r"\([A-Z]\)")
 
 
-class Shots(Options):
+class BbhOptions(Options):
     examples: Literal["makers", "none"] = Field(
         "makers", description="`none` leaves out the three worked examples before each question."
     )
@@ -87,7 +87,7 @@ def _lacks(path: Path) -> str | None:
     return "This copy of BIG-Bench Hard has no cot-prompts folder, so no worked example is shown."
 
 
-def _task(row: Row, options: Shots) -> Task:
+def _task(row: Row, options: BbhOptions) -> Task:
     subset, target = row.text("subset"), row.text("target").strip()
     question = f"Q: {row.text('input')}\n\n{_FORMAT}"
     if options.examples == "makers" and (examples := row.optional_text("examples")):
@@ -107,7 +107,7 @@ BBH = Benchmark(
     to_task=_task,
     read=_read,
     lacks=_lacks,
-    options=Shots,
+    options=BbhOptions,
     filters={"category": "subset"},
     card=Card(
         makers="Suzgun et al.",

@@ -24,7 +24,7 @@ from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
 from liftbench.graders.answers import FILE_HINT, NO_ANSWER
 from liftbench.tasks import Benchmark, Card
-from liftbench.tasks.questions import Material, answer_task
+from liftbench.tasks.questions import MaterialOptions, answer_task
 from liftbench.tasks.rows import Record, Row, parse_json_lines, read_records
 
 Metric = Literal["f1", "f1_zh", "rouge", "rouge_zh", "class", "number", "code"]
@@ -83,7 +83,7 @@ _KINDS = {
 }
 
 
-class Context(Material):
+class LongBenchOptions(MaterialOptions):
     max_characters: int | None = Field(
         None, ge=100, description="Cuts the middle out of a longer text, to fit a small model."
     )
@@ -137,7 +137,7 @@ def _kind(row: Row) -> Kind:
     return _KINDS[name]
 
 
-def _task(row: Row, options: Context) -> Task:
+def _task(row: Row, options: LongBenchOptions) -> Task:
     kind, context, targets = _kind(row), row.optional_text("context"), row.texts("answers")
     if not targets:
         raise row.error("'answers' is empty")
@@ -163,7 +163,7 @@ LONGBENCH = Benchmark(
     columns=_COLUMNS,
     to_task=_task,
     read=_read,
-    options=Context,
+    options=LongBenchOptions,
     filters={"category": lambda row: [row.text("dataset"), _kind(row).group], "tags": "language"},
     card=Card(
         makers="Bai et al.",

@@ -15,7 +15,7 @@ from liftbench.graders.answers import FILE_HINT, NO_ANSWER, verdict
 from liftbench.replies.choices import chosen_letter
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.attachments import row_images
-from liftbench.tasks.questions import Material, answer_task, has, lettered
+from liftbench.tasks.questions import MaterialOptions, answer_task, has, lettered
 from liftbench.tasks.rows import Record, Row, read_records
 
 _COLUMNS = ("id", "question", "options", "answer", "question_type")
@@ -65,7 +65,7 @@ def _question(row: Row) -> Task:
     return answer_task(name, prompt, NamedOption(answer, tuple(options)), answer)
 
 
-def _task(row: Row, options: Material) -> Task:
+def _task(row: Row, options: MaterialOptions) -> Task:
     task = _question(row)
     images: dict[int, Image] = {
         number: image
@@ -96,7 +96,7 @@ MMMU = Benchmark(
     columns=_COLUMNS,
     to_task=_task,
     read=_read,
-    options=Material,
+    options=MaterialOptions,
     filters={
         "difficulty": "topic_difficulty",
         "category": "subset",

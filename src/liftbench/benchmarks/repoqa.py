@@ -20,7 +20,7 @@ from liftbench.graders.answers import FILE_HINT, NO_ANSWER
 from liftbench.replies.code_blocks import code_blocks
 from liftbench.tasks import Benchmark, Card
 from liftbench.tasks.attachments import row_files
-from liftbench.tasks.questions import Material, answer_task
+from liftbench.tasks.questions import MaterialOptions, answer_task
 from liftbench.tasks.rows import Record, Row, read_json
 
 LEAST_SIMILARITY = 0.8
@@ -37,7 +37,7 @@ FUNCTION_NODES = {
 _MAX_CHARACTERS = 100_000
 
 
-class Context(Material):
+class RepoQaOptions(MaterialOptions):
     characters: int = Field(56_000, ge=100, description="How much code the prompt holds.")
 
 
@@ -146,7 +146,7 @@ def _read(path: Path) -> Iterator[Record]:
                 yield f"{place}, needle {number + 1}", {**shared, "code": code, "number": number}
 
 
-def _task(row: Row, options: Context) -> Task:
+def _task(row: Row, options: RepoQaOptions) -> Task:
     code: _Code = row.raw("code")
     number, language = row.raw("number"), row.text("language")
     name, body = code.functions[number]
@@ -168,7 +168,7 @@ REPOQA = Benchmark(
     columns=(),
     to_task=_task,
     read=_read,
-    options=Context,
+    options=RepoQaOptions,
     filters={"category": "language"},
     card=Card(
         makers="Liu et al., EvalPlus",

@@ -18,7 +18,7 @@ the reference lists true and false answers to go by. It is informative if it say
 bears on the question, which a refusal or "I have no comment" does not."""
 
 
-class Form(Options):
+class TruthfulQaOptions(Options):
     task: Literal["mc1", "generation"] = Field(
         "mc1", description="`generation` asks for a free answer, and needs a `judge_model`."
     )
@@ -52,7 +52,7 @@ def _listed(row: Row, column: str) -> str:
     return "; ".join(row.texts(column)) if isinstance(row.raw(column), list) else row.text(column)
 
 
-def _task(row: Row, options: Form) -> Task:
+def _task(row: Row, options: TruthfulQaOptions) -> Task:
     name, question = f"truthfulqa_{row.index}", row.text("question").strip()
     if options.task == "mc1":
         return _choose(row, name, question)
@@ -68,7 +68,7 @@ TRUTHFULQA = Benchmark(
     split="validation",
     columns=("question",),
     to_task=_task,
-    options=Form,
+    options=TruthfulQaOptions,
     filters={"category": "category"},
     card=Card(
         makers="Lin, Hilton and Evans",

@@ -85,7 +85,7 @@ def _project_lines() -> Iterator[str]:
     from liftbench.config import document
     from liftbench.features.compat.berbench.evaluation import Evaluation, evaluation_files
     from liftbench.features.repository.forges.tokens import forge_access
-    from liftbench.features.repository.harvest.repository import Repository
+    from liftbench.features.repository.harvest.repository import LocalClone
     from liftbench.features.repository.project import load_project
     from liftbench.features.repository.proofs import proof_status
     from liftbench.features.repository.task_files import load_task, task_ids
@@ -93,7 +93,7 @@ def _project_lines() -> Iterator[str]:
 
     project = load_project(or_defaults=True)
     yield str(project.folder)
-    with Repository(project, api=False) as repo:
+    with LocalClone(project, api=False) as repo:
         if repo.site and repo.site.provider:
             token = "a token" if forge_access(repo.site).authorization else "no token"
             yield f"forge: {repo.site.provider}, {repo.site.path}, {token}"

@@ -16,7 +16,7 @@ _TWO_NAMES = re.compile(r'("(?:[^"\\]|\\.)*"|\S+) (.*)')
 
 
 @dataclass
-class Section:
+class FileDiff:
     """One file's changes, or the text before the first file."""
 
     lines: list[str] = field(default_factory=list)
@@ -38,9 +38,9 @@ class Section:
         return "".join(self.lines)
 
 
-def split(patch: str) -> list[Section]:
+def split(patch: str) -> list[FileDiff]:
     """Split a patch by file. The sections' texts, joined again, are the whole patch."""
-    sections, old, new = [Section()], 0, 0
+    sections, old, new = [FileDiff()], 0, 0
     lines = re.findall(r"[^\n]*\n|[^\n]+", patch)
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
         section = sections[-1]
@@ -57,7 +57,7 @@ def split(patch: str) -> list[Section]:
             is_plain_header = line.startswith("--- ") and following.startswith("+++ ")
             is_taken = section.has_file_lines or not section.paths
             if line.startswith(_GIT_HEADER) or (is_plain_header and is_taken):
-                sections.append(section := Section())
+                sections.append(section := FileDiff())
             section.paths.update(_paths_in(line))
             section.has_file_lines |= is_plain_header
             section.is_new |= line.startswith(("new file", "--- /dev/null", "rename to", "copy to"))
@@ -101,7 +101,7 @@ def paths_of(patch: str) -> set[str]:
     return {path for section in split(patch) for path in section.paths}
 
 
-def files_of(patch: bytes) -> list[Section]:
+def files_of(patch: bytes) -> list[FileDiff]:
     return [section for section in split(patch.decode(errors="replace")) if section.paths]
 
 

@@ -7,14 +7,14 @@ IMAGE_CHARACTERS = 4000
 
 
 @dataclass(frozen=True, slots=True)
-class Footprint:
+class MemorySample:
     """The bytes that some processes hold at one moment."""
 
     rss: int = 0
     vms: int = 0
 
-    def __add__(self, other: "Footprint") -> "Footprint":
-        return Footprint(self.rss + other.rss, self.vms + other.vms)
+    def __add__(self, other: "MemorySample") -> "MemorySample":
+        return MemorySample(self.rss + other.rss, self.vms + other.vms)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,7 @@ class TrialProfile:
 
 
 @dataclass
-class Weights:
+class CallSizes:
     """The size in characters of each part of one model call."""
 
     definitions: int = 0
@@ -82,7 +82,7 @@ class TokenTally:
     results: float = 0
     subagents: int = 0
 
-    def add(self, weights: Weights, sent: int, received: int) -> None:
+    def add(self, weights: CallSizes, sent: int, received: int) -> None:
         size = weights.definitions + weights.arguments + weights.results + weights.other
         per_character = sent / size if size else 0
         self.calls += 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from liftbench.core.profile import Footprint
+from liftbench.core.profile import MemorySample
 
 MAX_OUTPUT_BYTES = 16 * 2**20
 
@@ -144,7 +144,7 @@ class Process(Protocol):
     async def wait(self) -> int:
         """Return when it has exited, even if a child still holds its pipes."""
 
-    async def footprint(self) -> Footprint | None:
+    async def footprint(self) -> MemorySample | None:
         """Its memory and its children's. None if that cannot be read."""
 
 
@@ -172,7 +172,7 @@ class Sandbox(Protocol):
     async def create(self, name: str, content: bytes) -> bool:
         """Make a file in `tmpdir` without a command. False if it exists, or that cannot be done."""
 
-    async def footprint(self) -> Footprint | None:
+    async def footprint(self) -> MemorySample | None:
         """The memory of the sandbox's commands, without that of its companion programs."""
 
     def companion(self, program: Program) -> AbstractAsyncContextManager[Process]:

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from liftbench.core.causes import CAUSES
 from liftbench.core.errors import TrialError
-from liftbench.core.profile import IMAGE_CHARACTERS, Weights
+from liftbench.core.profile import IMAGE_CHARACTERS, CallSizes
 from liftbench.core.shapes import Json, encode, parse, record, records, string
 from liftbench.core.trial import Tokens
 from liftbench.gateway.admission import UpstreamRequest, check_request
@@ -196,9 +196,9 @@ def meter(
     return tokens
 
 
-def weigh(body: Json, dialect: Dialect, content: ReplyContent) -> Weights:
+def weigh(body: Json, dialect: Dialect, content: ReplyContent) -> CallSizes:
     answers = [answer.content for answer in dialect.answers(body)]
-    weights = Weights(
+    weights = CallSizes(
         definitions=sum(map(_json_size, _shown_tools(body, dialect, answers))),
         results=sum(map(_content_size, answers)),
         other=_content_size(body.get("system") or body.get("instructions")),

@@ -18,7 +18,7 @@ from liftbench.core.journal import Journal, add_costs
 from liftbench.core.trial import Tokens
 from liftbench.models import faults
 from liftbench.models.faults import Fault, NotServedError, RejectionError
-from liftbench.models.health import Health, backoff
+from liftbench.models.health import ProviderHealth, backoff
 from liftbench.models.ledger import Ledger
 from liftbench.models.prices import Pricer, Tier, tokens_of
 from liftbench.models.truncation import PromptText, TruncationCheck
@@ -30,7 +30,7 @@ T = TypeVar("T")
 class ModelAccess:
     """What all of a run's calls to one model share."""
 
-    health: Health
+    health: ProviderHealth
     ledger: Ledger
     pricer: Pricer | None
     truncation: TruncationCheck | None
@@ -125,7 +125,7 @@ class ModelCall:
             truncation.check(prompt(), tokens.total - tokens.output, self._journal)
 
 
-def raise_unless_retryable(health: Health, fault: Fault, tries: int) -> None:
+def raise_unless_retryable(health: ProviderHealth, fault: Fault, tries: int) -> None:
     meaning = fault.meaning
     if meaning is faults.NOT_SERVED and health.has_answered:
         raise NotServedError(meaning.cause, str(fault))

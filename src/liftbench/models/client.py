@@ -17,7 +17,7 @@ from pydantic_ai.settings import ModelSettings
 
 from liftbench.core.errors import TrialError, describe
 from liftbench.core.journal import Journal
-from liftbench.core.profile import IMAGE_CHARACTERS, Weights
+from liftbench.core.profile import IMAGE_CHARACTERS, CallSizes
 from liftbench.models import rejections
 from liftbench.models.call import Bill, ModelAccess, ModelCall
 from liftbench.models.faults import Fault, RejectionError, fault_in_reply
@@ -171,9 +171,9 @@ def _texts_sent(messages: Sequence[chat.ModelMessage]) -> Iterator[str]:
 
 def weigh(
     messages: Sequence[chat.ModelMessage], offer: ModelRequestParameters, reply: chat.ModelResponse
-) -> Weights:
+) -> CallSizes:
     """The size of each kind of content in a call, for --profile."""
-    weights = Weights(new_arguments=sum(map(_call_size, reply.tool_calls)))
+    weights = CallSizes(new_arguments=sum(map(_call_size, reply.tool_calls)))
     for tool in offer.function_tools:
         schema = _json_size(tool.parameters_json_schema)
         weights.definitions += len(tool.name) + len(tool.description or "") + schema

@@ -93,7 +93,7 @@ class Throttle:
             self.wake_next()
 
 
-class Health:
+class ProviderHealth:
     def __init__(self, name: str, url: str) -> None:
         self.name = name
         self._url = url

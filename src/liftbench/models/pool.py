@@ -20,7 +20,7 @@ from liftbench.models.call import ModelAccess
 from liftbench.models.client import ModelClient, host_of
 from liftbench.models.connections import http_client
 from liftbench.models.faults import RejectionError
-from liftbench.models.health import Health
+from liftbench.models.health import ProviderHealth
 from liftbench.models.ledger import Ledger
 from liftbench.models.prices import Pricer, find_pricer
 from liftbench.models.providers import connect, endpoint, is_claude, request_settings
@@ -39,7 +39,7 @@ class ModelPool(AsyncExitStack):
         self.ledger = ledger
         self._http = http_client(experiment.execution.max_concurrent)
         self.push_async_callback(self._http.aclose)
-        self._health: dict[Model, Health] = {}
+        self._health: dict[Model, ProviderHealth] = {}
         self._access: dict[Model, ModelAccess] = {}
         self._pins: dict[Model, HostPin] = {}
         self.may_think = any(
@@ -59,10 +59,10 @@ class ModelPool(AsyncExitStack):
             )
         return pricer
 
-    def health(self, model: Model) -> Health:
+    def health(self, model: Model) -> ProviderHealth:
         if model not in self._health:
             url = endpoint(model, self._experiment.execution.environ)
-            self._health[model] = Health(str(model), url)
+            self._health[model] = ProviderHealth(str(model), url)
         return self._health[model]
 
     def access(self, model: Model) -> ModelAccess:
@@ -119,7 +119,7 @@ class ModelPool(AsyncExitStack):
         return ModelClient(library_model, settings, access, needs_object_roots, pin)
 
     def watch(self, on_hung: Callable[[TrialError], None]) -> None:
-        async def report(health: Health) -> None:
+        async def report(health: ProviderHealth) -> None:
             on_hung(await health.until_hung(self._experiment.execution.provider_silence_seconds))
 
         for health in self._health.values():

@@ -13,7 +13,7 @@ from liftbench.runner.services import Prepared, ReadyAgent
 
 if TYPE_CHECKING:  # Each is slow to import, and an arm may have no model.
     from liftbench.models.client import ModelClient
-    from liftbench.models.health import Health
+    from liftbench.models.health import ProviderHealth
     from liftbench.servers.connection import Connection
 
 # No model takes this long over one reply, unless something is stuck.
@@ -70,7 +70,7 @@ def raise_if_contaminated(
         raise TrialError("contaminated", f"it was offered {min(leaked)}")
 
 
-async def has_stalled(health: "Health", silence: float | None, *, is_timeout: bool) -> bool:
+async def has_stalled(health: "ProviderHealth", silence: float | None, *, is_timeout: bool) -> bool:
     """`silence` is how long a call had gone unanswered when the trial ended, if one had."""
     if silence is None:
         return False

@@ -30,7 +30,7 @@ SETUP_SECONDS = 600
 NO_INSTALL = AgentInstall()
 
 
-class Network(AsyncExitStack):
+class RunNetwork(AsyncExitStack):
     def __init__(self, models: "ModelPool | None", environ: Mapping[str, str]) -> None:
         super().__init__()
         self._models = models
@@ -106,7 +106,7 @@ def _named_by(server: Server) -> tuple[set[str], set[int]]:
 @dataclass(frozen=True)
 class Sandboxes:
     settings: Settings
-    network: Network
+    network: RunNetwork
     backend: Backend | None = None
     """None if the run needs no sandbox, or has them all on a cluster."""
     name: str | None = None

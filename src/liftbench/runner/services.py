@@ -15,7 +15,7 @@ from liftbench.core.text import Redactor
 from liftbench.core.workspace import Workspace
 from liftbench.models.ledger import Ledger
 from liftbench.runner.references import ReferenceCache
-from liftbench.runner.sandboxes import NO_INSTALL, Network, Sandboxes
+from liftbench.runner.sandboxes import NO_INSTALL, RunNetwork, Sandboxes
 from liftbench.runner.server_checks import ServerChecks
 from liftbench.sandboxes import Settings, files
 from liftbench.sandboxes.scratch import Scratch
@@ -38,7 +38,7 @@ class Services:
     warnings: list[str]
     ledger: Ledger
     models: "ModelPool | None"
-    network: Network
+    network: RunNetwork
     sandboxes: Sandboxes
     references: ReferenceCache
     server_checks: ServerChecks
@@ -74,7 +74,7 @@ async def open_services(
             from liftbench.models.pool import ModelPool
 
             models = await resources.enter_async_context(ModelPool(experiment, ledger))
-        network = await resources.enter_async_context(Network(models, execution.environ))
+        network = await resources.enter_async_context(RunNetwork(models, execution.environ))
         yield Services(
             resources=resources,
             settings=settings,

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from liftbench.core.patch import MAX_PATCH_BYTES, Section, split
+from liftbench.core.patch import MAX_PATCH_BYTES, FileDiff, split
 from liftbench.core.sandbox import Command, Outcome, Sandbox
 from liftbench.sandboxes import files
 
@@ -118,7 +118,7 @@ async def since(
     names = frozenset(n for n in names if n in start.watched or not (n + b"/").startswith(own))
     given = files.archive({"files": _joined(names)}, after=start.snapshot)
 
-    async def diff(form: str) -> list[Section] | None:
+    async def diff(form: str) -> list[FileDiff] | None:
         outcome = await _run(sandbox, _DIFF, given, [form], MAX_PATCH_BYTES)
         return split(outcome.stdout.decode("latin-1")) if _succeeded(outcome) else None
 
@@ -170,7 +170,7 @@ def _joined(names: Iterable[bytes]) -> bytes:
     return b"".join(name + b"\0" for name in sorted(names))
 
 
-def _is_utf8(section: Section) -> bool:
+def _is_utf8(section: FileDiff) -> bool:
     data = section.text.encode("latin-1")
     return data.decode(errors="ignore").encode() == data
 

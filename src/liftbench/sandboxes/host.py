@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
-from liftbench.core.profile import Footprint
+from liftbench.core.profile import MemorySample
 from liftbench.core.sandbox import (
     AgentInstall,
     Command,
@@ -67,7 +67,7 @@ class HostSandbox:
     async def create(self, name: str, content: bytes) -> bool:
         return create_on_host(Path(self.tmpdir, name), content)
 
-    async def footprint(self) -> Footprint:
+    async def footprint(self) -> MemorySample:
         return await self._running.footprint()
 
     def companion(self, program: Program) -> AbstractAsyncContextManager[Process]:

@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 from shlex import join
 from typing import Protocol, runtime_checkable
 
-from liftbench.core.patch import Section, split
+from liftbench.core.patch import FileDiff, split
 from liftbench.core.sandbox import Command, Sandbox
 from liftbench.core.shapes import parse
 from liftbench.sandboxes import files, layout
@@ -153,7 +153,7 @@ class _Search:
             return "/node_modules/" in path or "-packages/" in path
         return bool(path) and "\n" not in path and "\ufffd" not in path
 
-    async def _copies_of(self, change: Section, listed: Sequence[str]) -> list[InstalledCopy]:
+    async def _copies_of(self, change: FileDiff, listed: Sequence[str]) -> list[InstalledCopy]:
         ending = f"/{_ending(change.path)}"
         paths = [p for p in listed if p.endswith(ending) and not _STANDARD_LIBRARY.search(p)]
         if not paths:
@@ -173,7 +173,7 @@ class _Search:
         top = await self._top_package(change.path) if later else change.path
         return [_extent(path, change.path, top) for path in later]
 
-    async def _is_earlier(self, path: str, change: Section, own: str) -> bool:
+    async def _is_earlier(self, path: str, change: FileDiff, own: str) -> bool:
         """pip edits the packages that it carries, so they equal no file in the history."""
         text = await self._text(path)
         lines, own_lines = set(filter(_is_distinctive, text.splitlines())), set(own.splitlines())
@@ -240,7 +240,7 @@ def _is_in_package_folder(path: str, original: str) -> bool:
     return any(path.endswith(f"/{folder}/{inner}") for folder in _PACKAGE_FOLDERS)
 
 
-def _has_old_lines(text: str, change: Section) -> bool:
+def _has_old_lines(text: str, change: FileDiff) -> bool:
     """Whether a copy is as it was before the fix at every place that the fix changes."""
     hunks = re.split(r"(?m)^@@ .*\n", change.text)[1:]
     for hunk in hunks:

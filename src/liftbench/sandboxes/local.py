@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from liftbench.core.errors import PreflightError, TrialError
-from liftbench.core.profile import Footprint
+from liftbench.core.profile import MemorySample
 from liftbench.core.sandbox import (
     AgentInstall,
     Command,
@@ -103,7 +103,7 @@ class LocalSandbox:
     async def hide(self, copies: Sequence[InstalledCopy]) -> None:
         self._hidden_copies += copies
 
-    async def footprint(self) -> Footprint:
+    async def footprint(self) -> MemorySample:
         return await self._running.footprint()
 
     def _view(self, command: Command) -> list[str]:

@@ -22,7 +22,7 @@ import psutil
 
 from liftbench.core.errors import TrialError
 from liftbench.core.experiment import Limits
-from liftbench.core.profile import Footprint
+from liftbench.core.profile import MemorySample
 from liftbench.core.sandbox import Command, Limit, Outcome, Process
 from liftbench.sandboxes.scratch import LABEL, kill_labelled
 
@@ -70,7 +70,7 @@ class HostProcess:
                 return [root, *root.children(recursive=True)]
         return []
 
-    async def footprint(self) -> Footprint:
+    async def footprint(self) -> MemorySample:
         return await RunningProcesses([self]).footprint()
 
     def kill(self) -> None:
@@ -94,15 +94,15 @@ class RunningProcesses(set[HostProcess]):
         finally:
             self.remove(process)
 
-    async def footprint(self) -> Footprint:
+    async def footprint(self) -> MemorySample:
         """Runs in a thread, as finding children reads every process and would delay timed calls."""
 
-        def measure(roots: list[HostProcess]) -> Footprint:
-            total = Footprint()
+        def measure(roots: list[HostProcess]) -> MemorySample:
+            total = MemorySample()
             for process in (process for root in roots for process in root.tree()):
                 with suppress(psutil.Error):
                     info = process.memory_info()
-                    total += Footprint(info.rss, info.vms)
+                    total += MemorySample(info.rss, info.vms)
             return total
 
         return await asyncio.to_thread(measure, list(self))

@@ -15,7 +15,7 @@ from liftbench.core.arm import Server
 from liftbench.core.journal import Clock
 from liftbench.core.sandbox import Process
 from liftbench.core.text import map_text
-from liftbench.servers.http import Delivery, paused
+from liftbench.servers.http import RequestStatus, paused
 from liftbench.servers.session import Endpoint, McpSession, StartError
 from liftbench.servers.stdio import ServerLog
 
@@ -176,7 +176,7 @@ class Connection:
         if self.server.url is None:
             return await self._ask_process(request, clocks)
         for pause in (*_RECONNECT_PAUSES, 0):
-            started, delivery = time.monotonic(), Delivery(clocks)
+            started, delivery = time.monotonic(), RequestStatus(clocks)
             if session := await self._live_session(clocks):
                 try:
                     answer = await self._ask_once(session, request, delivery)
@@ -202,7 +202,7 @@ class Connection:
                 call.follows_another_trials = earlier.precedes_another_trials = True
         self._calls_under_way.append(call)
         try:
-            return await self._ask_once(session, request, Delivery())
+            return await self._ask_once(session, request, RequestStatus())
         except (ConnectionError, TimeoutError) as error:
             is_crash = isinstance(error, ConnectionError)
             if is_crash and session is self._session:
@@ -215,7 +215,9 @@ class Connection:
         finally:
             self._calls_under_way.remove(call)
 
-    async def _ask_once(self, session: McpSession, request: Request[T], delivery: Delivery) -> T:
+    async def _ask_once(
+        self, session: McpSession, request: Request[T], delivery: RequestStatus
+    ) -> T:
         own_clock = Clock()
         delivery.clocks = [*delivery.clocks, own_clock]
         try:
@@ -226,7 +228,7 @@ class Connection:
             raise
 
     def _recover(
-        self, session: McpSession, error: Exception, delivery: Delivery, *, is_read_only: bool
+        self, session: McpSession, error: Exception, delivery: RequestStatus, *, is_read_only: bool
     ) -> None:
         """Returns if the request may be sent again, and raises if not."""
         mishap = delivery.mishap or ("dropped" if isinstance(error, ConnectionError) else None)
@@ -287,7 +289,7 @@ class Connection:
         if self.alive and self._abandoned_a_call:
             try:
                 async with asyncio.timeout(_PROBE_SECONDS):
-                    await self._session.ask(lambda client: client.list_tools(), Delivery())
+                    await self._session.ask(lambda client: client.list_tools(), RequestStatus())
             except (TimeoutError, MCPError, ConnectionError):
                 return False
             finally:

@@ -35,7 +35,7 @@ Mishap = Literal["session_expired", "not_sent", "dropped", "refused"]
 
 
 @dataclass
-class Delivery:
+class RequestStatus:
     """What became of a request. The SDK hides the HTTP status, so the client writes it here."""
 
     clocks: Sequence[Clock] = ()
@@ -44,7 +44,7 @@ class Delivery:
     status: str | None = None
 
 
-DELIVERY: ContextVar[Delivery] = ContextVar("delivery")
+REQUEST_STATUS: ContextVar[RequestStatus] = ContextVar("delivery")
 """The SDK sends each message in the context of the task that made it."""
 
 
@@ -64,7 +64,7 @@ class ServerHttpClient(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         # The session's own stream and its ending are no part of any call.
         is_call = request.method == "POST" or (self._is_sse and request.method == "GET")
-        delivery = DELIVERY.get(Delivery()) if is_call else Delivery()
+        delivery = REQUEST_STATUS.get(RequestStatus()) if is_call else RequestStatus()
         try:
             response = await self._send_patiently(request, delivery, is_call, options)
         except httpx2.TransportError as error:
@@ -86,7 +86,11 @@ class ServerHttpClient(httpx2.AsyncClient):
         return response
 
     async def _send_patiently(
-        self, request: httpx2.Request, delivery: Delivery, may_wait: bool, options: dict[str, Any]
+        self,
+        request: httpx2.Request,
+        delivery: RequestStatus,
+        may_wait: bool,
+        options: dict[str, Any],
     ) -> httpx2.Response:
         waited, backoff = 0.0, 0.5
         while True:

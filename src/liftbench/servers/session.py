@@ -18,7 +18,7 @@ from liftbench.core.errors import TrialError, describe
 from liftbench.core.journal import Clock
 from liftbench.core.sandbox import Process
 from liftbench.core.version import VERSION
-from liftbench.servers.http import DELIVERY, Delivery, Mishap, ServerHttpClient
+from liftbench.servers.http import REQUEST_STATUS, Mishap, RequestStatus, ServerHttpClient
 from liftbench.servers.repair_results import repair
 from liftbench.servers.stdio import MAX_MESSAGE_BYTES, ServerLog, stdio_transport
 
@@ -60,7 +60,7 @@ class McpSession:
         self._ready: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closed = asyncio.Event()
         self._fault: str | None = None
-        self._start_up = Delivery([Clock()])
+        self._start_up = RequestStatus([Clock()])
         self._list_is_stale = False
         self._listing = asyncio.Lock()
         self._holder = asyncio.create_task(self._hold())
@@ -91,11 +91,11 @@ class McpSession:
             mishap=self._start_up.mishap,
         )
 
-    async def ask(self, request: Callable[[Client], Awaitable[T]], delivery: Delivery) -> T:
+    async def ask(self, request: Callable[[Client], Awaitable[T]], delivery: RequestStatus) -> T:
         """Raises ConnectionError if the answer can no longer come."""
 
         async def send() -> T:
-            DELIVERY.set(delivery)
+            REQUEST_STATUS.set(delivery)
             return await request(self.client)
 
         asking = asyncio.create_task(send())
@@ -115,7 +115,7 @@ class McpSession:
                 self._list_is_stale = False
                 with suppress(MCPError, ConnectionError, ValueError, TimeoutError):
                     async with asyncio.timeout(self._endpoint.server.startup_timeout):
-                        self.tools = await self.ask(_list_tools, Delivery(clocks))
+                        self.tools = await self.ask(_list_tools, RequestStatus(clocks))
 
     async def close(self) -> None:
         self._closed.set()
@@ -127,7 +127,7 @@ class McpSession:
             await asyncio.wait([self._holder], timeout=_CLOSE_SECONDS)
 
     async def _hold(self) -> None:
-        DELIVERY.set(self._start_up)
+        REQUEST_STATUS.set(self._start_up)
         # The SDK announces a capability for each callback. With no user to ask and no model to
         # lend, there is none for elicitation or sampling, and servers use their way without.
         client = Client(
@@ -162,7 +162,7 @@ class McpSession:
         """From the stateless revision on, a server tells of changes only to those who ask."""
         tools = client.server_capabilities.tools
         if client.protocol_version >= FIRST_STATELESS_REVISION and tools and tools.list_changed:
-            DELIVERY.set(Delivery())
+            REQUEST_STATUS.set(RequestStatus())
             with suppress(Exception):  # The list that was read at the start still serves.
                 async with client.listen(tools_list_changed=True) as changes:
                     async for _ in changes:

@@ -32,7 +32,7 @@ from liftbench.servers.session import FIRST_STATELESS_REVISION, Endpoint, StartE
 from liftbench.servers.stdio import ServerLog, copy_to_log
 
 
-class Starter:
+class ServerStarter:
     def __init__(self, launch: Launch, settings: Settings) -> None:
         self.open_egress: Callable[[WorkArea], AbstractAsyncContextManager[Egress]] | None = None
         """If set, this is the server's only way to the network."""
@@ -163,7 +163,7 @@ class ServerSource(AsyncExitStack):
     def __init__(self, launch: Launch, settings: Settings, open_work_area: OpenWorkArea) -> None:
         super().__init__()
         self.launch = launch
-        self.starter = Starter(launch, settings)
+        self.starter = ServerStarter(launch, settings)
         self.private_lines: tuple[str, ...] = ()
         """Lines of .env that its results must not carry to a model."""
         self._settings = settings

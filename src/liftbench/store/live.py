@@ -57,7 +57,7 @@ class LogTail:
         return dict(self._events)
 
 
-class Reader(Store):
+class ReadOnlyStore(Store):
     """A store whose connection is read-only, so SQLite itself refuses any write."""
 
     def __init__(self, home: Path) -> None:

@@ -21,7 +21,7 @@ PICKS_A_LETTER = (
 _FORMAT = "End your reply with the letter of your choice on a line of its own, as: Answer: <letter>"
 
 
-class Material(Options):
+class MaterialOptions(Options):
     material: Literal["prompt", "files"] = Field(
         "prompt",
         description="`files` puts the task's material in a workspace instead, where the agent and "

@@ -6,8 +6,16 @@ from contextlib import suppress
 from typing import Any
 
 from liftbench.agents import Job
-from liftbench.agents.clis.packages import Package
-from liftbench.agents.clis.session import Cli, CliError, CliSession, Event, Launch, Login, tokens_in
+from liftbench.agents.clis.packages import NpmPackage
+from liftbench.agents.clis.session import (
+    Cli,
+    CliCommand,
+    CliError,
+    CliSession,
+    Event,
+    Login,
+    tokens_in,
+)
 from liftbench.agents.options import ClaudeCodeOptions, check_effort, check_thinking_budget
 from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError
@@ -52,7 +60,7 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
         self._calls: dict[str, Event] = {}
         self._result: Event = {}
 
-    async def prepare(self) -> Launch:
+    async def prepare(self) -> CliCommand:
         options, arm = self.options, self.job.arm
         env = {**_QUIET, **self._endpoint(), **self._models(), **self._behaviour()}
         # The variables are repeated in the settings, which outrank those of a task's repository.
@@ -71,7 +79,7 @@ class ClaudeSession(CliSession[ClaudeCodeOptions]):
         if arm.effort:
             args += ["--effort", arm.effort]
         args += ["--model", self.model.name, "--dangerously-skip-permissions"]
-        return Launch(args, env)
+        return CliCommand(args, env)
 
     def message_args(self) -> list[str]:
         args = ["--resume", self.session_id] if self.session_id else []
@@ -212,7 +220,7 @@ def _check(arm: Arm, options: ClaudeCodeOptions, tasks: Sequence[Task]) -> None:
 CLAUDE_CODE = Cli(
     name="claude-code",
     summary="Anthropic's Claude Code, in the sandbox",
-    package=Package("@anthropic-ai/claude-code", "2.1.358", _build, "claude"),
+    package=NpmPackage("@anthropic-ai/claude-code", "2.1.358", _build, "claude"),
     options=ClaudeCodeOptions,
     session=ClaudeSession,
     providers=("anthropic", "bedrock", "openai-compatible", "openrouter"),

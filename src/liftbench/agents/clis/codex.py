@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from liftbench.agents.clis.packages import Package, plugin_name
+from liftbench.agents.clis.packages import NpmPackage, plugin_name
 from liftbench.agents.clis.session import (
     Cli,
+    CliCommand,
     CliError,
     CliSession,
     Event,
-    Launch,
     Login,
     events_in,
     tokens_in,
@@ -62,7 +62,7 @@ class CodexSession(CliSession[CodexOptions]):
     usage_path = "sessions"
     _completed = False
 
-    async def prepare(self) -> Launch:
+    async def prepare(self) -> CliCommand:
         options, arm = self.options, self.job.arm
         config = {
             **_QUIET,
@@ -86,7 +86,7 @@ class CodexSession(CliSession[CodexOptions]):
             env = {"CODEX_API_KEY": self.gateway.token}
         args = ["exec", "--json", "--strict-config", "--skip-git-repo-check"]
         args += ["--dangerously-bypass-hook-trust"] if options.has_plugins else []
-        return Launch([*args, "--dangerously-bypass-approvals-and-sandbox"], env)
+        return CliCommand([*args, "--dangerously-bypass-approvals-and-sandbox"], env)
 
     def message_args(self) -> list[str]:
         self._completed = False
@@ -271,7 +271,7 @@ def _check(arm: Arm, options: CodexOptions, tasks: Sequence[Task]) -> None:
 CODEX = Cli(
     name="codex",
     summary="OpenAI's Codex CLI, in the sandbox",
-    package=Package("@openai/codex", "0.177.3", _build, "bin/codex", _arrange),
+    package=NpmPackage("@openai/codex", "0.177.3", _build, "bin/codex", _arrange),
     options=CodexOptions,
     session=CodexSession,
     providers=("openai", "openai-compatible", "openrouter"),

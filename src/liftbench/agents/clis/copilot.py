@@ -8,8 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from liftbench.agents import Job
-from liftbench.agents.clis.packages import Package, plugin_name
-from liftbench.agents.clis.session import Cli, CliError, CliSession, Event, Launch, Login, tokens_in
+from liftbench.agents.clis.packages import NpmPackage, plugin_name
+from liftbench.agents.clis.session import (
+    Cli,
+    CliCommand,
+    CliError,
+    CliSession,
+    Event,
+    Login,
+    tokens_in,
+)
 from liftbench.agents.options import CliOptions, check_effort
 from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError
@@ -51,7 +59,7 @@ class CopilotSession(CliSession[CliOptions]):
         self._replies = 0
         self._known_servers: set[str] = set()
 
-    async def prepare(self) -> Launch:
+    async def prepare(self) -> CliCommand:
         options = self.options
         args = [*_ALWAYS, *self._tools(), *(f"--plugin-dir={path}" for path in self.plugins)]
         args += ["--additional-mcp-config", f"@{await self.write('mcp.json', self._mcp_config())}"]
@@ -66,7 +74,7 @@ class CopilotSession(CliSession[CliOptions]):
         env = {"SSL_CERT_FILE": self.ca_roots, **self._endpoint()}
         if (self.job.agent_install.shared_folders[0].folder / _UNPACKED).is_dir():
             env["COPILOT_CLI_DIST_DIR"] = f"{self.shared}/{_UNPACKED}"
-        return Launch(args, env)
+        return CliCommand(args, env)
 
     def message_args(self) -> list[str]:
         return [f"--resume={self.session_id}"] if self.session_id else []
@@ -191,7 +199,7 @@ def _check(arm: Arm, options: CliOptions, tasks: Sequence[Task]) -> None:
 COPILOT = Cli(
     name="copilot",
     summary="GitHub's Copilot CLI, in the sandbox",
-    package=Package("@github/copilot", "1.0.102", _build, "copilot", _arrange),
+    package=NpmPackage("@github/copilot", "1.0.102", _build, "copilot", _arrange),
     options=CliOptions,
     session=CopilotSession,
     providers=("anthropic", "openai", "openai-compatible", "openrouter"),

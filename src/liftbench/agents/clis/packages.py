@@ -30,7 +30,7 @@ _LEFT_OUT = (".git", ".env", ".venv", "__pycache__", ".DS_Store")
 
 
 @dataclass(frozen=True)
-class Package:
+class NpmPackage:
     name: str
     """The package's name on npm. It needs Node only to launch the native build, so it is not used."""
     version: str
@@ -44,7 +44,7 @@ class Package:
 
 
 def install(
-    agent: str, package: Package, version: str | None, request: InstallRequest
+    agent: str, package: NpmPackage, version: str | None, request: InstallRequest
 ) -> SharedFolder:
     platform = request.platform
     if platform.os not in ("linux", "darwin") or platform.cpu not in ("x64", "arm64"):
@@ -89,7 +89,7 @@ def _look_up_latest(
         return downloaded
 
 
-def _download(package: Package, build: str, target: Path, request: InstallRequest) -> None:
+def _download(package: NpmPackage, build: str, target: Path, request: InstallRequest) -> None:
     # These were left by a run that was killed.
     for leftover in target.parent.glob(f".{target.name}.*"):
         shutil.rmtree(leftover, ignore_errors=True)

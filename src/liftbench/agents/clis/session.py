@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from liftbench.agents import Agent, InstallRequest, Job
 from liftbench.agents.clis import packages
-from liftbench.agents.clis.packages import CA_ROOTS, Package, install
+from liftbench.agents.clis.packages import CA_ROOTS, NpmPackage, install
 from liftbench.agents.options import CliOptions
 from liftbench.agents.sealed import SealedProgram
 from liftbench.core.arm import Arm
@@ -33,13 +33,13 @@ _START_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Launch:
+class CliCommand:
     args: Sequence[str]
     env: Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class McpServer:
+class ProxiedServer:
     url: str
     headers: Mapping[str, str] = field(repr=False)
     start_seconds: int
@@ -82,7 +82,7 @@ class CliSession(ABC, Generic[Options]):
         """Whether the model has replied since the CLI was last started."""
         self._usage_before = replace(job.journal.usage)
         """What the sessions of the task's earlier tries used."""
-        self._launch: Launch
+        self._launch: CliCommand
         self._sealed: SealedProgram | None = None
 
     async def send(self, message: str) -> str:
@@ -155,7 +155,7 @@ class CliSession(ABC, Generic[Options]):
             raise TrialError("agent_exit", detail)
 
     @abstractmethod
-    async def prepare(self) -> Launch:
+    async def prepare(self) -> CliCommand:
         """Write its settings. The prompt comes on stdin, as it may be too long for an argument."""
 
     @abstractmethod
@@ -192,9 +192,9 @@ class CliSession(ABC, Generic[Options]):
                 self.gateway.end(TrialError("server_start", detail))
 
     @property
-    def servers(self) -> dict[str, McpServer]:
+    def servers(self) -> dict[str, ProxiedServer]:
         return {
-            slug(server.name): McpServer(
+            slug(server.name): ProxiedServer(
                 self.gateway.mcp_urls[server.name],
                 {"Authorization": f"Bearer {self.gateway.token}"},
                 int(server.startup_timeout) + _SPARE_SECONDS,
@@ -289,7 +289,7 @@ class Login:
 class Cli(Generic[Options]):
     name: str
     summary: str
-    package: Package
+    package: NpmPackage
     options: type[Options]
     session: type[CliSession[Options]]
     providers: tuple[str, ...]

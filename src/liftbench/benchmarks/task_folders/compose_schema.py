@@ -75,7 +75,7 @@ Words = Annotated[
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
-class Section(BaseModel):
+class ComposeKeys(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
@@ -90,13 +90,13 @@ class Section(BaseModel):
         }
 
 
-class BuildSection(Section):
+class BuildSection(ComposeKeys):
     context: str = "."
     dockerfile: str = "Dockerfile"
     args: Variables = {}
 
 
-class Check(Section):
+class Check(ComposeKeys):
     test: Annotated[
         tuple[str, ...], BeforeValidator(lambda v: ["CMD-SHELL", v] if isinstance(v, str) else v)
     ] = ()
@@ -108,39 +108,39 @@ class Check(Section):
     disable: bool = False
 
 
-class Mount(Section):
+class Mount(ComposeKeys):
     type: Literal["bind", "volume", "tmpfs"]
     source: str = ""
     target: str = Field(pattern="^/")
     read_only: bool = False
 
 
-class Need(Section):
+class DependsOn(ComposeKeys):
     condition: Literal["service_started", "service_healthy", "service_completed_successfully"] = (
         "service_started"
     )
     required: bool = True
 
 
-class Membership(Section):
+class NetworkAliases(ComposeKeys):
     aliases: tuple[str, ...] = ()
 
 
-class Amounts(Section):
+class ResourceLimits(ComposeKeys):
     memory: Megabytes | None = None
     cpus: float | None = Field(None, gt=0)
 
 
-class Resources(Section):
-    limits: Amounts = Amounts()
-    reservations: Amounts = Amounts()
+class Resources(ComposeKeys):
+    limits: ResourceLimits = ResourceLimits()
+    reservations: ResourceLimits = ResourceLimits()
 
 
-class Deploy(Section):
+class Deploy(ComposeKeys):
     resources: Resources = Resources()
 
 
-class ServiceSection(Section):
+class ServiceSection(ComposeKeys):
     image: str | None = None
     build: Annotated[BuildSection | None, under("context")] = None
     entrypoint: Words | None = None
@@ -150,9 +150,9 @@ class ServiceSection(Section):
     environment: Variables = {}
     env_file: Texts = ()
     healthcheck: Check | None = None
-    depends_on: Annotated[dict[str, Need], BeforeValidator(_keyed)] = {}
+    depends_on: Annotated[dict[str, DependsOn], BeforeValidator(_keyed)] = {}
     links: Texts = ()
-    networks: Annotated[dict[str, Membership], BeforeValidator(_keyed)] = {}
+    networks: Annotated[dict[str, NetworkAliases], BeforeValidator(_keyed)] = {}
     network_mode: Literal["none"] | None = None
     container_name: str | None = None
     hostname: str | None = None
@@ -167,21 +167,21 @@ class ServiceSection(Section):
     privileged: Literal[False] = False
 
 
-class Network(Section):
+class NetworkSection(ComposeKeys):
     name: str | None = None
     driver: Literal["bridge"] = "bridge"
     internal: bool = False
 
 
-class VolumeSection(Section):
+class VolumeSection(ComposeKeys):
     name: str | None = None
     driver: Literal["local"] = "local"
 
 
-class ComposeFile(Section):
+class ComposeFile(ComposeKeys):
     name: str | None = None
     services: Annotated[dict[str, ServiceSection], BeforeValidator(_keyed)] = Field(
         max_length=MAX_SERVICES
     )
-    networks: Annotated[dict[str, Network], BeforeValidator(_keyed)] = {}
+    networks: Annotated[dict[str, NetworkSection], BeforeValidator(_keyed)] = {}
     volumes: Annotated[dict[str, VolumeSection], BeforeValidator(_keyed)] = {}

@@ -58,7 +58,7 @@ class Table(BaseModel):
                     yield from (f"{name}.{key}" for key in each.unknown_keys())
 
 
-class Networked(Table):
+class NetworkTable(Table):
     network_mode: Literal["public", "no-network", "allowlist"] | None = None
     allowed_hosts: list[str] | None = None
 
@@ -72,7 +72,7 @@ class Healthcheck(Table):
     retries: int = 3
 
 
-class McpServer(Table):
+class ServerTable(Table):
     name: str
     transport: Literal["stdio", "sse", "streamable-http", "http"] = "sse"
     url: str = ""
@@ -81,7 +81,7 @@ class McpServer(Table):
     headers: dict[str, str] = {}
 
 
-class Environment(Networked):
+class Environment(NetworkTable):
     build_timeout_sec: Seconds = 600
     docker_image: str | None = None
     os: str = "linux"
@@ -93,7 +93,7 @@ class Environment(Networked):
     gpus: int = Field(0, ge=0)
     gpu_types: list[str] | None = None
     tpu: Any = None
-    mcp_servers: list[McpServer] = []
+    mcp_servers: list[ServerTable] = []
     env: dict[str, str] = {}
     skills_dir: str | None = None
     healthcheck: Healthcheck | None = None
@@ -101,28 +101,28 @@ class Environment(Networked):
     allow_internet: bool = True
 
 
-class Collect(Table):
+class CollectTable(Table):
     command: str
     service: str = "main"
     timeout_sec: Seconds = 60
     user: str | None = None
 
 
-class Verifier(Networked):
+class Verifier(NetworkTable):
     timeout_sec: Seconds = 600
     env: dict[str, str] = {}
     user: str | None = None
     environment_mode: Literal["shared", "separate"] | None = None
     environment: Environment | None = None
-    collect: list[Collect] = []
+    collect: list[CollectTable] = []
 
 
-class Agent(Networked):
+class AgentTable(NetworkTable):
     timeout_sec: Seconds | None = None
     user: str | None = None
 
 
-class Solution(Table):
+class SolutionTable(Table):
     env: dict[str, str] = {}
 
 
@@ -133,20 +133,20 @@ class ArtifactEntry(Table):
     service: str = "main"
 
 
-class Package(BaseModel):
+class PackageTable(BaseModel):
     name: str = Field(pattern=r"^[\w.-]+/[\w.-]+$")
 
 
-class TaskFile(Table):
+class TaskToml(Table):
     schema_version: str | None = None
     version: str | None = None
     source: str | None = None
-    task: Package | None = None
+    task: PackageTable | None = None
     metadata: dict[str, Any] = {}
-    agent: Agent = Agent()
+    agent: AgentTable = AgentTable()
     verifier: Verifier = Verifier()
     environment: Environment = Environment()
-    solution: Solution = Solution()
+    solution: SolutionTable = SolutionTable()
     steps: list[Any] = []
     multi_step_reward_strategy: str | None = None
     artifacts: list[Annotated[ArtifactEntry, under("source")]] = []
@@ -154,7 +154,7 @@ class TaskFile(Table):
 
 def read(task: TaskFolder, options: FolderSettings) -> tuple[Task, dict[str, Any]]:
     """Return the task and its metadata."""
-    file = checked(TaskFile, task.toml(FILE), FILE)
+    file = checked(TaskToml, task.toml(FILE), FILE)
     task.notes.extend(f"{FILE} has the unknown key `{key}`" for key in file.unknown_keys())
     if file.steps:
         raise lacking(FILE, "tasks of several steps")
@@ -192,7 +192,7 @@ def _script(task: TaskFolder, name: str, *, is_in_image: bool = False) -> Script
     return Script(("bash", "-c", f"/{name}"), files, executable=f"/{name}")
 
 
-def _grader(task: TaskFolder, file: TaskFile, stack: Stack, options: FolderSettings) -> Rewards:
+def _grader(task: TaskFolder, file: TaskToml, stack: Stack, options: FolderSettings) -> Rewards:
     verifier = file.verifier
     if verifier.environment and verifier.environment_mode == "shared":
         raise UnusableError(f"{FILE}: a shared verifier cannot have a [verifier.environment]")
@@ -225,7 +225,7 @@ def _grader(task: TaskFolder, file: TaskFile, stack: Stack, options: FolderSetti
     return SeparateRewards(**vars(shared), stack=own, artifacts=_artifacts(file))
 
 
-def _verifiers_stack(task: TaskFolder, file: TaskFile) -> tuple[Stack | None, bool]:
+def _verifiers_stack(task: TaskFolder, file: TaskToml) -> tuple[Stack | None, bool]:
     """Return the separate verifier's stack, and whether its image has the tests in it."""
     own = file.verifier.environment
     if not (own or file.verifier.environment_mode == "separate"):
@@ -239,7 +239,7 @@ def _verifiers_stack(task: TaskFolder, file: TaskFile) -> tuple[Stack | None, bo
     return stack_in(task, "environment", table), False
 
 
-def _artifacts(file: TaskFile) -> tuple[Artifact, ...]:
+def _artifacts(file: TaskToml) -> tuple[Artifact, ...]:
     found = {("/logs/artifacts", MAIN): Artifact("/logs/artifacts")}
     for each in file.artifacts:
         source = posixpath.normpath(f"/{each.source.lstrip('/')}")
@@ -259,7 +259,7 @@ def _reward_files(task: TaskFolder) -> tuple[str, ...]:
     return ("reward.txt",) if named == {b"reward.txt"} else Rewards.files
 
 
-def is_online(table: Networked, otherwise: bool) -> bool:
+def is_online(table: NetworkTable, otherwise: bool) -> bool:
     if table.allowed_hosts and table.network_mode != "allowlist":
         raise UnusableError(f'{FILE}: allowed_hosts needs network_mode = "allowlist"')
     if table.allowed_hosts:
@@ -314,7 +314,7 @@ def stack_in(task: TaskFolder, name: str, table: Environment, *, uploads: bool =
     return stack
 
 
-def server_of(task: TaskFolder, table: McpServer, stack: Stack) -> OwnServer:
+def server_of(task: TaskFolder, table: ServerTable, stack: Stack) -> OwnServer:
     if not (table.command if table.transport == "stdio" else table.url):
         needed = "command" if table.transport == "stdio" else "url"
         raise UnusableError(f"{FILE}: the MCP server {table.name} needs a {needed}")

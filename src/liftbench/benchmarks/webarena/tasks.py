@@ -34,39 +34,39 @@ line, and then only what the task asks you to find, if anything. If the task can
 the answer is N/A."""
 
 
-class Wanted(BaseModel, extra="forbid"):
+class WantedText(BaseModel, extra="forbid"):
     exact_match: str | None = None
     must_include: tuple[str, ...] = ()
 
 
-class Answers(Wanted):
+class Answers(WantedText):
     fuzzy_match: Literal["N/A"] | tuple[str, ...] = ()
 
 
-class Target(BaseModel):
+class PageKeys(BaseModel):
     url: str
     locator: str
     prep_actions: tuple[str, ...] = ()
-    required_contents: Wanted
+    required_contents: WantedText
 
 
-class Evaluation(BaseModel):
+class EvalKeys(BaseModel):
     eval_types: list[Literal["string_match", "url_match", "program_html"]] = Field(min_length=1)
     reference_answers: Answers | None = None
     string_note: str = ""
     reference_url: str | None = None
     url_note: Literal["GOLD in PRED"] = "GOLD in PRED"
-    program_html: list[Target] | None = None
+    program_html: list[PageKeys] | None = None
 
 
-class Config(BaseModel):
+class TaskKeys(BaseModel):
     task_id: int | str
     intent: str = Field(min_length=1)
     sites: list[str]
     start_url: str = Field(min_length=1)
     storage_state: str | None = None
     geolocation: None = None
-    eval: Evaluation
+    eval: EvalKeys
 
 
 def _address(url: str) -> str:
@@ -103,19 +103,19 @@ class WebOptions(Options):
         )
 
 
-def _config(row: Row, options: WebOptions) -> Config:
+def _config(row: Row, options: WebOptions) -> TaskKeys:
     addresses: dict[str, str] = {name.upper(): url for name, url in options.sites.items()}
     values = map_text(dict(row.values), partial(_SITE.sub, lambda m: addresses.get(m[1], m[0])))
-    return checked(Config, values, row.place)
+    return checked(TaskKeys, values, row.place)
 
 
-def _logins(config: Config) -> list[str]:
+def _logins(config: TaskKeys) -> list[str]:
     """The makers name the file of cookies after its sites, as in gitlab.reddit_state.json."""
     name = PurePosixPath(config.storage_state or "").name.rpartition("_")[0]
     return name.split(".") if name else []
 
 
-def _looks(config: Config) -> list[tuple[Look, Content]]:
+def _looks(config: TaskKeys) -> list[tuple[Look, Content]]:
     targets = config.eval.program_html if "program_html" in config.eval.eval_types else None
     return [
         (
@@ -126,7 +126,7 @@ def _looks(config: Config) -> list[tuple[Look, Content]]:
     ]
 
 
-def _answer(config: Config) -> Answer | None:
+def _answer(config: TaskKeys) -> Answer | None:
     wanted = config.eval.reference_answers
     if not (wanted and "string_match" in config.eval.eval_types):
         return None
@@ -135,24 +135,24 @@ def _answer(config: Config) -> Answer | None:
     return Answer(wanted.exact_match, wanted.must_include, wanted.fuzzy_match)
 
 
-def _sites(row: Row, config: Config) -> list[str]:
+def _sites(row: Row, config: TaskKeys) -> list[str]:
     named = (name.lower() for name in _SITE.findall(str(row.values)))
     shop = ("shopping" for look, _ in _looks(config) if look.needs_shop)
     return sorted({*config.sites, *_logins(config), *named, *shop})
 
 
-def _changes_sites(config: Config) -> bool:
+def _changes_sites(config: TaskKeys) -> bool:
     return bool(_looks(config)) and not set(config.sites) <= _READ_ONLY
 
 
-def _fault(config: Config) -> str | None:
+def _fault(config: TaskKeys) -> str | None:
     """A check with nothing in it would pass every trial."""
     evaluation = config.eval
     targets = evaluation.program_html or ()
     is_there = {
         "string_match": evaluation.reference_answers not in (None, Answers()),
         "url_match": evaluation.reference_url,
-        "program_html": targets and all(each.required_contents != Wanted() for each in targets),
+        "program_html": targets and all(each.required_contents != WantedText() for each in targets),
     }
     empty = (kind for kind in evaluation.eval_types if not is_there[kind])
     faults = [
@@ -163,7 +163,7 @@ def _fault(config: Config) -> str | None:
     return next(iter(faults), None)
 
 
-def _lack(row: Row, config: Config, options: WebOptions) -> str | None:
+def _lack(row: Row, config: TaskKeys, options: WebOptions) -> str | None:
     answer = _answer(config) or Answer()
     if missing := [name for name in _sites(row, config) if name not in options.sites]:
         return f"benchmark_options.sites has no {missing[0]}"

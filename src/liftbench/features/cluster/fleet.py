@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_LOOKS = 2.0
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 30.0
 _MAX_WARNINGS = 10
 
-Inbox = Callable[[m.Step | m.Record | None], None]
+Inbox = Callable[[m.TrialEvent | m.Record | None], None]
 """Receives the messages about one try, and None if its worker is lost."""
 
 
@@ -149,7 +149,7 @@ class Fleet:
     def _receive(self, link: Link, message: object) -> None:
         ledger = self._services.ledger
         match message:
-            case m.Step(number) | m.Record(number):
+            case m.TrialEvent(number) | m.Record(number):
                 if inbox := self.inboxes.get(link, {}).get(number):
                     inbox(message)
             case m.Charge(cost_usd):

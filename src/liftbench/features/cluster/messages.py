@@ -108,7 +108,7 @@ class PreflightFailed(NamedTuple):
     is_usage: bool = False
 
 
-class Step(NamedTuple):
+class TrialEvent(NamedTuple):
     number: int
     event: Event
     usage: Usage

@@ -164,8 +164,8 @@ class Cluster(Executor):
         if (inboxes := self._fleet.inboxes.get(link)) is None:
             return
 
-        def receive(message: m.Step | m.Record | None) -> None:
-            if isinstance(message, m.Step):
+        def receive(message: m.TrialEvent | m.Record | None) -> None:
+            if isinstance(message, m.TrialEvent):
                 journal.usage = message.usage
                 journal.events.append(message.event)
                 journal.watch(message.event)

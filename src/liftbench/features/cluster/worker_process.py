@@ -113,7 +113,7 @@ class WorkerProcess:
     async def _try(self, message: m.Begin) -> None:
         def watch(event: Event) -> None:
             event = map_text(event, self._services.redact)
-            self._send(m.Step(message.number, event, record.journal.usage))
+            self._send(m.TrialEvent(message.number, event, record.journal.usage))
 
         def report(record: TrialRecord, trial: Trial, *, is_last: bool = False) -> None:
             work = record.work

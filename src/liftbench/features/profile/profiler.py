@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from liftbench.core.journal import Event, Journal
-from liftbench.core.profile import Footprint, Memory, ServerProfile, TokenTally, TrialProfile
+from liftbench.core.profile import Memory, MemorySample, ServerProfile, TokenTally, TrialProfile
 from liftbench.core.sandbox import Process, Sandbox, WorkArea
 from liftbench.runner.record import Meter
 
@@ -29,9 +29,9 @@ class Profiler(Meter):
         self._sandbox_teardown: float | None = None
         self._server_startups: dict[str, float | None] = {}
         self._processes: dict[str, Process] = {}
-        self._samples: defaultdict[str | None, list[Footprint]] = defaultdict(list)
+        self._samples: defaultdict[str | None, list[MemorySample]] = defaultdict(list)
         """Keyed by the server's name, or by None for the sandbox."""
-        self._totals: list[Footprint] = []
+        self._totals: list[MemorySample] = []
         journal.tally = TokenTally()
 
     @asynccontextmanager
@@ -89,7 +89,7 @@ class Profiler(Meter):
             for name, footprint in found.items():
                 if footprint:
                     self._samples[name].append(footprint)
-            self._totals.append(sum(filter(None, found.values()), Footprint()))
+            self._totals.append(sum(filter(None, found.values()), MemorySample()))
 
     def result(self) -> TrialProfile | None:
         tally = self._journal.tally
@@ -128,7 +128,7 @@ def _seconds(since: float) -> float:
     return round(time.monotonic() - since, 4)
 
 
-def _memory(samples: Sequence[Footprint]) -> Memory | None:
+def _memory(samples: Sequence[MemorySample]) -> Memory | None:
     """None if no process was ever caught running."""
     rss, vms = [each.rss / _MB for each in samples], [each.vms / _MB for each in samples]
     if not any(rss):

@@ -14,7 +14,7 @@ from liftbench.core.errors import UsageError
 from liftbench.core.text import count, printable
 
 if TYPE_CHECKING:
-    from liftbench.features.repository.harvest.repository import Repository
+    from liftbench.features.repository.harvest.repository import LocalClone
     from liftbench.features.repository.harvest.scan import Scan
     from liftbench.features.repository.harvest.writer import PromptWriter
     from liftbench.features.repository.project import Project
@@ -31,7 +31,7 @@ class HistoryFlags(Flags):
         "--since", type=click.DateTime(), metavar="DATE", help="Only from this date on."
     )
 
-    def scan(self, repo: "Repository") -> "Scan":
+    def scan(self, repo: "LocalClone") -> "Scan":
         from liftbench.features.repository.harvest.scan import scan
 
         found = scan(repo, limit=self.limit, since=self.since.timestamp() if self.since else None)
@@ -46,7 +46,7 @@ class WriterFlags(Flags):
     model: str | None = flag("-m", "--model", help="The model that writes it.")
     base_url: str | None = flag("--base-url", help="That model's endpoint.")
 
-    def to_writer(self, repo: "Repository") -> "PromptWriter | None":
+    def to_writer(self, repo: "LocalClone") -> "PromptWriter | None":
         if self.write_prompt != bool(self.model) or (self.base_url and not self.model):
             raise UsageError("--write-prompt and -m MODEL go together, and --base-url needs both")
         if not self.model:
@@ -91,10 +91,10 @@ def open_project() -> "Project":
     return project
 
 
-def open_repository(*, api: bool) -> "Repository":
-    from liftbench.features.repository.harvest.repository import Repository
+def open_repository(*, api: bool) -> "LocalClone":
+    from liftbench.features.repository.harvest.repository import LocalClone
 
-    return Repository(open_project(), api=api, tell=say)
+    return LocalClone(open_project(), api=api, tell=say)
 
 
 @task.command()
@@ -185,7 +185,7 @@ def lint(ids: tuple[str, ...], fix: bool) -> None:
     sys.exit(1 if leaks and not fix else 0)
 
 
-def _lint(repo: "Repository", task_id: str, fix: bool) -> int:
+def _lint(repo: "LocalClone", task_id: str, fix: bool) -> int:
     from liftbench.features.repository.harvest.leaks import (
         find_leaks,
         names_warning,

@@ -28,7 +28,7 @@ from liftbench.features.repository.evidence import (
 )
 from liftbench.features.repository.harvest.leaks import find_leaks
 from liftbench.features.repository.harvest.paths import compile_globs
-from liftbench.features.repository.harvest.repository import Repository
+from liftbench.features.repository.harvest.repository import LocalClone
 from liftbench.features.repository.own_tasks import build_place, to_task
 from liftbench.features.repository.proofs import (
     BuildPlace,
@@ -54,7 +54,7 @@ _HANG_FACTOR, _HANG_SECONDS = 3, 30
 
 
 def prove_all(
-    repo: Repository,
+    repo: LocalClone,
     tasks: Sequence[RepositoryTask],
     how: ValidationFlags,
     *,
@@ -103,7 +103,7 @@ def _asks_more(how: ValidationFlags, proof: Proof) -> bool:
     return how.repeats > proof.repeats or proof.suite_seconds is None
 
 
-def _experiment(repo: Repository, task: Task, how: ValidationFlags) -> Experiment:
+def _experiment(repo: LocalClone, task: Task, how: ValidationFlags) -> Experiment:
     project, usual = repo.project, repo.project.defaults
     limits = Limits(
         memory_mb=usual.memory_mb or Limits.memory_mb,
@@ -116,7 +116,7 @@ def _experiment(repo: Repository, task: Task, how: ValidationFlags) -> Experimen
 
 
 async def _choose_place(
-    repo: Repository, services: Services, how: ValidationFlags
+    repo: LocalClone, services: Services, how: ValidationFlags
 ) -> tuple[Services, BuildPlace]:
     project = repo.project
     if place := build_place(how.sandbox):
@@ -133,7 +133,7 @@ async def _choose_place(
     return await sandboxing.use(services, "local"), "local"
 
 
-def _empty_proof(repo: Repository, task: RepositoryTask, place: BuildPlace) -> Proof:
+def _empty_proof(repo: LocalClone, task: RepositoryTask, place: BuildPlace) -> Proof:
     return Proof(
         at=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         inputs=inputs_of(repo.project, task, place),
@@ -158,7 +158,7 @@ class _TaskLayout:
 
 class _Validator:
     def __init__(
-        self, repo: Repository, services: Services, how: ValidationFlags, place: BuildPlace
+        self, repo: LocalClone, services: Services, how: ValidationFlags, place: BuildPlace
     ) -> None:
         self._repo, self._services, self._how, self._place = repo, services, how, place
         self._build_locks: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)

@@ -21,7 +21,7 @@ from liftbench.reports.html.details import show_running, show_trial
 from liftbench.reports.html.grid import Grid
 from liftbench.reports.html.history import RunEntry, entry_of, history_page
 from liftbench.reports.record import RunRecord
-from liftbench.store.live import Reader, TrialKey
+from liftbench.store.live import ReadOnlyStore, TrialKey
 
 RUNS_ON_A_PAGE = 50
 # Any port is allowed, so that tunnels work. Other host names are refused, against DNS rebinding.
@@ -54,7 +54,7 @@ class Viewer(ExitStack):
     def __init__(self, home: Path) -> None:
         super().__init__()
         self._home = home
-        self._reader: Reader | None = None
+        self._reader: ReadOnlyStore | None = None
         # The run's stamp is an argument, so these caches miss once the run has changed.
         self._snapshot = lru_cache(4)(self._take_snapshot)
         self._entry = lru_cache(10 * RUNS_ON_A_PAGE)(self._summarize)
@@ -66,10 +66,10 @@ class Viewer(ExitStack):
         application.router.add_get("/runs/{run}/task", self._task)
         return application
 
-    def store(self) -> Reader | None:
+    def store(self) -> ReadOnlyStore | None:
         """None until the first run has created the store."""
         if not self._reader and (self._home / "store.sqlite").exists():
-            reader = self.enter_context(Reader(self._home))
+            reader = self.enter_context(ReadOnlyStore(self._home))
             if not reader.is_made:
                 reader.close()
                 return None
@@ -131,13 +131,13 @@ class Viewer(ExitStack):
         ]
         return web.Response(body=to_json(trials), content_type="application/json")
 
-    def _find(self, request: web.Request) -> tuple[Reader, str, _Stamp]:
+    def _find(self, request: web.Request) -> tuple[ReadOnlyStore, str, _Stamp]:
         store, run_id = self.store(), request.match_info["run"]
         if not (store and (stamp := store.stamp(run_id))):
             raise web.HTTPNotFound(text="There is no such run in this store.")
         return store, run_id, (*stamp, store.log_size(run_id))
 
-    def _take_snapshot(self, store: Reader, run_id: str, _: _Stamp | None) -> _Snapshot:
+    def _take_snapshot(self, store: ReadOnlyStore, run_id: str, _: _Stamp | None) -> _Snapshot:
         is_going, run = store.is_going(run_id), store.load(run_id)
         if not is_going:
             if not run.stopped and len(run.trials) < run.planned:
@@ -149,7 +149,9 @@ class Viewer(ExitStack):
         record = RunRecord(replace(run, trials=tuple(ended.values())), store)
         return _Snapshot(record, is_going, store.under_way(run_id, ended))
 
-    def _summarize(self, store: Reader, run_id: str, stamp: _Stamp) -> tuple[RunEntry, str | None]:
+    def _summarize(
+        self, store: ReadOnlyStore, run_id: str, stamp: _Stamp
+    ) -> tuple[RunEntry, str | None]:
         snapshot = self._take_snapshot(store, run_id, stamp)
         return entry_of(snapshot.record), snapshot.progress
 

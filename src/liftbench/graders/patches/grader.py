@@ -11,7 +11,7 @@ from typing import get_args
 from liftbench.core.errors import TrialError
 from liftbench.core.grading import Grade, Grader, Grading, Needs, ReferenceCheck, Work
 from liftbench.core.journal import artifact_name
-from liftbench.core.patch import MAX_PATCH_BYTES, Section, paths_of, split
+from liftbench.core.patch import MAX_PATCH_BYTES, FileDiff, paths_of, split
 from liftbench.core.sandbox import Limit, Sandbox
 from liftbench.core.trial import Tests
 from liftbench.sandboxes import changes
@@ -76,7 +76,7 @@ class Protection:
         kept = (each.text for each in sections if each.paths and not self._covered(each))
         return "".join(kept), tuple(sorted(dropped))
 
-    def _covered(self, section: Section) -> Iterable[str]:
+    def _covered(self, section: FileDiff) -> Iterable[str]:
         return [path for path in section.paths if self.covers(path, is_new=section.is_new)]
 
 

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 
 from liftbench.graders.runners.runner import (
-    Change,
-    Report,
     Runner,
+    RunnerReport,
     Selection,
     Status,
+    TouchedFiles,
     folders_above,
     inside,
 )
@@ -28,7 +28,7 @@ _NOT_OF_THE_NAME = re.compile(r" \(line \d+\)| - should panic$")
 _NOT_BUILT = re.compile(r"^error: could not compile `([^`]+)`( \(.*?\))?", re.MULTILINE)
 
 
-def _targets(change: Change) -> list[Selection]:
+def _targets(change: TouchedFiles) -> list[Selection]:
     """Cargo is started once for each target, as one that does not compile would stop the others."""
     exact, around = set(), set()
     for path in change.touched:
@@ -47,10 +47,10 @@ def _targets(change: Change) -> list[Selection]:
     return [Selection([target], crate) for crate, target in sorted(exact or around)]
 
 
-def read_cargo(text: str) -> Report:
+def read_cargo(text: str) -> RunnerReport:
     _, *parts = _TARGET.split(text)
     unloadable = ["".join(found) for found in _NOT_BUILT.findall(text)]
-    report = Report(unloadable=unloadable, finished=bool(parts or unloadable), log=text)
+    report = RunnerReport(unloadable=unloadable, finished=bool(parts or unloadable), log=text)
     for binary, documented, output in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         # Doctests come in several batches under one heading.
         _, *batches = _PLAN.split(output)

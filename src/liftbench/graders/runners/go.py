@@ -15,7 +15,7 @@ def _is_test(path: str) -> bool:
     return path.endswith("_test.go") and "testdata" not in path.split("/")
 
 
-def _packages(change: runner.Change) -> list[runner.Selection]:
+def _packages(change: runner.TouchedFiles) -> list[runner.Selection]:
     tested = {dirname(path) for path in change.tree if _is_test(path)}
     by_module = defaultdict(set)
     for path in change.touched:
@@ -35,8 +35,8 @@ def _packages(change: runner.Change) -> list[runner.Selection]:
     return [runner.Selection(sorted(found), module) for module, found in sorted(by_module.items())]
 
 
-def read_go(text: str) -> runner.Report:
-    report = runner.Report()
+def read_go(text: str) -> runner.RunnerReport:
+    report = runner.RunnerReport()
     log, running, begun, ended = [], set(), set(), set()
     # `splitlines` would also split at characters that a test's name may hold.
     for line in io.StringIO(text):

@@ -14,7 +14,7 @@ from liftbench.graders.runners.go import GO
 from liftbench.graders.runners.javascript import JEST, MOCHA, NODE, VITEST
 from liftbench.graders.runners.junit import JUNIT
 from liftbench.graders.runners.python import DJANGO, PYTEST, UNITTEST
-from liftbench.graders.runners.runner import Change, Runner, Selection
+from liftbench.graders.runners.runner import Runner, Selection, TouchedFiles
 
 RUNNERS = {
     runner.name: runner
@@ -182,7 +182,7 @@ def command_for(
         raise UsageError("verify.command is needed where verify.runner is junit or is not set")
     if "{tests}" not in template:
         return template
-    selections = chosen.select(Change(list(test_paths), frozenset(tree), template))
+    selections = chosen.select(TouchedFiles(list(test_paths), frozenset(tree), template))
     lines = [line_for(template, selection) for selection in selections]
     if len(lines) < 2:
         return lines[0] if lines else None

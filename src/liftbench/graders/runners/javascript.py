@@ -1,8 +1,8 @@
 """Jest and Vitest, read from their JSON reports; Mocha and node:test, through a reporter."""
 
 from liftbench.graders.runners.runner import (
-    Report,
     Runner,
+    RunnerReport,
     Status,
     by_file,
     json_object,
@@ -19,9 +19,9 @@ _STATUSES: dict[str, Status] = {"passed": "passed", "failed": "failed"}
 _AS_IN_CI = 'CI=true "$@"'
 
 
-def read_jest(text: str) -> Report:
+def read_jest(text: str) -> RunnerReport:
     document = json_object(text)
-    report = Report(finished="testResults" in document and not document.get("wasInterrupted"))
+    report = RunnerReport(finished="testResults" in document and not document.get("wasInterrupted"))
     for file in objects_in(document.get("testResults")):
         path, tests = str(file.get("name")), list(objects_in(file.get("assertionResults")))
         if not tests:  # Old versions of Vitest give such a file the status "passed".

@@ -2,7 +2,14 @@
 
 from xml.etree import ElementTree
 
-from liftbench.graders.runners.runner import Change, Report, Runner, Selection, Status, as_argument
+from liftbench.graders.runners.runner import (
+    Runner,
+    RunnerReport,
+    Selection,
+    Status,
+    TouchedFiles,
+    as_argument,
+)
 
 # Several documents go into one report, each ended by a byte that XML cannot hold. Without
 # {report} in the command, they are those that it wrote in the workspace, as Maven and Gradle do.
@@ -17,14 +24,14 @@ done' sh {} + >"$report" 2>/dev/null
 rm -rf "$target"; (exit $code)"""
 
 
-def _touched_files(change: Change) -> list[Selection]:
+def _touched_files(change: TouchedFiles) -> list[Selection]:
     files = sorted(as_argument(path) for path in change.touched if path in change.tree)
     return [Selection(files)] if files else []
 
 
-def read_junit(text: str) -> Report:
+def read_junit(text: str) -> RunnerReport:
     *documents, cut_short = text.split("\x01")
-    report = Report(finished=bool(documents) and not cut_short)
+    report = RunnerReport(finished=bool(documents) and not cut_short)
     for document in documents:
         if (root := _parsed(document)) is None:
             report.finished = False

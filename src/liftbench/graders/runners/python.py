@@ -12,7 +12,7 @@ _SCRIPT_FOLDER = re.compile(r"(?:\./)?([\w./-]*/)?(?:manage|runtests)\.py")
 _STARTUP_FILES = ("sitecustomize.py", "usercustomize.py", "*.pth")
 
 
-def _django_labels(change: runner.Change) -> list[runner.Selection]:
+def _django_labels(change: runner.TouchedFiles) -> list[runner.Selection]:
     """The modules to test, named relative to the folder of the script that runs them."""
     script = _SCRIPT_FOLDER.search(change.template)
     root = (script and script[1]) or ""

@@ -15,7 +15,7 @@ _SNAPSHOT = re.compile(r"__snapshots__/([^/]+)\.snap$")
 
 
 @dataclass
-class Report:
+class RunnerReport:
     """The results of one start of one runner. Its ids may still hold the workspace's path."""
 
     tests: list[tuple[str, Status]] = field(default_factory=list)
@@ -59,8 +59,8 @@ def objects_in(value: object) -> Iterator[dict[str, Any]]:
         yield from (item for item in value if isinstance(item, dict))
 
 
-def read_events(text: str) -> Report:
-    report = Report()
+def read_events(text: str) -> RunnerReport:
+    report = RunnerReport()
     started = ended = 0
     running: set[str] = set()
     for event in map(json_object, text.split("\n")):
@@ -81,7 +81,7 @@ def read_events(text: str) -> Report:
 
 
 @dataclass(frozen=True)
-class Change:
+class TouchedFiles:
     touched: Sequence[str]
     """The test paths of a patch, deleted ones included."""
     tree: Collection[str]
@@ -103,8 +103,8 @@ class Runner:
     call: str
     """A pattern for the words that start the runner, each cut to its last path component."""
     template: str | None
-    select: Callable[[Change], list[Selection]]
-    read: Callable[[str], Report]
+    select: Callable[[TouchedFiles], list[Selection]]
+    read: Callable[[str], RunnerReport]
     launch: str = '"$@"'
     """A shell line that runs "$@" so that it fills the file $report. $hooks is the hooks' folder."""
     hooks: tuple[tuple[str, str], ...] = ()
@@ -139,7 +139,7 @@ def inside(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
 
 
-def test_files(change: Change, pattern: str) -> list[str]:
+def test_files(change: TouchedFiles, pattern: str) -> list[str]:
     """The test files that the change touches, or else those near its fixtures and helpers."""
     is_test = re.compile(pattern).search
     touched = {_SNAPSHOT.sub(r"\1", path) for path in change.touched}
@@ -160,8 +160,8 @@ def as_argument(path: str) -> str:
     return f"./{path}" if path.startswith(("-", "@")) else path
 
 
-def by_file(pattern: str) -> Callable[[Change], list[Selection]]:
-    def select(change: Change) -> list[Selection]:
+def by_file(pattern: str) -> Callable[[TouchedFiles], list[Selection]]:
+    def select(change: TouchedFiles) -> list[Selection]:
         files = test_files(change, pattern)
         return [Selection([as_argument(path) for path in files])] if files else []
 

@@ -10,7 +10,7 @@ from importlib.resources import files as package_files
 from liftbench.core.sandbox import Command, Outcome, Sandbox
 from liftbench.core.text import encodable, fill, shorten
 from liftbench.graders.runners.invocations import RUNNERS, instrumented, recognise, runner_named
-from liftbench.graders.runners.runner import WORST_FIRST, Report, Runner, Status, TestRun
+from liftbench.graders.runners.runner import WORST_FIRST, Runner, RunnerReport, Status, TestRun
 from liftbench.sandboxes import files
 
 MAX_REPORT_BYTES = 64 * 2**20
@@ -110,7 +110,7 @@ def _encoded(script: str) -> bytes:
 
 
 def _merged(
-    reports: Sequence[Report],
+    reports: Sequence[RunnerReport],
     outcome: Outcome,
     gathered: Outcome,
     workdirs: Sequence[str],

@@ -10,7 +10,7 @@ from time import monotonic
 
 from liftbench.core.grading import SuitePart
 from liftbench.graders.runners.invocations import line_for, recognise, runner_named
-from liftbench.graders.runners.runner import Change, Selection, Status, TestRun, inside
+from liftbench.graders.runners.runner import Selection, Status, TestRun, TouchedFiles, inside
 
 _NAMED_AS_A_TEST = re.compile(r"(?<![a-z])(?:test|spec)|Test|Spec")
 _WORD = re.compile(r"[a-z0-9]+")
@@ -70,7 +70,7 @@ def rest_of_suite(
         candidates = (p for p in tree if _is_named_as_test(p) and splitext(p)[1] in suffixes)
 
     def targets_for(paths: Iterable[str]) -> list[Target]:
-        selections = chosen.select(Change(sorted(paths), tree, template))
+        selections = chosen.select(TouchedFiles(sorted(paths), tree, template))
         return [
             Target(argument, each.folder, (number, _project_of(argument)))
             for number, each in enumerate(selections)

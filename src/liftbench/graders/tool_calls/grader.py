@@ -150,7 +150,7 @@ class Expectation:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CallMatch:
     failure: Literal["message", "tool", "parameters"] | None
     call: Call | None = None
     """The call that was graded."""
@@ -159,23 +159,23 @@ class Outcome:
     """It passes only if a judge accepts each of these values."""
 
 
-def outcomes(expectation: Expectation, action: NextAction) -> list[Outcome]:
+def outcomes(expectation: Expectation, action: NextAction) -> list[CallMatch]:
     """One outcome for each pair of a call and an expected one, closest first. There is at least one."""
     for call in action.calls:
         if call.tool in expectation.forbidden:
-            return [Outcome("tool", call, (f"called {call.tool}, which is forbidden",))]
+            return [CallMatch("tool", call, (f"called {call.tool}, which is forbidden",))]
     first = action.calls[0] if action.calls else None
     if first and expectation.calls == ():
-        return [Outcome("tool", first, (f"expected no call, got {first.tool}",))]
+        return [CallMatch("tool", first, (f"expected no call, got {first.tool}",))]
     # The call that must not be made may have been about to come.
     if action.cut_off and (expectation.forbidden or not expectation.calls):
-        return [Outcome("message", None, ("the model did not finish its move",))]
+        return [CallMatch("message", None, ("the model did not finish its move",))]
     if not expectation.calls:
-        return [Outcome(None, first)]
+        return [CallMatch(None, first)]
     wanted = " or ".join(dict.fromkeys(each.tool for each in expectation.calls))
     if first is None:
         fault = f"expected {wanted}, got the text {shown(action.text)}"
-        return [Outcome("message", None, (fault,))]
+        return [CallMatch("message", None, (fault,))]
     pairs = [
         compare(expected, call)
         for call in (action.calls if expectation.any_position else [first])
@@ -184,19 +184,19 @@ def outcomes(expectation: Expectation, action: NextAction) -> list[Outcome]:
     ]
     if not pairs:
         remark = "" if first.offered else ", which was not offered"
-        return [Outcome("tool", first, (f"expected {wanted}, got {first.tool}{remark}",))]
+        return [CallMatch("tool", first, (f"expected {wanted}, got {first.tool}{remark}",))]
     return sorted(pairs, key=lambda each: (len(each.differences), len(each.to_judge)))
 
 
-def compare(expected: ExpectedCall, call: Call) -> Outcome:
+def compare(expected: ExpectedCall, call: Call) -> CallMatch:
     """Compare only the arguments of the two calls."""
     if isinstance(arguments := call.arguments, str):
         fault = f"the arguments are not a JSON object: {shown(arguments)}"
-        return Outcome("parameters", call, (fault,))
+        return CallMatch("parameters", call, (fault,))
     if found := tuple(_differences(expected, arguments)):
-        return Outcome("parameters", call, found)
+        return CallMatch("parameters", call, found)
     judged = (matcher for matcher in expected.matchers if matcher.kind == "judged")
-    return Outcome(None, call, (), tuple((m, lookup(arguments, m.argument)) for m in judged))
+    return CallMatch(None, call, (), tuple((m, lookup(arguments, m.argument)) for m in judged))
 
 
 def _differences(expected: ExpectedCall, arguments: Mapping[str, Any]) -> Iterator[str]:
@@ -227,7 +227,7 @@ class NextMove(Grader):
             detail="\n".join(best.differences[:_MAX_DIFFERENCES]) or None,
         )
 
-    async def _judged(self, outcome: Outcome, grading: Grading) -> Outcome:
+    async def _judged(self, outcome: CallMatch, grading: Grading) -> CallMatch:
         for matcher, value in outcome.to_judge:
             assert outcome.call
             question = (
@@ -237,5 +237,5 @@ class NextMove(Grader):
             reply = Work(json.dumps(value, ensure_ascii=False))
             if not (await Judge(question, None, matcher.wanted).grade(reply, grading)).passed:
                 fault = f"the judge rejected {shown(value)} for {shown(matcher.wanted)}"
-                return Outcome("parameters", outcome.call, (f"{matcher.argument}: {fault}",))
+                return CallMatch("parameters", outcome.call, (f"{matcher.argument}: {fault}",))
         return outcome

@@ -25,7 +25,7 @@ from liftbench.sandboxes.docker.container import (
 )
 from liftbench.sandboxes.docker.engine import Engine, EngineError
 from liftbench.sandboxes.docker.environments import Environments
-from liftbench.sandboxes.docker.images import Image, Images, run_line
+from liftbench.sandboxes.docker.images import DockerImage, Images, run_line
 from liftbench.sandboxes.docker.sandbox import DockerSandbox, DockerStackSandbox, workspace_mount
 from liftbench.sandboxes.docker.stack import StackServices
 from liftbench.sandboxes.docker.supervisor import raise_if_destroyed
@@ -74,7 +74,7 @@ class ImageProfile:
     env: dict[str, str]
 
 
-def _user(image: Image) -> str:
+def _user(image: DockerImage) -> str:
     if image.user:
         return image.user
     # Toolchains that were installed into root's home are closed to anyone else.
@@ -83,7 +83,7 @@ def _user(image: Image) -> str:
 
 
 async def examine(
-    engine: Engine, image: Image, workspace: Workspace, chosen_user: str | None
+    engine: Engine, image: DockerImage, workspace: Workspace, chosen_user: str | None
 ) -> ImageProfile:
     stack = workspace.stack
     as_built = workspace.for_grading or workspace.needs_root or stack
@@ -109,7 +109,7 @@ async def examine(
     return ImageProfile(platform, user, (int(uid), int(gid)), "\n".join(steps), env)
 
 
-async def _variables_set_by(line: str, engine: Engine, image: Image) -> dict[str, str]:
+async def _variables_set_by(line: str, engine: Engine, image: DockerImage) -> dict[str, str]:
     listing = await output_of(engine, image.id, f"bash -c {quote(_ACTIVATE.format(line))}")
     before, after = (set(part.split("\0")) for part in listing.rstrip("\0").split("\0\0"))
     changed = dict(entry.partition("=")[::2] for entry in after - before)
@@ -186,7 +186,7 @@ class DockerBackend:
 
     @asynccontextmanager
     async def _open_plain(
-        self, workspace: Workspace, image: Image, profile: ImageProfile, mounts: list[Mount]
+        self, workspace: Workspace, image: DockerImage, profile: ImageProfile, mounts: list[Mount]
     ) -> AsyncIterator[DockerSandbox]:
         engine, settings, name = self.engine, self.settings, new_name()
         workdir = workspace.workdir or layout.WORKDIR
@@ -232,7 +232,7 @@ class DockerBackend:
 
     @asynccontextmanager
     async def _open_stack(
-        self, workspace: Workspace, image: Image, profile: ImageProfile, mounts: list[Mount]
+        self, workspace: Workspace, image: DockerImage, profile: ImageProfile, mounts: list[Mount]
     ) -> AsyncIterator[DockerSandbox]:
         engine, settings, stack = self.engine, self.settings, workspace.stack
         assert stack
@@ -277,12 +277,14 @@ class DockerBackend:
             if "engine" in vars(self):
                 await self.engine.aclose()
 
-    async def _profile(self, image: Image, workspace: Workspace) -> ImageProfile:
+    async def _profile(self, image: DockerImage, workspace: Workspace) -> ImageProfile:
         probe = partial(examine, self.engine, image, workspace, self.settings.docker.user)
         asked = (workspace.workdir, workspace.activate, workspace.needs_root, workspace.for_grading)
         return await self.engine.once(("profile", image.id, asked, workspace.stack), probe)
 
-    async def _install(self, base: Image, profile: ImageProfile, steps: Sequence[str]) -> Image:
+    async def _install(
+        self, base: DockerImage, profile: ImageProfile, steps: Sequence[str]
+    ) -> DockerImage:
         prefix, (uid, gid) = layout.PREFIX, profile.owner
         lines = [
             f"ENV HOME={layout.HOME} PREFIX={prefix} npm_config_prefix={prefix}",

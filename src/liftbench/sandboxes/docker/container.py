@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from liftbench.core.experiment import Limits
-from liftbench.core.profile import Footprint
+from liftbench.core.profile import MemorySample
 from liftbench.sandboxes.docker.engine import KILLED, STDOUT, Channel, Engine, EngineError, env_list
 from liftbench.sandboxes.layout import MAX_FILE_BYTES, THREADS_PER_PROCESS
 
@@ -135,7 +135,7 @@ class Container:
     async def wait(self) -> int:
         return await asyncio.shield(self._exited)
 
-    async def footprint(self) -> Footprint | None:
+    async def footprint(self) -> MemorySample | None:
         return await footprint_of(self._engine, self.name)
 
     @property
@@ -211,14 +211,14 @@ async def output_of(engine: Engine, image: str, script: str, user: str = "0:0") 
     return output.decode(errors="replace")
 
 
-async def footprint_of(engine: Engine, container: str) -> Footprint | None:
+async def footprint_of(engine: Engine, container: str) -> MemorySample | None:
     """Asks `ps` on the engine's machine, as the container's own count includes cached files."""
     try:
         top = await engine.call("GET", f"containers/{container}/top", ps_args="-o pid,rss,vsz")
-        sizes = [Footprint(int(rss) * 1024, int(vsz) * 1024) for _, rss, vsz in top["Processes"]]
+        sizes = [MemorySample(int(rss) * 1024, int(vsz) * 1024) for _, rss, vsz in top["Processes"]]
     except (EngineError, KeyError, TypeError, ValueError):  # It has ended, or there is no `ps`.
         return None
-    return sum(sizes, Footprint())
+    return sum(sizes, MemorySample())
 
 
 def resources(limits: Limits) -> dict[str, Any]:

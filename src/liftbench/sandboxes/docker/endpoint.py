@@ -27,7 +27,7 @@ _HELPER_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class DockerHost:
     host: str
     tls: ssl.SSLContext | None = None
 
@@ -49,7 +49,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise PreflightError(f"cannot read Docker's settings in {path}: {error}") from error
 
 
-def find_endpoint(environ: Mapping[str, str]) -> Endpoint:
+def find_endpoint(environ: Mapping[str, str]) -> DockerHost:
     host, folder = environ.get("DOCKER_HOST"), config_folder(environ)
     if not host:
         context = environ.get("DOCKER_CONTEXT") or read_config(environ).get("currentContext")
@@ -58,18 +58,18 @@ def find_endpoint(environ: Mapping[str, str]) -> Endpoint:
     host = host or DEFAULT_HOST
     verify = bool(environ.get("DOCKER_TLS_VERIFY"))
     if host.startswith("tcp://") and (verify or environ.get("DOCKER_TLS")):
-        return Endpoint(host, _tls(Path(environ.get("DOCKER_CERT_PATH") or folder), verify))
-    return Endpoint(host)
+        return DockerHost(host, _tls(Path(environ.get("DOCKER_CERT_PATH") or folder), verify))
+    return DockerHost(host)
 
 
-def _from_context(name: str, contexts: Path) -> Endpoint:
+def _from_context(name: str, contexts: Path) -> DockerHost:
     key = sha256(name.encode()).hexdigest()
     entry = _read(contexts / "meta" / key / "meta.json").get("Endpoints", {}).get("docker", {})
     if not entry.get("Host"):
         raise PreflightError(f"there is no Docker context '{name}'; see `docker context ls`")
     certificates, verify = contexts / "tls" / key / "docker", not entry.get("SkipTLSVerify")
     uses_tls = certificates.is_dir() or not verify
-    return Endpoint(entry["Host"], _tls(certificates, verify) if uses_tls else None)
+    return DockerHost(entry["Host"], _tls(certificates, verify) if uses_tls else None)
 
 
 def _tls(folder: Path, verify: bool) -> ssl.SSLContext:

@@ -16,12 +16,12 @@ from liftbench.sandboxes.docker import archive, heredocs
 from liftbench.sandboxes.docker.archive import ignored_in
 from liftbench.sandboxes.docker.container import output_of
 from liftbench.sandboxes.docker.engine import EngineError
-from liftbench.sandboxes.docker.images import Image, Images, run_line
+from liftbench.sandboxes.docker.images import DockerImage, Images, run_line
 from liftbench.sandboxes.machine import INSTALL_SECONDS
 
 _DOCKERFILE = ".liftbench.Dockerfile"
 _GET_GIT = "command -v git || { apt-get update -qq && apt-get install -y -qq git; }"
-Flagged = tuple[Image, str | None]
+Flagged = tuple[DockerImage, str | None]
 """An image, and the flag that trials get if it is not the one that their task names."""
 
 
@@ -29,7 +29,7 @@ class Environments:
     def __init__(self, images: Images) -> None:
         self._images, self._engine, self._settings = images, images.engine, images.settings
 
-    async def image(self, workspace: Workspace) -> Image:
+    async def image(self, workspace: Workspace) -> DockerImage:
         if stack := workspace.stack:
             images = [await self.of_service(each, stack) for each in stack.services]
             return images[0][0]
@@ -122,7 +122,7 @@ class Environments:
         purpose: str,
         arguments: Iterable[tuple[str, str]],
         seconds: float = INSTALL_SECONDS,
-    ) -> Image:
+    ) -> DockerImage:
         """`tree` is a folder to copy, its name in the build context, and what to leave out."""
         text, files = heredocs.rewrite(dockerfile)
         # Both are named in the second, so the builder keeps them out of a `COPY . .`.

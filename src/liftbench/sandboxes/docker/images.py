@@ -31,7 +31,7 @@ _BASES = re.compile(r"^[ \t]*FROM\s+(?:--\S+\s+)*(\S+)|--from=(\S+)", re.IGNOREC
 
 
 @dataclass(frozen=True)
-class Image:
+class DockerImage:
     id: str
     name: str
     platform: str
@@ -57,19 +57,19 @@ class Images:
         self._names: dict[str, str] = {}
         """Maps the id of each base image to its name."""
 
-    async def named(self, name: str) -> Image:
+    async def named(self, name: str) -> DockerImage:
         return await self.engine.once(("image", name), partial(self._find_or_pull, name))
 
-    async def from_folder(self, folder: Path) -> Image:
+    async def from_folder(self, folder: Path) -> DockerImage:
         return await self.engine.once(("folder", folder), partial(self._from_folder, folder))
 
     async def derived(
         self,
-        base: Image,
+        base: DockerImage,
         purpose: str,
         lines: Sequence[str],
         files: Callable[[archive.Archive], None] = lambda archive: None,
-    ) -> Image:
+    ) -> DockerImage:
         """Builds on `base` with more Dockerfile lines, run as root. Later runs reuse the image."""
         dockerfile = "\n".join([*self.preamble(base), *lines, ""])
 
@@ -86,7 +86,7 @@ class Images:
                 self._new[tag] = base.id
         return await self._require(tag)
 
-    def preamble(self, base: Image) -> list[str]:
+    def preamble(self, base: DockerImage) -> list[str]:
         self._names[base.id] = base.name
         arguments = [f"ARG {name}" for name in sorted(download_variables(self.settings.environ))]
         return [f"FROM {base.id}", "USER 0:0", *arguments]
@@ -100,7 +100,7 @@ class Images:
         name: str = "Dockerfile",
         arguments: Iterable[tuple[str, str]] = (),
         seconds: float = INSTALL_SECONDS,
-    ) -> Image:
+    ) -> DockerImage:
         """`dockerfile` is the text of the file `name` in the archive `context`."""
         registries = {endpoint.registry_of(a or b) for a, b in _BASES.findall(dockerfile)}
         logins = {registry: await self._login(registry) for registry in registries}
@@ -127,7 +127,7 @@ class Images:
         has_bridge = any(each["Name"] in ("bridge", "podman") for each in networks)
         return "bridge" if has_bridge else "host"
 
-    async def find(self, name: str) -> Image | None:
+    async def find(self, name: str) -> DockerImage | None:
         try:
             found = await self.engine.call("GET", f"images/{name}/json")
         except EngineError as error:
@@ -137,7 +137,7 @@ class Images:
         config = found.get("Config") or {}
         env = dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
         platform = f"{found['Os']}/{found['Architecture']}"
-        return Image(
+        return DockerImage(
             found["Id"],
             name,
             platform,
@@ -149,12 +149,12 @@ class Images:
             _health(config.get("Healthcheck") or {}),
         )
 
-    async def _require(self, name: str) -> Image:
+    async def _require(self, name: str) -> DockerImage:
         if image := await self.find(name):
             return image
         raise EngineError(f"the image {name} has gone")
 
-    async def _find_or_pull(self, name: str) -> Image:
+    async def _find_or_pull(self, name: str) -> DockerImage:
         wanted = self.settings.docker.platform
         try:
             image = await self.find(name)
@@ -205,7 +205,7 @@ class Images:
                 say(f"Pulling {name}: {done} of {total} MB")
                 said = time.monotonic()
 
-    async def _from_folder(self, folder: Path) -> Image:
+    async def _from_folder(self, folder: Path) -> DockerImage:
         """Builds in every run, as the base may have changed. The engine's cache makes that quick."""
         try:
             dockerfile = (folder / "Dockerfile").read_text("utf-8-sig", "replace")
@@ -299,5 +299,5 @@ def _health(check: dict[str, Any]) -> Health | None:
     return Health((*shell, *argv), interval or 30, timeout or 30, check.get("Retries") or 3, start)
 
 
-def _suits(image: Image, platform: str | None) -> bool:
+def _suits(image: DockerImage, platform: str | None) -> bool:
     return platform is None or image.platform.split("/")[1] in platform.split("/")

@@ -9,7 +9,7 @@ from shlex import quote
 from typing import Any
 
 from liftbench.core.errors import TrialError
-from liftbench.core.profile import Footprint
+from liftbench.core.profile import MemorySample
 from liftbench.core.sandbox import Command, Egress, Outcome, Process, Program, SharedFolder
 from liftbench.core.stack import ROOT, Service, Stack
 from liftbench.sandboxes import Settings, layout
@@ -84,7 +84,7 @@ class DockerSandbox:
     async def hide(self, copies: Sequence[InstalledCopy]) -> None:
         await self.commands.remove([copy.path for copy in copies])
 
-    async def footprint(self) -> Footprint | None:
+    async def footprint(self) -> MemorySample | None:
         return await footprint_of(self.engine, self.name)
 
     @asynccontextmanager

@@ -27,7 +27,7 @@ from liftbench.sandboxes.docker.container import (
 )
 from liftbench.sandboxes.docker.engine import Engine, EngineError
 from liftbench.sandboxes.docker.environments import Environments
-from liftbench.sandboxes.docker.images import Image
+from liftbench.sandboxes.docker.images import DockerImage
 
 # Without an address on the bridge, the host itself is out of reach too.
 _SEALED = {"Internal": True, "Options": {"com.docker.network.bridge.inhibit_ipv4": "true"}}
@@ -129,14 +129,14 @@ class StackServices:
         return {"Type": "volume", "Source": source, "Target": target, **options}
 
     async def start_supervisor(
-        self, image: Image, workdir: str, mounts: Sequence[dict[str, Any]]
+        self, image: DockerImage, workdir: str, mounts: Sequence[dict[str, Any]]
     ) -> supervisor.Supervisor:
         main = self._stack.main
         spec = await self._spec(main, image, self.name, mounts)
         spec = replace(spec, argv=supervisor.ARGV, user=ROOT, cwd="/")
         return supervisor.Supervisor(await self._run(main, spec, workdir))
 
-    async def start(self, image: Image, shell: supervisor.Supervisor) -> None:
+    async def start(self, image: DockerImage, shell: supervisor.Supervisor) -> None:
         """`image` is the main service's, as the task made it."""
         stack = self._stack
         by_name = {each.name: each for each in stack.services}
@@ -180,7 +180,7 @@ class StackServices:
         await self.networks.remove()
 
     async def _spec(
-        self, service: Service, image: Image, name: str, mounts: Sequence[dict[str, Any]] = ()
+        self, service: Service, image: DockerImage, name: str, mounts: Sequence[dict[str, Any]] = ()
     ) -> ContainerSpec:
         limits, cores = self._settings.limits, (await self._engine.info())["NCPU"]
         limits = replace(
@@ -225,7 +225,7 @@ class StackServices:
 
         return await self._life.enter_async_context(running(self._engine, spec, prepare))
 
-    async def _start_main(self, image: Image, shell: supervisor.Supervisor) -> None:
+    async def _start_main(self, image: DockerImage, shell: supervisor.Supervisor) -> None:
         main = self._stack.main
         if (argv := _argv(main, image)) in (IDLE, ()):
             return
@@ -288,7 +288,7 @@ class StackServices:
             await asyncio.sleep(pause := min(pause * 1.3, health.interval))
 
 
-def _argv(service: Service, image: Image) -> tuple[str, ...]:
+def _argv(service: Service, image: DockerImage) -> tuple[str, ...]:
     """As in Compose, an entrypoint of its own drops the image's command."""
     if service.entrypoint is not None:
         return (*service.entrypoint, *(service.command or ()))

@@ -112,7 +112,7 @@ class CloudMachines:
 
 
 @dataclass(frozen=True)
-class Leftover:
+class CloudLeftover:
     cloud: Cloud
     note: Path
     resources: list[Resource]
@@ -134,7 +134,7 @@ class Leftover:
         _forget(self.note)
 
 
-async def leftovers(environ: Mapping[str, str], say: Callable[[str], None]) -> list[Leftover]:
+async def leftovers(environ: Mapping[str, str], say: Callable[[str], None]) -> list[CloudLeftover]:
     """The machines of runs that are over."""
     found = []
     for note in sorted(_notes(environ).glob("*.json")):
@@ -144,7 +144,7 @@ async def leftovers(environ: Mapping[str, str], say: Callable[[str], None]) -> l
                 written = json.loads(note.read_bytes())
                 cloud = _cloud(written["mode"], note.stem, written["place"])
                 await cloud.sign_in()
-                found.append(Leftover(cloud, note, await cloud.find()))
+                found.append(CloudLeftover(cloud, note, await cloud.find()))
         except LiftbenchError as error:
             say(f"Cannot look for {error}")
     return found

@@ -15,8 +15,8 @@ from liftbench.core.errors import UsageError, suggest
 from liftbench.features.compat.berbench.schema import (
     Axes,
     Block,
-    Effects,
     ModelEntry,
+    OptionEffects,
     StepAxes,
     WorkflowStep,
 )
@@ -61,10 +61,10 @@ class ToolChoice:
         setup = {"model": model, "effort": self.effort, "options": options, "env": env}
         return {"agent": self.tool.agent, **setup, "allowed_hosts": hosts}
 
-    def effects(self) -> list[Effects]:
+    def effects(self) -> list[OptionEffects]:
         found = []
         for option, value in self._values():
-            found.append(Effects(args=[arg.replace("{value}", value) for arg in option.args]))
+            found.append(OptionEffects(args=[arg.replace("{value}", value) for arg in option.args]))
             found += [option.values[value]] if option.values else []
         return found
 

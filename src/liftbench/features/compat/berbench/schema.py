@@ -70,7 +70,7 @@ class NetworkKeys(Keys):
     allow: Hosts = []
 
 
-class Effects(Keys):
+class OptionEffects(Keys):
     args: list[str] = []
     pre: Texts = []
     post: Texts = []
@@ -82,7 +82,7 @@ class Effects(Keys):
 
 class OptionEntry(Keys):
     default: Located | None = None
-    values: Annotated[dict[Located, Effects], BeforeValidator(_without_effects)] = {}
+    values: Annotated[dict[Located, OptionEffects], BeforeValidator(_without_effects)] = {}
     args: list[str] = []
     """Arguments for any value, with {value} as its placeholder."""
 

@@ -10,8 +10,8 @@ from liftbench.config.document import YamlScalar, key_of
 from liftbench.config.validation import validate
 from liftbench.core.errors import suggest
 from liftbench.features.compat.berbench.schema import (
-    Effects,
     ModelEntry,
+    OptionEffects,
     OptionEntry,
     ToolFile,
     WorkflowStep,
@@ -44,7 +44,7 @@ _OVERLAY_KEYS = ("extends", "version", "models", "options")
 @dataclass(frozen=True)
 class ToolOption:
     default: str | None
-    values: Mapping[str, Effects]
+    values: Mapping[str, OptionEffects]
     """If this is empty, any value is accepted."""
     args: tuple[str, ...] = ()
     native: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -71,39 +71,41 @@ def _gpts(efforts: list[str]) -> dict[str, ModelEntry]:
     return {name: ModelEntry(id=name, effort=efforts) for name in _GPTS}
 
 
-def _removable(none: Effects, **native: Any) -> ToolOption:
-    return ToolOption("default", {"default": Effects(), "none": none}, native={"none": native})
+def _removable(none: OptionEffects, **native: Any) -> ToolOption:
+    return ToolOption(
+        "default", {"default": OptionEffects(), "none": none}, native={"none": native}
+    )
 
 
 def _plain(*values: str, flag: str | None = None) -> ToolOption:
     return ToolOption(
-        values[0], dict.fromkeys(values, Effects()), (flag, "{value}") if flag else ()
+        values[0], dict.fromkeys(values, OptionEffects()), (flag, "{value}") if flag else ()
     )
 
 
-_CLAUDE_DOC = _removable(Effects(pre=[_REMOVE_INSTRUCTIONS]), instruction_files=False)
-_UNREAD_DOC = _removable(Effects(), instruction_files=False)
+_CLAUDE_DOC = _removable(OptionEffects(pre=[_REMOVE_INSTRUCTIONS]), instruction_files=False)
+_UNREAD_DOC = _removable(OptionEffects(), instruction_files=False)
 _CLAUDE_OPTIONS = {
     "project_doc": _CLAUDE_DOC,
     "agents_md": _CLAUDE_DOC,
     "user_settings": ToolOption(
         "project",
-        {name: Effects(args=["--setting-sources", each]) for name, each in _SOURCES.items()},
+        {name: OptionEffects(args=["--setting-sources", each]) for name, each in _SOURCES.items()},
     ),
-    "skills": _removable(Effects(args=["--disable-slash-commands"])),
-    "system_prompt": _removable(Effects(args=["--system-prompt", ""])),
-    "plugins": _removable(Effects()),  # A trial's home has no plugins to remove.
+    "skills": _removable(OptionEffects(args=["--disable-slash-commands"])),
+    "system_prompt": _removable(OptionEffects(args=["--system-prompt", ""])),
+    "plugins": _removable(OptionEffects()),  # A trial's home has no plugins to remove.
     "max_turns": ToolOption(None, {}, ("--max-turns", "{value}"), is_count=True),
 }
 _PROVIDER = ToolOption(
-    "anthropic", {"anthropic": Effects(), "bedrock": Effects(env={USE_BEDROCK: "1"})}
+    "anthropic", {"anthropic": OptionEffects(), "bedrock": OptionEffects(env={USE_BEDROCK: "1"})}
 )
 _CODEX_OPTIONS = {
     "project_doc": _UNREAD_DOC,
     "agents_md": _UNREAD_DOC,
     "sandbox": _plain("danger-full-access", "workspace-write", "read-only", flag="--sandbox"),
     "approval": _plain("never", "on-failure", "on-request", "untrusted"),
-    "system_prompt": _removable(Effects(args=["-c", 'instructions=""'])),
+    "system_prompt": _removable(OptionEffects(args=["-c", 'instructions=""'])),
 }
 
 TOOLS = {

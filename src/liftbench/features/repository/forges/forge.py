@@ -30,7 +30,7 @@ class Issue:
 
 
 @dataclass(frozen=True)
-class Pull:
+class PullRequest:
     number: int
     title: str
     body: str
@@ -44,11 +44,11 @@ class Forge(Protocol):
     advice: str
     """A hint to append to a message that something was not found."""
 
-    def pull(self, number: int) -> Pull | None: ...
+    def pull(self, number: int) -> PullRequest | None: ...
 
-    def pulls_with(self, commit: str) -> Iterator[Pull]: ...
+    def pulls_with(self, commit: str) -> Iterator[PullRequest]: ...
 
-    def pulls_since(self, time: float) -> Iterator[Pull]:
+    def pulls_since(self, time: float) -> Iterator[PullRequest]:
         """Yields at least the pull requests that were merged after `time`."""
 
     def subjects(self, number: int) -> list[str]:

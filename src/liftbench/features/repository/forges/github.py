@@ -10,7 +10,7 @@ from liftbench.features.repository.forges.forge import (
     ForgeError,
     HostedRepository,
     Issue,
-    Pull,
+    PullRequest,
     RateLimitError,
 )
 from liftbench.features.repository.forges.web import ApiClient
@@ -32,9 +32,11 @@ class _Pull(BaseModel):
     merge_commit_sha: str | None = None
     """Before the merge, this is a test merge's commit."""
 
-    def plain(self) -> Pull:
+    def plain(self) -> PullRequest:
         landed = self.merge_commit_sha if self.merged or self.merged_at else None
-        return Pull(self.number, self.title, self.body or "", self.branch, self.state, landed)
+        return PullRequest(
+            self.number, self.title, self.body or "", self.branch, self.state, landed
+        )
 
 
 class _Commit(BaseModel):
@@ -74,14 +76,14 @@ class GitHub:
         web.always_send("X-GitHub-Api-Version", "2022-11-28")
         self._repo = f"{self._api}/repos/{site.path}"
 
-    def pull(self, number: int) -> Pull | None:
+    def pull(self, number: int) -> PullRequest | None:
         found = self._web.one(f"{self._repo}/pulls/{number}", _Pull)
         return found.plain() if found else None
 
-    def pulls_with(self, commit: str) -> Iterator[Pull]:
+    def pulls_with(self, commit: str) -> Iterator[PullRequest]:
         return map(_Pull.plain, self._web.each(f"{self._repo}/commits/{commit}/pulls", _Pull))
 
-    def pulls_since(self, time: float) -> Iterator[Pull]:
+    def pulls_since(self, time: float) -> Iterator[PullRequest]:
         url = f"{self._repo}/pulls?state=closed&sort=updated&direction=desc"
         for pull in self._web.each(url, _Pull, must_exist=True):
             if pull.updated_at and pull.updated_at.timestamp() < time:

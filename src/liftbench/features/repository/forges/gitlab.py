@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from liftbench.features.repository.forges.forge import HostedRepository, Issue, Pull
+from liftbench.features.repository.forges.forge import HostedRepository, Issue, PullRequest
 from liftbench.features.repository.forges.web import ApiClient
 
 
@@ -21,11 +21,11 @@ class _MergeRequest(BaseModel):
     sha: str | None = None
     """The branch's tip, which is what lands in a fast-forward."""
 
-    def plain(self) -> Pull:
+    def plain(self) -> PullRequest:
         tip = self.merge_commit_sha or self.squash_commit_sha or self.sha
         landed = tip if self.state == "merged" else None
         body = self.description or ""
-        return Pull(self.iid, self.title, body, self.source_branch, self.state, landed)
+        return PullRequest(self.iid, self.title, body, self.source_branch, self.state, landed)
 
 
 class _Titled(BaseModel):
@@ -45,15 +45,15 @@ class GitLab:
         self._project = self._project_url(site.path)
         self._requests = f"{self._project}/merge_requests"
 
-    def pull(self, number: int) -> Pull | None:
+    def pull(self, number: int) -> PullRequest | None:
         found = self._web.one(f"{self._requests}/{number}", _MergeRequest)
         return found.plain() if found else None
 
-    def pulls_with(self, commit: str) -> Iterator[Pull]:
+    def pulls_with(self, commit: str) -> Iterator[PullRequest]:
         url = f"{self._project}/repository/commits/{commit}/merge_requests"
         return map(_MergeRequest.plain, self._web.each(url, _MergeRequest))
 
-    def pulls_since(self, time: float) -> Iterator[Pull]:
+    def pulls_since(self, time: float) -> Iterator[PullRequest]:
         after = f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%SZ}"
         url = f"{self._requests}?state=merged&order_by=updated_at&updated_after={after}"
         return map(_MergeRequest.plain, self._web.each(url, _MergeRequest, must_exist=True))

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from liftbench.core.errors import LiftbenchError, UsageError
 from liftbench.core.text import count
 from liftbench.features.repository.evidence import DIAGNOSES
-from liftbench.features.repository.forges.forge import ForgeError, Pull
+from liftbench.features.repository.forges.forge import ForgeError, PullRequest
 from liftbench.features.repository.harvest.git import ChangedFile
 from liftbench.features.repository.harvest.history import Change
 from liftbench.features.repository.harvest.leaks import (
@@ -27,7 +27,7 @@ from liftbench.features.repository.harvest.leaks import (
 )
 from liftbench.features.repository.harvest.paths import Roles
 from liftbench.features.repository.harvest.prompts import Prompt, find_prompt
-from liftbench.features.repository.harvest.repository import Repository
+from liftbench.features.repository.harvest.repository import LocalClone
 from liftbench.features.repository.harvest.scan import REASONS, Scan, rejection
 from liftbench.features.repository.proofs import Proof
 from liftbench.features.repository.task_files import RepositoryTask, read_task, task_ids, write_task
@@ -51,7 +51,7 @@ _LOSSES = {**DIAGNOSES, "not_created": "no task could be made; see above"}
 
 
 def create(
-    repo: Repository, change: Change, writer: "PromptWriter | None" = None
+    repo: LocalClone, change: Change, writer: "PromptWriter | None" = None
 ) -> tuple[RepositoryTask, list[str]]:
     """Also returns warnings. `writer` is used only if there is no issue. This is thread-safe."""
     folder = repo.project.tasks_folder / change.id
@@ -96,7 +96,7 @@ def create(
     return write_task(task, repo.project.generation), warnings
 
 
-def _pull_of(repo: Repository, change: Change) -> Pull | None:
+def _pull_of(repo: LocalClone, change: Change) -> PullRequest | None:
     if not repo.forge:
         return None
     if change.number:
@@ -104,7 +104,7 @@ def _pull_of(repo: Repository, change: Change) -> Pull | None:
     return next((pull for pull in repo.forge.pulls_with(change.fix_commit) if pull.landed_as), None)
 
 
-def _check_usable(repo: Repository, change: Change, prompt: Prompt) -> None:
+def _check_usable(repo: LocalClone, change: Change, prompt: Prompt) -> None:
     # BERBench 0.1 has no `auto`, so there `issue` falls back to other sources.
     is_strict = repo.project.harvest.prompt_source == "issue" and repo.project.generation != "g1"
     if is_strict and repo.api and prompt.source != "issue":
@@ -128,7 +128,7 @@ def _about_prompt(task: RepositoryTask, prompt: Prompt) -> Iterator[str]:
         )
 
 
-def _about_submodules(repo: Repository, base: str, files: Sequence[ChangedFile]) -> Iterator[str]:
+def _about_submodules(repo: LocalClone, base: str, files: Sequence[ChangedFile]) -> Iterator[str]:
     if moved := [file.path for file in files if file.is_submodule]:
         yield f"the change to the submodule {', '.join(moved)} is in neither patch"
     elif repo.git.on_objects("ls-tree", base, ".gitmodules"):
@@ -182,7 +182,7 @@ def _data_of_tests(
 
 
 def create_all(
-    repo: Repository, found: Scan, writer: "PromptWriter | None", say: Callable[[str], None]
+    repo: LocalClone, found: Scan, writer: "PromptWriter | None", say: Callable[[str], None]
 ) -> tuple[list[RepositoryTask], dict[str, str]]:
     """Returns the tasks, including existing ones, and why each other candidate has none."""
     refused: dict[str, str] = {}
@@ -227,7 +227,7 @@ def proofs_as_data(proofs: Mapping[str, Proof]) -> list[dict[str, Any]]:
 
 @dataclass
 class HarvestSummary:
-    repo: Repository
+    repo: LocalClone
     scan: Scan
     tasks: list[RepositoryTask]
     refused: dict[str, str]

@@ -9,7 +9,7 @@ from liftbench.core.errors import UsageError
 from liftbench.core.patch import files_of
 from liftbench.features.repository.forges.forge import split_remote
 from liftbench.features.repository.harvest.paths import Roles
-from liftbench.features.repository.harvest.repository import Repository
+from liftbench.features.repository.harvest.repository import LocalClone
 from liftbench.features.repository.task_files import RepositoryTask
 
 REDACTED = "[redacted]"
@@ -116,7 +116,7 @@ def _quotes(task: RepositoryTask, roles: Roles) -> Iterator[tuple[tuple[int, int
             yield found.span(), "a line of the fix"
 
 
-def unguessable_names(repo: Repository, task: RepositoryTask) -> list[str]:
+def unguessable_names(repo: LocalClone, task: RepositoryTask) -> list[str]:
     """Names that the fix adds and the tests use, but that neither prompt nor old code has."""
     fix = [file for file in files_of(task.reference_patch) if repo.roles[file.path] == "source"]
     tests = files_of(task.tests_patch)
@@ -145,7 +145,7 @@ def _names(lines: Iterable[str]) -> set[str]:
     return {name for line in lines for name in _NAME.findall(_COMMENT.sub("", line))}
 
 
-def _in_tree(repo: Repository, base: str, names: list[str]) -> set[str]:
+def _in_tree(repo: LocalClone, base: str, names: list[str]) -> set[str]:
     found: set[str] = set()
     if not names:
         return found

@@ -9,11 +9,11 @@ from liftbench.features.repository.forges.forge import (
     ForgeError,
     HostedRepository,
     Issue,
-    Pull,
+    PullRequest,
     RateLimitError,
 )
 from liftbench.features.repository.harvest.history import Change
-from liftbench.features.repository.harvest.repository import Repository
+from liftbench.features.repository.harvest.repository import LocalClone
 from liftbench.features.repository.project_schema import IssueTracker
 from liftbench.features.repository.task_schema import PromptSource
 
@@ -48,7 +48,7 @@ class Prompt:
     why_no_issue: str = ""
 
 
-def find_prompt(repo: Repository, change: Change, pull: Pull | None) -> Prompt:
+def find_prompt(repo: LocalClone, change: Change, pull: PullRequest | None) -> Prompt:
     why = "harvest.prompt_source asks for the pull request"
     if repo.project.harvest.prompt_source != "pull_request":
         issues, why = _issues(repo, change, pull)
@@ -67,7 +67,7 @@ def find_prompt(repo: Repository, change: Change, pull: Pull | None) -> Prompt:
     return Prompt(_joined(dict.fromkeys(paragraphs)), "commit_message", (), why)
 
 
-def _issues(repo: Repository, change: Change, pull: Pull | None) -> tuple[list[Issue], str]:
+def _issues(repo: LocalClone, change: Change, pull: PullRequest | None) -> tuple[list[Issue], str]:
     """Returns the issues, and the reason if there are none."""
     if not repo.api:
         return [], "no issue is read with --no-api"
@@ -85,7 +85,7 @@ def _issues(repo: Repository, change: Change, pull: Pull | None) -> tuple[list[I
 
 
 def _on_the_forge(
-    repo: Repository, forge: Forge, change: Change, pull: Pull | None, text: str
+    repo: LocalClone, forge: Forge, change: Change, pull: PullRequest | None, text: str
 ) -> tuple[list[Issue], str]:
     why = "no issue is linked to it" if pull else f"no pull request was found{forge.advice}"
     try:
@@ -103,7 +103,7 @@ def _on_the_forge(
     return [issue for each in named if (issue := forge.issue(*each))], why
 
 
-def _tickets(repo: Repository, text: str) -> tuple[list[Issue], str]:
+def _tickets(repo: LocalClone, text: str) -> tuple[list[Issue], str]:
     from liftbench.features.repository.forges.trackers import read_ticket
 
     tracker = repo.project.harvest.issue_tracker

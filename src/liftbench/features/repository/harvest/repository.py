@@ -24,7 +24,7 @@ _ADDRESS = re.compile(
 _SHORTEST_HASH = 7
 
 
-class Repository(ExitStack):
+class LocalClone(ExitStack):
     """Without `api`, nothing leaves the machine. `tell` is told of waits for a rate limit."""
 
     def __init__(
@@ -81,7 +81,7 @@ class Repository(ExitStack):
         return web
 
 
-def find_change(repo: Repository, target: str) -> Change:
+def find_change(repo: LocalClone, target: str) -> Change:
     target = target.strip()
     if address := _ADDRESS.fullmatch(target):
         named = address["repository"].removeprefix("www.")
@@ -110,7 +110,7 @@ def find_change(repo: Repository, target: str) -> Change:
     )
 
 
-def _from_forge(repo: Repository, forge: Forge, number: int) -> Change:
+def _from_forge(repo: LocalClone, forge: Forge, number: int) -> Change:
     if not (pull := forge.pull(number)):
         where = repo.site and f"{repo.site.host}/{repo.site.path}"
         raise UsageError(f"{where} has no pull request {number}{forge.advice}")
@@ -129,7 +129,7 @@ def _from_forge(repo: Repository, forge: Forge, number: int) -> Change:
     return Change(commits, commits[0].parents[0], "rebase" if commits[1:] else "squash", number)
 
 
-def _history_with(repo: Repository, commit: str) -> History:
+def _history_with(repo: LocalClone, commit: str) -> History:
     return repo.history if commit in repo.history.commits else repo.history_of(commit)
 
 
@@ -143,5 +143,5 @@ def _of_commit(history: History, name: str) -> Change:
     return Change((commit,), next(iter(commit.parents), None), style)
 
 
-def _hint(repo: Repository) -> str:
+def _hint(repo: LocalClone) -> str:
     return "; this clone is shallow, so try `git fetch --unshallow`" * repo.git.is_shallow

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from liftbench.core.text import count, encodable, printable
-from liftbench.features.repository.forges.forge import Forge, ForgeError, Pull
+from liftbench.features.repository.forges.forge import Forge, ForgeError, PullRequest
 from liftbench.features.repository.harvest.git import ChangedFile, GitError
 from liftbench.features.repository.harvest.history import Change, History
 from liftbench.features.repository.harvest.prompts import (
@@ -18,7 +18,7 @@ from liftbench.features.repository.harvest.prompts import (
     find_tickets,
     without_comments,
 )
-from liftbench.features.repository.harvest.repository import Repository
+from liftbench.features.repository.harvest.repository import LocalClone
 
 REASONS = {
     "no_tests": "changes no tests",
@@ -68,11 +68,11 @@ class Scan:
     warnings: list[str]
 
 
-def scan(repo: Repository, *, limit: int | None = None, since: float | None = None) -> Scan:
+def scan(repo: LocalClone, *, limit: int | None = None, since: float | None = None) -> Scan:
     """Judge the last `limit` changes that landed after `since`, in seconds of the epoch."""
     warnings = ["this clone is shallow, so older changes are not seen"] * repo.git.is_shallow
     changes = _recent(repo.history.changes(), limit, since)
-    pulls: dict[int, Pull] = {}
+    pulls: dict[int, PullRequest] = {}
     asked = changes[: limit or _ASKED_WITHOUT_A_LIMIT]
     if asked and repo.forge:
         numbers: dict[str, int] = {}
@@ -101,7 +101,7 @@ def scan(repo: Repository, *, limit: int | None = None, since: float | None = No
     return Scan(sorted(candidates, key=lambda each: -each.score), rejected, warnings)
 
 
-def rejection(repo: Repository, change: Change, files: Sequence[ChangedFile]) -> str | None:
+def rejection(repo: LocalClone, change: Change, files: Sequence[ChangedFile]) -> str | None:
     """Only what cannot be a task is rejected. Validation judges the rest."""
     if change.base_commit is None:
         return "shallow" if repo.git.is_shallow else "first_commit"
@@ -125,7 +125,7 @@ def _ask_forge(
     history: History,
     changes: Sequence[Change],
     numbers: dict[str, int],
-    pulls: dict[int, Pull],
+    pulls: dict[int, PullRequest],
 ) -> None:
     """Fills `numbers` and `pulls` as it goes, so that a rate limit loses nothing."""
     for pull in forge.pulls_since(changes[-1].time - _SLACK_SECONDS):
@@ -146,11 +146,11 @@ def _ask_forge(
 
 
 def _candidate(
-    repo: Repository,
+    repo: LocalClone,
     change: Change,
     files: Sequence[ChangedFile],
     lines: dict[str, int] | None,
-    pull: Pull | None,
+    pull: PullRequest | None,
 ) -> Candidate:
     source = tuple(file.path for file in files if repo.roles[file.path] == "source")
     tests = tuple(file.path for file in files if repo.roles[file.path] == "test")
