@@ -39,7 +39,7 @@ ROWS = {
     "Tools of a server": "servers.session:MAX_TOOLS",
     "A request": "gateway.call:MAX_REQUEST_BYTES",
     "A model's unstreamed": "gateway.exchange:MAX_REPLY_BYTES",
-    "One event": "gateway.framing:MAX_EVENT_BYTES",
+    "One event": "gateway.exchange:MAX_EVENT_BYTES",
     "JSON to render": "responses.renderings:MAX_CHARACTERS",
     "Nesting of JSON": "responses.values:MAX_DEPTH",
     "A text whose": "features.tokens.counting:MAX_CHARACTERS",
