@@ -184,6 +184,7 @@ class _OpenBrowser(OpenWorld, AsyncExitStack):
         self._dialogs: list[Dialog] = []
         self._outage: str | None = None
         self._has_failed_request = asyncio.Event()
+        self._checking = asyncio.Lock()
 
     @property
     def placeholders(self) -> Mapping[str, str]:
@@ -215,15 +216,16 @@ class _OpenBrowser(OpenWorld, AsyncExitStack):
         """A failed request is no proof, since the agent may have asked for a page that never works."""
         from playwright.async_api import Error
 
-        try:
-            while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_WATCH_SECONDS):
-                        await self._has_failed_request.wait()
-                self._has_failed_request.clear()
-                await self.require_sites()
-        except (Error, TrialError) as error:
-            self._outage = describe(error)[:400]
+        while not self._outage:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_WATCH_SECONDS):
+                    await self._has_failed_request.wait()
+            self._has_failed_request.clear()
+            async with self._checking:
+                try:
+                    await self.require_sites()
+                except (Error, TrialError) as error:
+                    self._outage = describe(error)[:400]
 
     def _note_answer(self, url: str, status: int | None) -> None:
         """None means that there was no answer."""
@@ -287,8 +289,9 @@ class _OpenBrowser(OpenWorld, AsyncExitStack):
     async def _read_sites(self) -> bytes:
         from playwright.async_api import Error
 
-        if self._outage:
-            raise TrialError("sandbox_error", f"a site was down during the trial: {self._outage}")
+        async with self._checking:  # A check that is under way may be about to find an outage.
+            if outage := self._outage:
+                raise TrialError("sandbox_error", f"a site was down during the trial: {outage}")
         try:
             await self.require_sites()
             return json.dumps(await self._examine()).encode() if self._world.is_examined else b""
