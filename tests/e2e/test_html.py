@@ -353,5 +353,7 @@ def test_a_site_leads_from_its_trend_to_each_run(project, page):
     page.click("#cell-0-0")
     until_shown(page, "dialog[open]", "holds no trajectory")
     page.press("Escape")
+    # The cell gets the focus back a moment later, which scrolls the link away from a click.
+    wait_until(lambda: page.value("!location.hash && document.activeElement.id") == "cell-0-0")
     page.follow("nav a")
     assert "+75 points" in page.text("h1")

@@ -121,9 +121,16 @@ def test_a_run_gives_a_leaderboard_and_is_reused(project, model, shop):
     assert "1 trial, 1 to run" in project.run("e", "--task", "1", "--fresh", "--dry-run").stdout
 
 
+@pytest.fixture
+def downloaded(project):
+    """A sealed test has no network, but its fixtures are first set up with one."""
+    for agent in ("claude-code", "codex"):
+        share_download(project, agent)
+
+
 @pytest.mark.slow
 @pytest.mark.sealed
-def test_built_in_options_reach_the_real_clis(project, model, shop):
+def test_built_in_options_reach_the_real_clis(project, model, shop, downloaded):
     without = {"project_doc": "none", "system_prompt": "none"}
     blocks = [
         CLAUDE,
@@ -135,7 +142,6 @@ def test_built_in_options_reach_the_real_clis(project, model, shop):
     scripts = {}
     for cli, family in ((DRIVERS["claude-code"], "ANTHROPIC"), (DRIVERS["codex"], "OPENAI")):
         project.env |= {cli.key_variable: "dummy-provider-key", f"{family}_BASE_URL": model.url}
-        share_download(project, cli.agent)
         scripts[cli.agent] = turns(cli.shell(MEND), "Done.")
     model.script = lambda r: scripts["claude-code" if "messages" in r.path else "codex"](r)
     result = project.run("e", "--yes")
