@@ -8,9 +8,11 @@ import sqlite3
 import threading
 import time
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support.made_up import made_up_run
 from support.model import ScriptedModel, call, fault, steps
 from support.project import A_DOLLAR_A_CALL, sloppy, wait_until
 
@@ -139,6 +141,21 @@ def test_killed_trials_spend_is_remembered(project, model):
         wait_until(lambda: len(model.requests) == 3)
         runner.kill()
     assert project.run("--resume", code=3).json["metadata"]["spent_usd"] == 3
+
+
+def test_a_charge_leaves_the_runs_large_row_alone_until_the_end(tmp_path):
+    run, query = made_up_run({"a": "p"}), "SELECT spent_usd, unmetered FROM runs"
+    with Store(tmp_path) as store, closing(sqlite3.connect(store.path)) as other:
+        store.begin(run, RunKey("", ""), run.id, {})
+        store.charge(run.id, 0.25)
+        store.charge(run.id, 0.5)
+        assert store.spent(run.id) == (0.75, True)
+        store.charge(run.id, None)
+        assert store.spent(run.id) == (0.75, False)
+        assert other.execute(query).fetchall() == [(0, 0)]
+        store.end(run)
+        assert store.spent(run.id) == (0.75, False)
+        assert other.execute(query).fetchall() == [(0.75, 1)]
 
 
 def test_work_whose_grading_was_cut_off_is_only_graded(project, model):

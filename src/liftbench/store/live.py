@@ -75,12 +75,12 @@ class ReadOnlyStore(Store):
     def stamp(self, run_id: str) -> tuple[object, ...] | None:
         """A value that changes whenever the run does. None if there is no such run."""
         query = (
-            "SELECT record, spent_usd, count(trial), max(trial) FROM runs"
+            "SELECT family, record, count(trial), max(trial) FROM runs"
             " LEFT JOIN results ON run = id WHERE id = ? GROUP BY id"
         )
         with self._reporting_errors():
             row = self._db.execute(query, (run_id,)).fetchone()
-        return row and (*row, self.is_going(run_id))
+            return row and (*row, self.spent(row[0]), self.is_going(run_id))
 
     def is_going(self, run_id: str) -> bool:
         """A killed run leaves its live log behind, so the run must also hold its family's lock."""

@@ -28,7 +28,7 @@ CREATE TABLE runs (
     source TEXT NOT NULL,    -- the experiment file
     plan TEXT NOT NULL,      -- a digest of all its trials' fingerprints
     family TEXT NOT NULL,    -- the first of the runs that resume one another
-    spent_usd REAL NOT NULL, -- kept up call by call, so that a killed run's is known
+    spent_usd REAL NOT NULL, -- add what `spending` holds for the run
     unmetered INTEGER NOT NULL,
     record TEXT NOT NULL
 );
@@ -52,6 +52,11 @@ CREATE TABLE results (       -- the trials that count in a run, in planned order
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+# Spend is kept up call by call, so that a killed run's is known. It has a table of its own until
+# the run ends, because SQLite reads all of a row to update it, and a run's row grows with its tasks.
+_SPENDING = (
+    "CREATE TABLE IF NOT EXISTS spending (run TEXT PRIMARY KEY, usd REAL, unmetered INTEGER)"
+)
 # Any commit survives a killed process. Surviving a power cut takes a disk flush, which would
 # cost more than a trial that took less than this.
 _WORTH_A_FLUSH_SECONDS = 0.25
@@ -188,6 +193,7 @@ class Store(ExitStack):
     def begin(self, run: Run, key: RunKey, family: str, adopted: Mapping[int, int]) -> None:
         """`adopted` maps a position in the plan to the id of an earlier trial."""
         with self._transaction() as db:
+            db.execute(_SPENDING)
             row = (run.id, *key, family, _RUN.dump_json(run).decode())
             db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, 0, 0, ?)", row)
             results = ((run.id, position, trial) for position, trial in adopted.items())
@@ -196,15 +202,20 @@ class Store(ExitStack):
     def charge(self, run_id: str, cost_usd: float | None) -> None:
         with self._transaction(flush=False) as db:
             db.execute(
-                "UPDATE runs SET spent_usd = spent_usd + coalesce(?1, 0),"
-                " unmetered = unmetered OR ?1 IS NULL WHERE id = ?2",
-                (cost_usd, run_id),
+                "INSERT INTO spending VALUES (?1, ?2, ?3) ON CONFLICT (run)"
+                " DO UPDATE SET usd = usd + ?2, unmetered = unmetered OR ?3",
+                (run_id, cost_usd or 0.0, cost_usd is None),
             )
 
     def end(self, run: Run) -> None:
         with self._transaction() as db:
             record = _RUN.dump_json(run).decode()
-            db.execute("UPDATE runs SET record = ? WHERE id = ?", (record, run.id))
+            db.execute(
+                "UPDATE runs SET record = ?1, (spent_usd, unmetered) = (SELECT total(usd),"
+                " total(unmetered) > 0 FROM spending WHERE run = ?2) WHERE id = ?2",
+                (record, run.id),
+            )
+            db.execute("DELETE FROM spending WHERE run = ?", (run.id,))
 
     def add(
         self,
@@ -351,7 +362,13 @@ class Store(ExitStack):
 
     def spent(self, family: str) -> tuple[float, bool]:
         """The known spend of runs that resume one another, and whether that is all of it."""
-        query = "SELECT total(spent_usd), max(unmetered) FROM runs WHERE family = ?"
+        rows = "SELECT family, spent_usd, unmetered FROM runs"
+        # A store in which only an earlier release has run lacks the table.
+        if self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'spending'").fetchone():
+            rows += (
+                " UNION ALL SELECT family, usd, s.unmetered FROM spending s JOIN runs ON id = run"
+            )
+        query = f"SELECT total(spent_usd), max(unmetered) FROM ({rows}) WHERE family = ?"
         known, unmetered = self._db.execute(query, (family,)).fetchone()
         return known, not unmetered
 
