@@ -176,12 +176,12 @@ class Connection:
         if self.server.url is None:
             return await self._ask_process(request, clocks)
         for pause in (*_RECONNECT_PAUSES, 0):
-            started, delivery = time.monotonic(), RequestStatus(clocks)
+            started, request_status = time.monotonic(), RequestStatus(clocks)
             if session := await self._live_session(clocks):
                 try:
-                    answer = await self._ask_once(session, request, delivery)
+                    answer = await self._ask_once(session, request, request_status)
                 except (ConnectionError, MCPError) as error:
-                    self._recover(session, error, delivery, is_read_only=is_read_only)
+                    self._recover(session, error, request_status, is_read_only=is_read_only)
                 else:
                     self._is_gone = False
                     return answer
@@ -216,30 +216,37 @@ class Connection:
             self._calls_under_way.remove(call)
 
     async def _ask_once(
-        self, session: McpSession, request: Request[T], delivery: RequestStatus
+        self, session: McpSession, request: Request[T], request_status: RequestStatus
     ) -> T:
         own_clock = Clock()
-        delivery.clocks = [*delivery.clocks, own_clock]
+        request_status.clocks = [*request_status.clocks, own_clock]
         try:
             async with own_clock.running(self.server.tool_timeout):
-                return await session.ask(request, delivery)
+                return await session.ask(request, request_status)
         except (TimeoutError, asyncio.CancelledError):
             self._abandoned_a_call = True
             raise
 
     def _recover(
-        self, session: McpSession, error: Exception, delivery: RequestStatus, *, is_read_only: bool
+        self,
+        session: McpSession,
+        error: Exception,
+        request_status: RequestStatus,
+        *,
+        is_read_only: bool,
     ) -> None:
         """Returns if the request may be sent again, and raises if not."""
-        mishap = delivery.mishap or ("dropped" if isinstance(error, ConnectionError) else None)
+        mishap = request_status.mishap or (
+            "dropped" if isinstance(error, ConnectionError) else None
+        )
         if mishap is None:
             raise error  # It is the server's own answer.
         if mishap == "refused":
-            raise RefusedCallError(delivery.status)
+            raise RefusedCallError(request_status.status)
         # Over SSE the session ends with the connection. Otherwise it is kept, with its state.
         if mishap == "session_expired" or self.server.transport == "sse":
             self._expire(session)
-        self.log.note(f"a request failed ({delivery.status or mishap.replace('_', ' ')})")
+        self.log.note(f"a request failed ({request_status.status or mishap.replace('_', ' ')})")
         if mishap == "dropped" and not is_read_only:
             raise LostCallError
 

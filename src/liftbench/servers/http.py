@@ -44,7 +44,7 @@ class RequestStatus:
     status: str | None = None
 
 
-REQUEST_STATUS: ContextVar[RequestStatus] = ContextVar("delivery")
+REQUEST_STATUS: ContextVar[RequestStatus] = ContextVar("request_status")
 """The SDK sends each message in the context of the task that made it."""
 
 
@@ -64,12 +64,12 @@ class ServerHttpClient(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         # The session's own stream and its ending are no part of any call.
         is_call = request.method == "POST" or (self._is_sse and request.method == "GET")
-        delivery = REQUEST_STATUS.get(RequestStatus()) if is_call else RequestStatus()
+        request_status = REQUEST_STATUS.get(RequestStatus()) if is_call else RequestStatus()
         try:
-            response = await self._send_patiently(request, delivery, is_call, options)
+            response = await self._send_patiently(request, request_status, is_call, options)
         except httpx2.TransportError as error:
             was_sent = not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
-            delivery.mishap = "dropped" if was_sent else "not_sent"
+            request_status.mishap = "dropped" if was_sent else "not_sent"
             self._end_sse_session(request)
             raise
         is_events = "text/event-stream" in response.headers.get("content-type", "").lower()
@@ -78,17 +78,17 @@ class ServerHttpClient(httpx2.AsyncClient):
             response.stream = _OneMessage(response.stream)
         elif self._is_sse and request.method == "GET":
             response.stream = _SessionStream(response.stream, self._end_session)
-        delivery.mishap, delivery.status = None, None
+        request_status.mishap, request_status.status = None, None
         if response.is_error:
-            delivery.status = f"HTTP {response.status_code} {response.reason_phrase}"
-            delivery.mishap = await self._mishap_of(request, response)
+            request_status.status = f"HTTP {response.status_code} {response.reason_phrase}"
+            request_status.mishap = await self._mishap_of(request, response)
             self._end_sse_session(request)
         return response
 
     async def _send_patiently(
         self,
         request: httpx2.Request,
-        delivery: RequestStatus,
+        request_status: RequestStatus,
         may_wait: bool,
         options: dict[str, Any],
     ) -> httpx2.Response:
@@ -103,7 +103,7 @@ class ServerHttpClient(httpx2.AsyncClient):
             if not (may_wait and is_limit) or waited + seconds > MAX_WAIT_SECONDS:
                 return response
             await response.aclose()
-            with paused(delivery.clocks, since=started):
+            with paused(request_status.clocks, since=started):
                 await asyncio.sleep(seconds)
             waited, backoff = waited + seconds, min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
 

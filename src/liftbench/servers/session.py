@@ -91,11 +91,13 @@ class McpSession:
             mishap=self._start_up.mishap,
         )
 
-    async def ask(self, request: Callable[[Client], Awaitable[T]], delivery: RequestStatus) -> T:
+    async def ask(
+        self, request: Callable[[Client], Awaitable[T]], request_status: RequestStatus
+    ) -> T:
         """Raises ConnectionError if the answer can no longer come."""
 
         async def send() -> T:
-            REQUEST_STATUS.set(delivery)
+            REQUEST_STATUS.set(request_status)
             return await request(self.client)
 
         asking = asyncio.create_task(send())
