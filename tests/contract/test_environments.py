@@ -11,9 +11,10 @@ from support.docker import BASE
 from support.model import call, steps
 from support.project import free_port
 
-from liftbench.benchmarks import intercode
 from liftbench.benchmarks.agentbench.database import same_values
 from liftbench.benchmarks.agentbench.operating_system import stated
+from liftbench.benchmarks.intercode.bash import similarity
+from liftbench.benchmarks.intercode.sql import sql_reward
 
 AS_IT_IS = {"image": BASE, "install": False}
 WITH_FIXED = {"model": {}, "reference": {"agent": "reference"}, "noop": {"agent": "noop"}}
@@ -342,12 +343,12 @@ def test_what_cannot_be_graded_is_refused(project, refusal, benchmark, name, row
     ],
 )
 def test_the_reward_for_rows(rows, wanted, reward):
-    assert intercode.sql_reward([*rows], [*wanted]) == reward
+    assert sql_reward([*rows], [*wanted]) == reward
 
 
 def test_outputs_without_words_must_be_equal():
-    assert [intercode.similarity("7\n", other) for other in ("7\n", "7", "77")] == [1, 0, 0]
-    assert intercode.similarity("One two", "two, ONE") == pytest.approx(1)
+    assert [similarity("7\n", other) for other in ("7\n", "7", "77")] == [1, 0, 0]
+    assert similarity("One two", "two, ONE") == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
