@@ -6,8 +6,9 @@ from posixpath import dirname
 from typing import Any
 
 from liftbench.agents.acp.session import KnownAgentSession
+from liftbench.agents.clis.cli import Cli
 from liftbench.agents.clis.packages import NpmPackage
-from liftbench.agents.clis.session import Cli, CliCommand
+from liftbench.agents.clis.session import CliCommand
 from liftbench.agents.options import ProgramOptions
 from liftbench.core.arm import Arm
 from liftbench.core.errors import PreflightError, UsageError

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from liftbench.agents.acp.session import KnownAgentSession
+from liftbench.agents.clis.cli import Cli
 from liftbench.agents.clis.packages import NpmPackage
-from liftbench.agents.clis.session import Cli, CliCommand
+from liftbench.agents.clis.session import CliCommand
 from liftbench.agents.options import QwenCodeOptions, check_effort
 from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError

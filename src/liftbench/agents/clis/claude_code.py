@@ -6,16 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from liftbench.agents import Job
+from liftbench.agents.clis.cli import Cli, Login
 from liftbench.agents.clis.packages import NpmPackage
-from liftbench.agents.clis.session import (
-    Cli,
-    CliCommand,
-    CliError,
-    CliSession,
-    Event,
-    Login,
-    tokens_in,
-)
+from liftbench.agents.clis.session import CliCommand, CliError, CliSession, Event, tokens_in
 from liftbench.agents.options import ClaudeCodeOptions, check_effort, check_thinking_budget
 from liftbench.core.arm import Arm
 from liftbench.core.errors import TrialError, UsageError

@@ -8,14 +8,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from liftbench.agents.clis.cli import Cli, Login
 from liftbench.agents.clis.packages import NpmPackage, plugin_name
 from liftbench.agents.clis.session import (
-    Cli,
     CliCommand,
     CliError,
     CliSession,
     Event,
-    Login,
     events_in,
     tokens_in,
 )

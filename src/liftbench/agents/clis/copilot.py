@@ -8,16 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from liftbench.agents import Job
+from liftbench.agents.clis.cli import Cli, Login
 from liftbench.agents.clis.packages import NpmPackage, plugin_name
-from liftbench.agents.clis.session import (
-    Cli,
-    CliCommand,
-    CliError,
-    CliSession,
-    Event,
-    Login,
-    tokens_in,
-)
+from liftbench.agents.clis.session import CliCommand, CliError, CliSession, Event, tokens_in
 from liftbench.agents.options import CliOptions, check_effort
 from liftbench.core.arm import Arm
 from liftbench.core.errors import UsageError

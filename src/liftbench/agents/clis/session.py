@@ -1,25 +1,20 @@
-"""What the CLIs share: their checks and install, and a session that resumes one for each message."""
+"""One trial's use of a CLI: its folder and settings, and a session that resumes it for each message."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from posixpath import dirname
 from typing import Any, Generic, TypeVar
 
-from liftbench.agents import Agent, InstallRequest, Job
-from liftbench.agents.clis import node, packages
-from liftbench.agents.clis.packages import CA_ROOTS, NpmPackage, install
+from liftbench.agents import Job
+from liftbench.agents.clis.packages import CA_ROOTS, NpmPackage
 from liftbench.agents.options import CliOptions, ProgramOptions
 from liftbench.agents.sealed import SealedProgram
-from liftbench.core.arm import Arm
-from liftbench.core.errors import TrialError, UsageError
-from liftbench.core.guidance import skills_in
+from liftbench.core.errors import TrialError
 from liftbench.core.journal import Usage, add_costs
 from liftbench.core.sandbox import AgentInstall, Command, Outcome, Sandbox, SharedFolder
 from liftbench.core.shapes import parse
-from liftbench.core.task import Task
 from liftbench.core.text import encodable, shorten, slug
 from liftbench.core.trial import Tokens
 from liftbench.models.faults import NOT_SERVED, meaning_of_cli_error
@@ -32,7 +27,6 @@ Event = dict[str, Any]
 # The gateway enforces a server's time limits and records that, so the CLI's must be longer.
 _SPARE_SECONDS = 10
 _STEP_SECONDS = 120
-_START_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -77,7 +71,7 @@ class InstalledCli(ABC, Generic[Options]):
         self.job, self.options = job, options
         self.gateway, self.sandbox, self.model = job.gateway, job.sandbox, job.arm.model
         self.shared = self.sandbox.shared_folder_path(job.agent_install.shared_folders[0])
-        self.start = _start_of(package, self.sandbox, job.agent_install)
+        self.start = start_of(package, self.sandbox, job.agent_install)
         self.program = self.start[-1]
         self.ca_roots = f"{self.shared}/{CA_ROOTS}"
         self.folder = f"{self.sandbox.home}/{self.folder_name}"
@@ -247,7 +241,7 @@ class CliSession(InstalledCli[FullOptions]):
         return [f"{root}/{plugin.name}" for plugin in self.options.plugins]
 
 
-def _start_of(package: NpmPackage, sandbox: Sandbox, installed: AgentInstall) -> list[str]:
+def start_of(package: NpmPackage, sandbox: Sandbox, installed: AgentInstall) -> list[str]:
     """The words that start the program in a sandbox."""
     build, *others = map(sandbox.shared_folder_path, installed.shared_folders)
     if not package.node:
@@ -298,112 +292,3 @@ def cause_of(job: Job, fault: CliError) -> str | None:
     if meaning is NOT_SERVED and not job.journal.usage.replies:
         return "provider_down"
     return meaning.cause if meaning else None
-
-
-@dataclass(frozen=True)
-class Login:
-    """`login: subscription`: the CLI holds the user's own login, so its calls are not metered."""
-
-    hosts: tuple[str, ...]
-    providers: tuple[str, ...]
-    """The providers whose models the subscription serves."""
-    variable: str | None = None
-    """The variable in the arm's `env` that holds the token."""
-    secrets: Callable[[Arm], Sequence[str]] = lambda arm: ()
-
-    def check(self, arm: Arm) -> None:
-        assert arm.model
-        if arm.model.provider not in self.providers:
-            raise UsageError(f"a subscription to {arm.agent} does not serve {arm.model}")
-        if arm.model.base_url:
-            raise UsageError("a subscription goes to its vendor's own hosts; remove base_url")
-        if self.variable and not arm.env.get(self.variable):
-            example = f'env: {{{self.variable}: "${{{self.variable}}}"}}'
-            raise UsageError(f"login: subscription needs the token in the arm's {example}")
-
-
-@dataclass(frozen=True)
-class Cli(Generic[Options]):
-    name: str
-    summary: str
-    package: NpmPackage
-    options: type[Options]
-    session: type[InstalledCli[Options]]
-    providers: tuple[str, ...]
-    efforts: tuple[str, ...]
-    native_tools: tuple[str, ...]
-    """The tools of the pinned version, without its web tools."""
-    web_tools: tuple[str, ...]
-    check_more: Callable[[Arm, Options, Sequence[Task]], None]
-    login: Login = Login(hosts=(), providers=())
-    parses_result_text: bool = False
-    start_variables: Callable[[Path, str], dict[str, str]] = lambda *_: {}
-    """Given the paths of its build outside and inside a sandbox, what to set to start it."""
-    version_flags: tuple[str, ...] = ("--version",)
-
-    def agent(self) -> Agent:
-        return Agent(
-            self.summary,
-            start_session=lambda job: self.session(job, self._options(job.arm), self.package),
-            uses_model=True,
-            sealed=True,
-            fetch_install=self._fetch_install,
-            try_out=self._try_out,
-            login_hosts=lambda arm: self.login.hosts if self._options(arm).subscription else (),
-            secrets=self.login.secrets,
-            parses_result_text=self.parses_result_text,
-            options=self.options,
-            check=self._check,
-        )
-
-    def _options(self, arm: Arm) -> Options:
-        return self.options.model_validate(dict(arm.options))
-
-    def _check(self, arm: Arm, tasks: Sequence[Task]) -> None:
-        assert arm.model
-        options = self._options(arm)
-        if arm.model.provider not in self.providers:
-            usable = ", ".join(self.providers)
-            raise UsageError(f"{self.name} cannot use {arm.model}; its providers are {usable}")
-        if arm.effort and not self.efforts:
-            raise UsageError(f"{self.name} takes no effort")
-        if arm.effort and arm.effort not in self.efforts:
-            usable = ", ".join(self.efforts)
-            raise UsageError(f"{self.name} has no effort '{arm.effort}'; choose from {usable}")
-        if any(task.images for task in tasks):
-            raise UsageError(
-                f"{self.name} cannot be given a task's images; use the builtin agent, "
-                "or for mmmu set benchmark_options: {material: files}"
-            )
-        self._check_tools(options, tasks)
-        packages.plugins_in(options.plugin_folders)
-        if options.subscription:
-            self.login.check(arm)
-        self.check_more(arm, options, tasks)
-
-    def _check_tools(self, options: Options, tasks: Sequence[Task]) -> None:
-        is_pinned_version = options.version in (None, self.package.version)
-        known = [*self.native_tools, *self.web_tools] if is_pinned_version else None
-        options.check_tool_names(self.name, known)
-        web = [name for name in options.kept_tools or [] if name in self.web_tools]
-        if web and not any(task.allows_web for task in tasks):
-            raise UsageError(f"{web[0]} is only for tasks that allow the web, and none does")
-
-    def _fetch_install(self, request: InstallRequest) -> AgentInstall:
-        options = self._options(request.arm)
-        shared_folders = [install(self.name, self.package, options.version, request)]
-        if self.package.node:
-            shared_folders.append(node.install(self.name, self.package.node, request))
-        added = {"plugins": options.plugin_folders, "skills": skills_in(options.skills)}
-        shared_folders += [
-            packages.snapshot(kind, paths, request) for kind, paths in added.items() if paths
-        ]
-        return AgentInstall(tuple(shared_folders))
-
-    async def _try_out(self, arm: Arm, sandbox: Sandbox, agent_install: AgentInstall) -> None:
-        """An image may lack a library that it needs, which should be known before any spend."""
-        inside = sandbox.shared_folder_path(build := agent_install.shared_folders[0])
-        argv = [*_start_of(self.package, sandbox, agent_install), *self.version_flags]
-        env = self.start_variables(build.folder, inside)
-        outcome = await sandbox.run(Command(argv, timeout=_START_SECONDS, env=env))
-        files.require(outcome, f"starting {self.name}")
