@@ -97,6 +97,17 @@ def read_file(path: Path, *, may_be_empty: bool = False) -> dict[str, Any]:
     return parse(read_bytes(path), origin, may_be_empty=may_be_empty)
 
 
+def mentions(path: Path, *words: str) -> bool:
+    """Whether the file has any of the words. This spares parsing a large file to learn its kind."""
+    try:
+        with path.open("rb") as file:
+            # Without its zero bytes a UTF-16 file is known too, so its own reader names that fault.
+            content = file.read(MAX_BYTES).replace(b"\0", b"")
+    except OSError:
+        return False
+    return any(word.encode() in content for word in words)
+
+
 def parse(content: bytes, origin: Origin, *, may_be_empty: bool = False) -> dict[str, Any]:
     if len(content) > MAX_BYTES:
         raise too_large(origin.name, MAX_BYTES)

@@ -6,18 +6,7 @@ Each entry names a function in `liftbench.features`, as `module:function`.
 from collections.abc import Callable
 from pathlib import Path
 
-from liftbench.config.document import MAX_BYTES
-
-
-def _may_be_an_eval(path: Path) -> bool:
-    """A quick test, so that a large benchmark file is not parsed twice."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES).replace(b"\0", b"")
-    except OSError:
-        return False
-    return b"kind" in content and (b"metadata" in content or b"taskSets" in content)
-
+from liftbench.config.document import mentions
 
 # Other kinds of file that `run` takes, each with a test of the file's top-level keys.
 # The function takes the path, the keys, the overrides and an `experiment.Build`.
@@ -36,7 +25,9 @@ FILE_KINDS: dict[str, Callable[[set[str]], object]] = {
 # ExperimentFile, and gives a `benchmark.BenchmarkLoader`, or None if the path is not its own.
 BENCHMARK_KINDS: dict[str, Callable[[Path], object]] = {
     "suites.suite:find_suite": lambda path: path.suffix,
-    "compat.mcpchecker.evaluation:find_eval": lambda path: path.suffix and _may_be_an_eval(path),
+    "compat.mcpchecker.evaluation:find_eval": lambda path: (
+        path.suffix and mentions(path, "kind") and mentions(path, "metadata", "taskSets")
+    ),
     "repository.own_tasks:find_own_tasks": Path.is_dir,
 }
 

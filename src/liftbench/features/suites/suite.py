@@ -12,7 +12,7 @@ from typing import Any
 from liftbench.config import document, layers
 from liftbench.config.arms import ArmBuilder
 from liftbench.config.benchmark import BenchmarkLoader, LoadedBenchmark
-from liftbench.config.document import MAX_BYTES, Origin, YamlScalar, key_of
+from liftbench.config.document import Origin, YamlScalar, key_of
 from liftbench.config.experiment import SUITE_ONLY_FLAGS, Build
 from liftbench.config.schema import ArmSection, ExperimentFile
 from liftbench.config.servers import flag_origin, server_keys
@@ -176,21 +176,11 @@ def find_suite(file: ExperimentFile) -> ToolCallSuite | None:
     assert file.benchmark
     moved = file.dataset and file.dataset.path().suffix.lower() in (".yaml", ".yml")
     path = (file.dataset if file.dataset and moved else file.benchmark).path()
-    if not (_mentions_cases(path) and KEY in (data := layers.read_with_parents(path))):
+    if not (document.mentions(path, KEY) and KEY in (data := layers.read_with_parents(path))):
         return None
     if file.dataset and not moved:
         raise file.dataset.error("a suite holds its own cases, so it takes no dataset")
     return read_suite(path, data)
-
-
-def _mentions_cases(path: Path) -> bool:
-    """A quick test that avoids parsing a large benchmark file twice."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES)
-    except OSError:
-        return False
-    return any(KEY.encode(encoding) in content for encoding in ("utf-8", "utf-16-le"))
 
 
 def arm_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
