@@ -11,9 +11,9 @@ from liftbench.core.arm import Arm
 from liftbench.core.conversation import Session
 from liftbench.core.experiment import Limits
 from liftbench.core.gateway import GatewayAccess
-from liftbench.core.guidance import Guidance
+from liftbench.core.guidance import NO_GUIDANCE, Guidance
 from liftbench.core.journal import Journal
-from liftbench.core.sandbox import AgentInstall, Platform, Sandbox
+from liftbench.core.sandbox import NO_INSTALL, AgentInstall, Platform, Sandbox
 from liftbench.core.task import Task
 from liftbench.core.tool import Tool
 from liftbench.models.ledger import Ledger
@@ -45,10 +45,10 @@ class Job:
     server_instructions: Sequence[str] = ()
     gateway: GatewayAccess | None = None
     """A sealed agent's way to its model, its servers and the allowed hosts."""
-    agent_install: AgentInstall = field(default_factory=AgentInstall)
+    agent_install: AgentInstall = NO_INSTALL
     step: int | None = None
     """The number of its step in a workflow, from 1."""
-    guidance: Guidance = field(default_factory=Guidance)
+    guidance: Guidance = NO_GUIDANCE
     """The arm's skills and instruction files."""
     workspace_instructions: Mapping[str, str] = field(default_factory=dict)
     """With the option `instruction_files`: the text of each such file, by its path."""
@@ -86,7 +86,7 @@ class Agent:
     """If False, it acts alike whatever it is told, so no model is paid to play its user."""
     sealed: bool = False
     """Whether it runs in a sandbox, and reaches models, servers and hosts only through the gateway."""
-    fetch_install: Callable[[InstallRequest], AgentInstall] = lambda request: AgentInstall()
+    fetch_install: Callable[[InstallRequest], AgentInstall] = lambda request: NO_INSTALL
     """It may block while it downloads. Its shared folders' names are part of a trial's fingerprint."""
     try_out: Callable[[Arm, Sandbox, AgentInstall], Awaitable[None]] = _nothing_to_try
     """Raises TrialError if it cannot start in this sandbox. Calls no model."""

@@ -60,16 +60,17 @@ async def ask(
         elif isinstance(part, chat.ToolCallPart):
             part.tool_name = encodable(part.tool_name)
             part.args = map_text(part.args)
-    journal.reply = response.text or journal.reply
-    calls = [(call.tool_name, call.args) for call in response.tool_calls]
-    journal.identify_reply(response.provider_response_id, (response.text, calls))
+    text, calls = response.text, response.tool_calls
+    journal.reply = text or journal.reply
+    content = (text, [(call.tool_name, call.args) for call in calls])
+    journal.identify_reply(response.provider_response_id, content)
     journal.note(
         "model",
-        text=response.text or "",
+        text=text or "",
         thinking=response.thinking,
         tool_calls=[
             {"id": c.tool_call_id, "name": c.tool_name, "arguments": arguments_of(c) or c.args}
-            for c in response.tool_calls
+            for c in calls
         ],
         model=response.model_name,
         tokens=asdict(journal.usage.last_tokens),

@@ -65,6 +65,9 @@ class Guidance:
         return "\n\n".join(self.instructions.values())
 
 
+NO_GUIDANCE = Guidance()
+
+
 class GuidanceReader:
     """Reads each file once, so that all arms have it as it was when the run began."""
 

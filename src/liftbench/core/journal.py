@@ -12,7 +12,7 @@ from liftbench.core.errors import TrialError
 from liftbench.core.profile import TokenTally
 from liftbench.core.text import shorten
 from liftbench.core.tool import MAX_RESULT_CHARACTERS, ToolResult
-from liftbench.core.trial import ServerUse, SkillUse, StepResult, Tokens, ToolCall
+from liftbench.core.trial import NO_TOKENS, ServerUse, SkillUse, StepResult, Tokens, ToolCall
 
 Event = dict[str, Any]
 _CUT_SHORT = ToolResult("Cut short when the trial ended.", error=True)
@@ -62,10 +62,10 @@ class Clock:
 
 @dataclass
 class Usage:
-    tokens: Tokens = field(default_factory=Tokens)
+    tokens: Tokens = NO_TOKENS
     cost_usd: float | None = 0.0
     replies: int = 0
-    last_tokens: Tokens = field(default_factory=Tokens)
+    last_tokens: Tokens = NO_TOKENS
     last_cost_usd: float | None = None
 
     def add(self, tokens: Tokens, cost_usd: float | None) -> None:

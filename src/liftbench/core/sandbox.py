@@ -40,6 +40,9 @@ class AgentInstall:
     """Shell steps that run once, with network. What they install is there in every trial."""
 
 
+NO_INSTALL = AgentInstall()
+
+
 @dataclass(frozen=True)
 class Command:
     argv: Sequence[str]

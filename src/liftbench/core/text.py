@@ -21,6 +21,8 @@ CHARACTERS_PER_TOKEN = 4
 
 def fill(template: str, values: Mapping[str, str], *, escapes: bool = False) -> str:
     """Replace known {names} in one pass, so that no value is read as a template."""
+    if "{" not in template:
+        return template
 
     def value(found: re.Match[str]) -> str:
         return values.get(found[1], found[0]) if found[1] else unescaped(found)
@@ -57,7 +59,7 @@ def map_text(value: Any, change: Callable[[str], str] = encodable) -> Any:
         return change(value)
     if isinstance(value, dict):
         return {map_text(key, change): map_text(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):  # A union would be built anew for each value.
         return [map_text(item, change) for item in value]
     return value
 

@@ -1,6 +1,7 @@
 """The records that a run leaves behind. Stored as JSON: add fields only with a default."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, Literal
@@ -28,12 +29,17 @@ class Tokens:
         return self.input + self.output + self.cache_read + self.cache_write
 
     def __add__(self, other: "Tokens") -> "Tokens":
+        if self is NO_TOKENS:
+            return other
         return Tokens(
             self.input + other.input,
             self.output + other.output,
             self.cache_read + other.cache_read,
             self.cache_write + other.cache_write,
         )
+
+
+NO_TOKENS = Tokens()
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,11 +182,11 @@ class Trial:
 
     A response cache replays both, so attempts that share them are copies.
     """
-    skills: dict[str, SkillUse] = field(default_factory=dict)
+    skills: Mapping[str, SkillUse] = field(default_factory=dict)
     """This and the next two are empty if no request was seen, as on a subscription."""
-    instructions: dict[str, bool] = field(default_factory=dict)
+    instructions: Mapping[str, bool] = field(default_factory=dict)
     """Whether each instruction file was sent to the model before its first tool call."""
-    wordings: dict[str, bool] = field(default_factory=dict)
+    wordings: Mapping[str, bool] = field(default_factory=dict)
     """Whether each text of `tool_descriptions` and `server_instructions` was ever sent."""
 
     @property

@@ -15,7 +15,7 @@ from pydantic_ai.usage import RequestUsage
 
 from liftbench.core.errors import TrialError
 from liftbench.core.journal import Journal, add_costs
-from liftbench.core.trial import Tokens
+from liftbench.core.trial import NO_TOKENS, Tokens
 from liftbench.models import faults
 from liftbench.models.faults import Fault, NotServedError, RejectionError
 from liftbench.models.health import ProviderHealth, backoff
@@ -102,7 +102,7 @@ class ModelCall:
 
     def meter(self, bills: Iterable[Bill], *, is_whole: bool = True) -> tuple[Tokens, float | None]:
         """Counts one reply in the run's ledger and the trial's journal."""
-        tokens = Tokens()
+        tokens = NO_TOKENS
         cost: float | None = 0.0
         for bill in bills:
             tokens += tokens_of(bill.usage)

@@ -160,4 +160,4 @@ def stated_cost(usage: Mapping[str, Any], *, has_cost: bool) -> Decimal | None:
 
 def _count(fields: Mapping[str, Any], *names: str) -> int:
     """The first of these that is a count above zero."""
-    return next(filter(None, (number(fields.get(name)) for name in names)), 0)
+    return next(filter(None, (number(fields[name]) for name in names if name in fields)), 0)

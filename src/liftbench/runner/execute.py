@@ -175,7 +175,7 @@ async def _plan_and_run(
     earlier_trials.keep_earlier_hosts(prepared, store.trajectories(run.id))
 
     stopper = stopping.Stopping(run, store, observer.say)
-    treatments = TreatmentCheck(run, prepared.experiment, lambda: store.load(run.id))
+    treatments = TreatmentCheck(run, prepared.experiment, partial(store.load, run.id))
     workers = Workers(prepared, executor, store, run.id, observer, stopper, treatments)
     await workers.run(schedule.to_run)
     store.release_room()

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from liftbench.agents.command import code_digest
 from liftbench.core.causes import CAUSES
@@ -166,12 +167,13 @@ class TrialRecord:
         reason, detail = (ending.cause, str(ending)) if ending else (None, None)
         if grade and (grade.passed or not ending):
             reason, detail = grade.reason, grade.detail
-        earlier = self.planned.ungraded
-        trial = earlier.trial if earlier else self._agents_part()
+        earlier = self.planned.ungraded.trial if self.planned.ungraded else None
+        flags = {*(earlier or self.journal).flags}.difference(GRADERS_FLAGS) | self.grading_flags
+        judged_before = earlier.judge_cost_usd if earlier else 0.0
         patch = self.work.files if self.work and self.task.world.captures_patch else None
-        return replace(
-            trial,
-            flags=tuple(sorted({*trial.flags}.difference(GRADERS_FLAGS) | self.grading_flags)),
+        with_agents_part = partial(replace, earlier) if earlier else self._with_agents_part
+        return with_agents_part(
+            flags=tuple(sorted(flags)),
             work=self._work_artifact,
             patch=None if patch is None else size_of(patch),
             tests=grade.tests if grade else None,
@@ -180,10 +182,10 @@ class TrialRecord:
             detail=detail and redact(detail),
             score=None if grade is None else grade.points,
             extracted=redact(grade.extracted) if grade and grade.extracted else None,
-            judge_cost_usd=add_costs(trial.judge_cost_usd, self.judge_journal.usage.cost_usd),
+            judge_cost_usd=add_costs(judged_before, self.judge_journal.usage.cost_usd),
         )
 
-    def _agents_part(self) -> Trial:
+    def _with_agents_part(self, **graders_part: Any) -> Trial:
         journal, redact = self.journal, self.services.redact
         calls = tuple(  # A model can make up a tool's name.
             call if call.server else replace(call, tool=redact(call.tool)) for call in journal.calls
@@ -192,9 +194,7 @@ class TrialRecord:
             task=self.task.id,
             arm=self.planned.arm,
             attempt=self.planned.attempt,
-            status="error",
             reply=shorten(redact(journal.reply), MAX_STORED_REPLY),
-            flags=tuple(sorted(journal.flags)),
             seconds=round(journal.clock.seconds, 4),
             cost_usd=journal.usage.cost_usd,
             tokens=journal.usage.tokens,
@@ -217,6 +217,7 @@ class TrialRecord:
             skills=dict(journal.skills),
             instructions=dict(journal.instructions),
             wordings=dict(journal.wordings),
+            **graders_part,
         )
 
     def _storable(self, step: StepResult) -> StepResult:

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any, cast
 from liftbench.core.arm import Server
 from liftbench.core.gateway import GatewayAccess, GatewayPolicy, proxy_variables
 from liftbench.core.journal import Journal
-from liftbench.core.sandbox import AgentInstall, Command, Egress, Outcome, Sandbox, WorkArea
+from liftbench.core.sandbox import (
+    NO_INSTALL,
+    AgentInstall,
+    Command,
+    Egress,
+    Outcome,
+    Sandbox,
+    WorkArea,
+)
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
 from liftbench.sandboxes import Backend, Settings, files, history
@@ -27,7 +35,6 @@ _USUAL_PORTS = {"postgres": 5432, "mysql": 3306, "redis": 6379, "mongodb": 27017
                 "neo4j": 7687}  # fmt: skip
 _THIS_MACHINE = ("localhost", "127.0.0.1", "host.docker.internal")
 SETUP_SECONDS = 600
-NO_INSTALL = AgentInstall()
 
 
 class RunNetwork(AsyncExitStack):

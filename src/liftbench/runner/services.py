@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 from liftbench.agents import Agent, InstallRequest
 from liftbench.core.arm import Arm
 from liftbench.core.experiment import Experiment
-from liftbench.core.guidance import Guidance
-from liftbench.core.sandbox import AgentInstall, Command, Platform
+from liftbench.core.guidance import NO_GUIDANCE, Guidance
+from liftbench.core.sandbox import NO_INSTALL, AgentInstall, Command, Platform
 from liftbench.core.task import Task
 from liftbench.core.text import Redactor
 from liftbench.core.workspace import Workspace
 from liftbench.core.world import Host
 from liftbench.models.ledger import Ledger
 from liftbench.runner.references import ReferenceCache
-from liftbench.runner.sandboxes import NO_INSTALL, RunNetwork, Sandboxes
+from liftbench.runner.sandboxes import RunNetwork, Sandboxes
 from liftbench.runner.server_checks import ServerChecks
 from liftbench.sandboxes import Settings, files
 from liftbench.sandboxes.scratch import Scratch
@@ -108,7 +108,7 @@ class ReadyAgent:
     installs: dict[Platform, AgentInstall] = field(default_factory=dict)
     """Filled as trials meet images of new platforms."""
     installing: asyncio.Lock = field(default_factory=asyncio.Lock)
-    guidance: Guidance = field(default_factory=Guidance)
+    guidance: Guidance = NO_GUIDANCE
 
     @property
     def login_hosts(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """An arm's side of a trial's conversation: its agent, or its workflow's agents, under the limits."""
 
+import weakref
 from collections.abc import Awaitable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import replace
@@ -50,9 +51,11 @@ class ArmSession(AsyncExitStack):
             limits = replace(limits, timeout_seconds=task.timeout_seconds)
         if world.placeholders:
             task = replace(task, facts={**task.facts, **world.placeholders})
+        if arm.servers or connections:
+            arm = replace(arm, servers=tuple(each.server for each in connections))
         self._job = Job(
             task=task,
-            arm=replace(arm, servers=tuple(each.server for each in connections)),
+            arm=arm,
             prompt=self.prompt,
             limits=limits,
             journal=trial.journal,
@@ -140,23 +143,25 @@ class AgentRun(AsyncExitStack):
             self._servers.clients.append(ServerClient(ready.agent.uses_model, self._proxies))
         self._job = replace(
             job,
+            guidance=ready.guidance,
             model=ready.model,
             server_tools=tools,
             server_instructions=[*filter(None, said)],
             gateway=gateway,
             agent_install=install,
         )
-        await self._give_guidance()
+        await self._watch_for_guidance()
         self._session = ready.agent.session(self._job)
         if isinstance(self._session, AbstractAsyncContextManager):
             await self.enter_async_context(self._session)
 
-    async def _give_guidance(self) -> None:
-        """Also has each request to the model searched for it."""
-        job, guidance, options = self._job, self._ready.guidance, self._ready.arm.options
-        proof = GuidanceProof(guidance, self._wording.texts(), job.journal, job.prompt)
+    async def _watch_for_guidance(self) -> None:
+        """Has each request searched for the arm's guidance, and for the workspace's own."""
+        job, options = self._job, self._ready.arm.options
+        # If they held each other, a finished trial's events would stay until garbage is collected.
+        journal = weakref.proxy(job.journal)
+        proof = GuidanceProof(job.guidance, self._wording.texts(), journal, job.prompt)
         job.journal.see_request = proof.see
-        self._job = replace(job, guidance=guidance)
         if not (options.get("instruction_files") and (sandbox := job.sandbox)):
             return
 

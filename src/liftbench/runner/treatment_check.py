@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from liftbench.analysis.summaries import trials_by_arm
 from liftbench.analysis.treatments import Missing, missing_treatment
@@ -18,7 +19,9 @@ class TreatmentCheck:
         tasks, arms = experiment.tasks, experiment.arms
         # A user's own agent may choose by the task which texts to send.
         self._own = {arm.name for arm in arms if any(each.custom for each in arm.setups)}
-        self._run, self._load_run = run, load_run
+        # This object lasts until the report, and the rest of the metadata grows with the tasks.
+        self._run = replace(run, metadata={"arms": run.metadata["arms"]})
+        self._load_run = load_run
         self._are_alike = all(task.workspace == tasks[0].workspace for task in tasks)
         self._first: dict[str, list[Trial]] = defaultdict(list)
 

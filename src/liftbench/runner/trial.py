@@ -36,7 +36,8 @@ async def run_trial(trial: TrialRecord, queues: Queues) -> None:
     async with _work_area(trial) as area:
         context = grading.context_for(task, arm, services, area.sandbox, trial.journal)
         async with task.world.open(context) as world:
-            area = replace(area, placeholders={**area.placeholders, **world.placeholders})
+            if world.placeholders:
+                area = replace(area, placeholders={**area.placeholders, **world.placeholders})
             async with queues.for_agent(arm.name), TrialServers(trial, area) as servers:
                 trial.require_unchanged_agents()
                 await servers.connect()
@@ -93,8 +94,7 @@ async def _work_area(trial: TrialRecord) -> AsyncIterator[WorkArea]:
     sandboxed = has_server_inside or ready.needs_sandbox(task)
     has_own_servers = any(not each.shared or each.setup_command for each in ready.arm.servers)
     if not (sandboxed or has_own_servers or "{workdir}" in f"{ready.arm.prompt}{task.prompt}"):
-        # Nothing would use a folder, so none is made.
-        yield WorkArea(sandboxes.settings.scratch.root / "unused", task.placeholders)
+        yield WorkArea(sandboxes.settings.scratch.unmade_folder, task.placeholders)
         return
     install = await install_for_arm(ready, task, trial.services)
     opening = sandboxes.work_area(task, install, sandboxed=sandboxed)

@@ -53,6 +53,11 @@ class Scratch(ExitStack):
         self.callback(sweep, root)
         return root
 
+    @cached_property
+    def unmade_folder(self) -> Path:
+        """The path for trials in which nothing would use a folder."""
+        return self.root / "unused"
+
     def label(self) -> str:
         return f"{self.root.name}/{next(self._numbers)}/"
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
@@ -241,14 +241,7 @@ class Store(ExitStack):
                 (run_id, fingerprint, trial.status, spent, record, events, ungraded),
             )
             if position is not None:
-                # An ungraded copy may have been stored before grading. This row replaces it.
-                db.execute(
-                    "UPDATE trials SET ungraded = NULL WHERE run = ?1"
-                    " AND id = (SELECT trial FROM results WHERE run = ?1 AND position = ?2)",
-                    (run_id, position),
-                )
-                result = (run_id, position, row.lastrowid)
-                db.execute("REPLACE INTO results VALUES (?, ?, ?)", result)
+                _count_at(db, run_id, position, row.lastrowid)
         if is_worth_a_flush and self._flusher:
             self._flusher.request()
 
@@ -284,10 +277,10 @@ class Store(ExitStack):
             path = self.artifacts / name
             if not path.exists():
                 with self._reporting_errors(), ExitStack() as tidying:
-                    partial = path.with_suffix(f".{os.getpid()}.partial")
-                    tidying.callback(partial.unlink, missing_ok=True)
-                    partial.write_bytes(data)
-                    partial.replace(path)
+                    unfinished = path.with_suffix(f".{os.getpid()}.partial")
+                    tidying.callback(unfinished.unlink, missing_ok=True)
+                    unfinished.write_bytes(data)
+                    unfinished.replace(path)
 
     def load(self, run_id: str) -> Run:
         with self._reporting_errors():
@@ -295,7 +288,8 @@ class Store(ExitStack):
             run, query = self.head(run_id), "SELECT family FROM runs WHERE id = ?"
             (family,) = self._db.execute(query, (run_id,)).fetchone()
             rows = self._counted(run_id, "record")
-            trials = tuple(_with_values_shared(_TRIAL.validate_json(each)) for (each,) in rows)
+            share = partial(_with_values_shared, empty={})
+            trials = tuple(share(_TRIAL.validate_json(each)) for (each,) in rows)
         spent, complete = self.spent(family)
         complete &= all(trial.cost_usd is not None for trial in trials if trial.run == run_id)
         return replace(run, trials=trials, spent_usd=spent if complete else None)
@@ -460,10 +454,24 @@ class Store(ExitStack):
         return None, None
 
 
-def _with_values_shared(trial: Trial) -> Trial:
+def _count_at(db: sqlite3.Connection, run_id: str, position: int, trial_id: int | None) -> None:
+    result = (run_id, position, trial_id)
+    if not db.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", result).rowcount:
+        # An ungraded copy was stored before grading. This trial takes its place.
+        db.execute(
+            "UPDATE trials SET ungraded = NULL WHERE run = ?1"
+            " AND id = (SELECT trial FROM results WHERE run = ?1 AND position = ?2)",
+            (run_id, position),
+        )
+        db.execute("REPLACE INTO results VALUES (?, ?, ?)", result)
+
+
+def _with_values_shared(trial: Trial, empty: Mapping[str, object]) -> Trial:
     """Many trials have the same score, cost or tokens. One object for each saves a long run memory."""
     for name in ("score", "cost_usd", "judge_cost_usd", "user_cost_usd", "tokens"):
         object.__setattr__(trial, name, _first_seen(getattr(trial, name)))
+    for name in ("skills", "instructions", "wordings"):
+        object.__setattr__(trial, name, getattr(trial, name) or empty)
     return trial
 
 
