@@ -206,6 +206,22 @@ def test_secrets_in_a_command_line(words, shown):
     assert without_secrets(words) == (shown or words)
 
 
+def test_a_long_results_file_is_whole(project):
+    """Its trials, its tasks and its long mappings are each written in several batches."""
+    titles = {f"t{number}": f'Line\n"{number}"' for number in range(1201)}
+    facts = {"task_titles": titles, "empty": {}, "nested": {"by_number": {1: [titles]}}}
+    run = whole_run({"baseline": "pf" * 600 + "p", "mcp": "p" * 1201}, facts=facts)
+
+    text = (project.folder / save(project, "long.json", run)).read_text()
+
+    results = json.loads(text)
+    assert text == json.dumps(results, indent=1, ensure_ascii=False) + "\n"
+    assert results["metadata"]["task_titles"] == titles
+    assert results["metadata"]["nested"] == {"by_number": {"1": [titles]}}
+    assert [each["task"] for each in results["trials"]] == [each.task for each in run.trials]
+    assert [each["mcp"]["resolved"] for each in results["tasks"]] == [True] * 1201
+
+
 def test_junit_tells_errors_from_failures(project, command):
     run = whole_run({"a": "ppfe", "b": "pffp"}, attempts=2, each={"seconds": 1.5})
     junit = JUnitXml.fromstring(

@@ -28,18 +28,38 @@ def results_json(report: Report, checks: GateResults = NO_GATES) -> bytes:
 
 
 def results_pieces(report: Report, checks: GateResults = NO_GATES) -> Iterator[bytes]:
-    """Yields a few trials at a time: the whole file would need more memory than the run did."""
+    """Yields a few tasks or trials at a time: the whole file would need more memory than the run did."""
     results = _results(report, checks)
     long = {key: iter(results.pop(key)) for key in ("tasks", "trials") if key in results}
-    yield indented_json(results).removesuffix(b"\n}")
-    for key, items in long.items():
-        yield f',\n "{key}": ['.encode()
-        comma = b""
-        while batch := list(islice(items, _BATCH)):
-            yield comma + indented_json([batch]).removeprefix(b"[\n [").removesuffix(b"\n ]\n]")
-            comma = b","
-        yield b"\n ]"
-    yield b"\n}\n"
+    yield from _pieces(results | long, b"\n")
+    yield b"\n"
+
+
+def _pieces(value: object, line: bytes) -> Iterator[bytes]:
+    """The value as indented JSON. `line` is a line break, with the indent that the value has."""
+    if isinstance(value, Iterator):
+        yield b"["
+        yield from _in_batches(value, list, line)
+        yield line + b"]"
+    elif isinstance(value, dict) and len(value) > _BATCH:
+        yield b"{"
+        yield from _in_batches(iter(value.items()), dict, line)
+        yield line + b"}"
+    elif isinstance(value, dict) and value and all(isinstance(key, str) for key in value):
+        for number, (key, item) in enumerate(value.items()):
+            yield (b"," if number else b"{") + line + b" " + to_json(key) + b": "
+            yield from _pieces(item, line + b" ")
+        yield line + b"}"
+    else:
+        yield indented_json(value).replace(b"\n", line)
+
+
+def _in_batches(items: Iterator[Any], container: type, line: bytes) -> Iterator[bytes]:
+    comma = b""
+    while batch := container(islice(items, _BATCH)):
+        without_brackets = indented_json(batch)[1:-2]
+        yield comma + without_brackets.replace(b"\n", line)
+        comma = b","
 
 
 def indented_json(value: object) -> bytes:

@@ -72,12 +72,21 @@ class Runner(ExitStack):
         """
         if experiment.design.until_decided or mode.extend:
             stopping.refuse_unfit(experiment)
-        with Store(home(experiment.execution.environ)) as store:
-            async with open_services(experiment, observer.say) as services:
-                with warning_into(services.warnings):
-                    ready = await _get_ready(experiment, services, observer, dry_run=mode.dry_run)
-                    run_id = ready and await _plan_and_run(*ready, mode, observer, store)
-            return store.load(run_id) if run_id else None
+        folder = home(experiment.execution.environ)
+        # Until it is closed, the connection that wrote a long run holds copies of its record.
+        with Store(folder) as reader:
+            with Store(folder) as store:
+                run_id = await _run_into(store, experiment, mode, observer)
+            return reader.load(run_id) if run_id else None
+
+
+async def _run_into(
+    store: Store, experiment: Experiment, mode: Mode, observer: Observer
+) -> str | None:
+    async with open_services(experiment, observer.say) as services:
+        with warning_into(services.warnings):
+            ready = await _get_ready(experiment, services, observer, dry_run=mode.dry_run)
+            return ready and await _plan_and_run(*ready, mode, observer, store)
 
 
 @contextmanager

@@ -297,7 +297,8 @@ class Store(ExitStack):
     def head(self, run_id: str) -> Run:
         """A run without its trials and spend."""
         query = "SELECT record FROM runs WHERE id = ?"
-        return _RUN.validate_json(self._db.execute(query, (run_id,)).fetchone()[0])
+        # For a run of many tasks, pydantic's own parser needs about twice the memory.
+        return _RUN.validate_python(json.loads(self._db.execute(query, (run_id,)).fetchone()[0]))
 
     def count_results(self, run_id: str) -> int:
         return int(self._counted(run_id, "count(*)").fetchone()[0])

@@ -56,9 +56,9 @@ def _level(facts: dict[str, Any]) -> int | None:
 
 def _incremental(report: Report) -> dict[str, Any]:
     run = report.run
-    tasks = {trial.task for trial in run.trials}
     if all(trial.run in (run.id, "") for trial in run.trials):
         return {"enabled": False}
+    tasks = {trial.task for trial in run.trials}
     fresh = {trial.task for trial in run.trials if trial.run == run.id}
     return {
         "enabled": True,
@@ -90,12 +90,13 @@ def sections(report: Report) -> dict[str, Any]:
 
 def _tasks(run: Run) -> Iterator[dict[str, Any]]:
     """mcpbr has one attempt for each task, so the first attempt is reported."""
-    firsts: dict[str, dict[str, Trial]] = defaultdict(dict)
+    firsts: dict[str, tuple[Trial, ...]] = defaultdict(tuple)  # A dict each takes far more memory.
     for trial in sorted(run.trials, key=lambda trial: trial.attempt):
-        firsts[trial.task].setdefault(trial.arm, trial)
+        if all(first.arm != trial.arm for first in firsts[trial.task]):
+            firsts[trial.task] += (trial,)
     knows_patches = "imported_from" not in run.metadata
-    for task, arms in firsts.items():
-        entries = {arm: _trial(t) | (_patch(t) if knows_patches else {}) for arm, t in arms.items()}
+    for task, trials in firsts.items():
+        entries = {t.arm: _trial(t) | (_patch(t) if knows_patches else {}) for t in trials}
         yield {"instance_id": task, **entries}
 
 
