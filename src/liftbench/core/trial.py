@@ -1,7 +1,6 @@
 """The records that a run leaves behind. Stored as JSON: add fields only with a default."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, Literal
@@ -182,11 +181,11 @@ class Trial:
 
     A response cache replays both, so attempts that share them are copies.
     """
-    skills: Mapping[str, SkillUse] = field(default_factory=dict)
+    skills: dict[str, SkillUse] = field(default_factory=dict)
     """This and the next two are empty if no request was seen, as on a subscription."""
-    instructions: Mapping[str, bool] = field(default_factory=dict)
+    instructions: dict[str, bool] = field(default_factory=dict)
     """Whether each instruction file was sent to the model before its first tool call."""
-    wordings: Mapping[str, bool] = field(default_factory=dict)
+    wordings: dict[str, bool] = field(default_factory=dict)
     """Whether each text of `tool_descriptions` and `server_instructions` was ever sent."""
 
     @property

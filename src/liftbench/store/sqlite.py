@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
@@ -288,8 +288,7 @@ class Store(ExitStack):
             run, query = self.head(run_id), "SELECT family FROM runs WHERE id = ?"
             (family,) = self._db.execute(query, (run_id,)).fetchone()
             rows = self._counted(run_id, "record")
-            share = partial(_with_values_shared, empty={})
-            trials = tuple(share(_TRIAL.validate_json(each)) for (each,) in rows)
+            trials = tuple(_with_values_shared(_TRIAL.validate_json(each)) for (each,) in rows)
         spent, complete = self.spent(family)
         complete &= all(trial.cost_usd is not None for trial in trials if trial.run == run_id)
         return replace(run, trials=trials, spent_usd=spent if complete else None)
@@ -467,12 +466,10 @@ def _count_at(db: sqlite3.Connection, run_id: str, position: int, trial_id: int 
         db.execute("REPLACE INTO results VALUES (?, ?, ?)", result)
 
 
-def _with_values_shared(trial: Trial, empty: Mapping[str, object]) -> Trial:
+def _with_values_shared(trial: Trial) -> Trial:
     """Many trials have the same score, cost or tokens. One object for each saves a long run memory."""
     for name in ("score", "cost_usd", "judge_cost_usd", "user_cost_usd", "tokens"):
         object.__setattr__(trial, name, _first_seen(getattr(trial, name)))
-    for name in ("skills", "instructions", "wordings"):
-        object.__setattr__(trial, name, getattr(trial, name) or empty)
     return trial
 
 
