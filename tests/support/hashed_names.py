@@ -28,6 +28,7 @@ def hashed_classes():
         BENCHMARKS[name]
     import_module("liftbench.cli.run")
     import_module("liftbench.config.experiment")
+    import_module("liftbench.graders.tool_calls.grader")
     hints = typing.get_type_hints(Task).values()
     bases = [Grader, *(arg for hint in hints for arg in (hint, *typing.get_args(hint)))]
     own = [each for each in bases if getattr(each, "__module__", "").startswith("liftbench")]
