@@ -11,6 +11,8 @@ Format = Literal["as_sent", "compact", "markdown", "toon"]
 
 @dataclass(frozen=True)
 class Rendering:
+    """How a server's tool results are reformatted before the model sees them."""
+
     format: Format = "compact"
     fields: tuple[str, ...] = ()
     """The only paths to keep of each record, such as `user.login`."""
@@ -63,6 +65,8 @@ class OAuthClient:
 
 @dataclass(frozen=True)
 class Server:
+    """The settings of one MCP server, local or remote."""
+
     name: str
     folder: Path
     """The folder of the experiment file that names this server."""
@@ -170,6 +174,8 @@ class Arm:
 
 @dataclass(frozen=True)
 class Step:
+    """One step of a workflow: an arm in which several agents work in turn."""
+
     arm: Arm
     """The step's agent, model and options. Its name is the step's name."""
     prompt: str | None = None

@@ -22,6 +22,8 @@ MAX_CHARACTERS = 64_000_000
 
 
 class _Size(NamedTuple):
+    """The size of a YAML node with its aliases expanded."""
+
     values: int
     characters: int
     levels: int
@@ -32,6 +34,8 @@ class _LimitError(MarkedYAMLError):
 
 
 class _Composer(Composer):
+    """Builds YAML's node tree, and raises as soon as it is too deep or too large."""
+
     def __init__(self, loader: Any = None) -> None:
         super().__init__(loader)
         self.warn_double_anchors = False  # YAML allows one anchor to be defined twice.

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Cause:
+    """One way for a trial to end, and whether it is then graded, retried or stops the run."""
+
     meaning: str
     graded: bool = False
     """Whether the arm caused it, so that the trial is graded on what it left. Else it is an error."""

@@ -23,9 +23,10 @@ class Reply:
 
 
 class Session(Protocol):
-    """One agent at work. It remembers the earlier messages and its own answers to them.
+    """An agent that is sent messages, and remembers the earlier ones and its answers to them.
 
-    One that holds a process is also an async context manager, and is left however the trial ends.
+    A session that holds a process is also an async context manager, which is exited however the
+    trial ends.
     """
 
     async def send(self, message: str) -> str:
@@ -68,7 +69,10 @@ class Conversation:
 
 @dataclass(frozen=True)
 class User:
-    """Subclass it as a frozen dataclass. Its fields are part of a trial's fingerprint."""
+    """The agent's partner in a conversation, who decides what the next message is, if any.
+
+    Subclass it as a frozen dataclass. Its fields are part of a trial's fingerprint.
+    """
 
     keeps_session: ClassVar[bool] = True
     """If False, each message goes to a new session that remembers nothing, as any agent allows."""

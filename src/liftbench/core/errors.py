@@ -72,7 +72,10 @@ def missing_extra(extra: str, purpose: str) -> UsageError:
 
 
 def _how_to_install(extra: str) -> str:
-    """Install from where liftbench itself came, as a package of the same name could be another's."""
+    """The advice on how to install an extra, from the source that liftbench itself came from.
+
+    A package of the same name in an index could be someone else's.
+    """
     import json
     import shlex
     from importlib.metadata import distributions

@@ -90,7 +90,11 @@ class Design:
 
     @property
     def scope(self) -> Scope:
-        """People who repeat all the tasks that they wrote are asking about those tasks."""
+        """Whether the verdict is about these very tasks or about similar ones.
+
+        Unless the user chose, it is these tasks when all of the user's own tasks are run more than
+        once.
+        """
         is_repeated = self.has_all_own_tasks and self.attempts > 1
         return self.chosen_scope or ("these_tasks" if is_repeated else "similar_tasks")
 

@@ -104,7 +104,10 @@ class Grading:
     host: Host = field(default_factory=Host)
 
     def of_reference(self, known: ReferenceCheck) -> "Grading":
-        """Grading the task's own solution must not wait for the check of that same solution."""
+        """A copy whose `check_reference` returns `known` at once.
+
+        Grading the task's own solution must not wait for the check of that same solution.
+        """
 
         async def check_reference(afresh: bool) -> ReferenceCheck:
             return known
@@ -126,7 +129,10 @@ class Needs:
 
 
 class Grader:
-    """Subclass it as a frozen dataclass. Its fields are part of a trial's fingerprint."""
+    """Turns an agent's reply and the world's evidence into a grade.
+
+    Subclass it as a frozen dataclass. Its fields are part of a trial's fingerprint.
+    """
 
     @property
     def needs(self) -> Needs:

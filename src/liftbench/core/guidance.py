@@ -69,10 +69,13 @@ NO_GUIDANCE = Guidance()
 
 
 class GuidanceReader:
-    """Reads each file once, so that all arms have it as it was when the run began."""
+    """Reads the skills and instruction files that an arm's options name.
+
+    Each skill is read once, so that all arms have it as it was when the run began.
+    """
 
     def __init__(self, hidden: Collection[Path] = ()) -> None:
-        """A skill's folder may also hold the experiment and its answers, which are `hidden`."""
+        """`hidden` are paths to leave out of a skill, such as the experiment and its answers."""
         self._hidden = {path.resolve() for path in hidden}
         self._skills: dict[Path, Skill] = {}
 

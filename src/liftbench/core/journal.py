@@ -62,6 +62,8 @@ class Clock:
 
 @dataclass
 class Usage:
+    """The running totals of tokens, cost and model replies, and the last reply's share."""
+
     tokens: Tokens = NO_TOKENS
     cost_usd: float | None = 0.0
     replies: int = 0
@@ -82,11 +84,15 @@ def add_costs(first: float | None, second: float | None) -> float | None:
 
 @dataclass
 class Call:
+    """A tool call under way. The caller sets `result`; until then it counts as cut short."""
+
     result: ToolResult = _CUT_SHORT
 
 
 @dataclass
 class Journal:
+    """The running record of one trial: its messages, tool calls, events, usage and flags."""
+
     watch: Callable[[Event], None] = lambda event: None
     reply: str = ""
     messages: list[str] = field(default_factory=list)
@@ -138,7 +144,10 @@ class Journal:
             own.update({name: seen or own.get(name, False) for name, seen in more.items()})
 
     def identify_reply(self, providers_id: str | None, content: object) -> None:
-        """Only the first reply counts: later ones differ as soon as a tool's result does."""
+        """Set `reply_id` to a digest of the provider's id and the content of the first reply.
+
+        Later replies are ignored, since they differ as soon as a tool's result does.
+        """
         if providers_id and not self.reply_id:
             digests = (sha256(ascii(part).encode()).hexdigest() for part in (providers_id, content))
             self.reply_id = ".".join(digest[:7] for digest in digests)

@@ -35,7 +35,10 @@ class NextAction:
 
     @classmethod
     def from_reply(cls, reply: str) -> "NextAction":
-        """A trial that ended before the model answered counts as cut off."""
+        """Parse a trial's stored reply. One that cannot be parsed counts as cut off.
+
+        That is what a trial leaves if it ends before the model has answered.
+        """
         try:
             move = json.loads(reply)
             calls = tuple(Call(c["tool"], c["arguments"], c["offered"]) for c in move["calls"])

@@ -74,7 +74,10 @@ class CallSizes:
 
 @dataclass
 class TokenTally:
-    """Providers count a call as a whole, so its count is shared out by the size of its parts."""
+    """Adds up a trial's tokens by use: tool definitions, arguments, results and subagents.
+
+    Providers count a call as a whole, so its count is shared out by the size of its parts.
+    """
 
     calls: int = 0
     definitions: float = 0

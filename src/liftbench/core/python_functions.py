@@ -41,7 +41,11 @@ _OWN_PACKAGE = Path(__file__).parent.parent
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    """Whatever it raises ends only this call, unless that is Ctrl-C or a cancellation."""
+    """Call a user's function, sync or async, so that what it raises cannot end the whole run.
+
+    A BaseException becomes an ordinary Exception, unless it is Ctrl-C, a cancellation or
+    GeneratorExit.
+    """
     try:
         return await _call(function, *args, **keywords)
     except (Exception, KeyboardInterrupt, asyncio.CancelledError, GeneratorExit):
@@ -54,7 +58,10 @@ async def call(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> 
 
 
 async def _call(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    """A function that blocks gets a thread. No thread can be stopped, so a cancelled one is left."""
+    """Await an async function, or run a blocking one in a thread of its own.
+
+    No thread can be stopped, so after a cancellation it is left running.
+    """
     if inspect.iscoroutinefunction(function):
         return await function(*args, **keywords)
     outcome: Future[Any] = Future()
@@ -89,7 +96,10 @@ def is_users_file(name: str) -> bool:
 
 
 def digest_of(value: object) -> str:
-    """It covers the user's own code and plain data that the value refers to, but no library's."""
+    """A digest of a value and of the user's own code and plain data that it refers to.
+
+    The code of libraries is not covered.
+    """
     whole, level = sha256(), [value]
     seen: dict[int, tuple[int, object]] = {}  # Holding an object keeps its id from being reused.
     for _ in range(_MAX_DEPTH):
@@ -163,7 +173,10 @@ def _codes_in(code: CodeType) -> Iterator[CodeType]:
 
 
 def _sources_of(module: str) -> list[bytes]:
-    """A module that a function imports may not be loaded yet, so its files stand for it."""
+    """The source files of the module's top-level package, if that is the user's own code.
+
+    A module that a function imports may not be loaded yet, so its files are hashed instead.
+    """
     with suppress(ImportError, ValueError, OSError):
         if spec := find_spec(module.partition(".")[0]):
             folders = filter(is_users_file, spec.submodule_search_locations or ())

@@ -73,6 +73,9 @@ def parse_json(content: bytes, name: object, what: str = "JSON") -> Any:
 
 
 def as_runnable(name: str, content: bytes) -> bytes:
-    """A shell would fail on a Windows editor's BOM and line ends, and so fail every trial."""
+    """A `.sh` file's content without a BOM or CRLF line ends. Other files are unchanged.
+
+    A Windows editor adds those, and a shell would fail on them in every trial.
+    """
     is_for_a_shell = name.endswith(".sh")
     return content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n") if is_for_a_shell else content

@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 @cache
 def _entry_points(group: str, *search_path: str) -> dict[str, str]:
-    """Finding them reads a file of every installed package, so it is done once for a `sys.path`."""
+    """The installed entry points of a group, as `module:name` by name.
+
+    Finding them reads a file of every installed package, so it is done once for a `sys.path`.
+    """
     from importlib.metadata import entry_points
 
     return {point.name: point.value for point in entry_points(group=group)}

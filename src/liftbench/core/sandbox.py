@@ -64,6 +64,8 @@ class Command:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The exit code and output of a command that has ended."""
+
     exit_code: int
     stdout: bytes
     stderr: bytes
@@ -131,6 +133,8 @@ class Program:
 
 
 class Input(Protocol):
+    """The standard input of a running process."""
+
     def write(self, data: bytes) -> None: ...
 
     async def drain(self) -> None: ...
@@ -159,7 +163,10 @@ class Process(Protocol):
 
 
 class Sandbox(Protocol):
-    """Files last as long as the sandbox; a command's processes end with the command."""
+    """A place in which a trial's commands run, with a working directory of its own.
+
+    Files last as long as the sandbox; a command's processes end with the command.
+    """
 
     @property
     def workdir(self) -> str: ...

@@ -41,6 +41,8 @@ class Tree:
 
 @dataclass(frozen=True, slots=True)
 class Build:
+    """How to build a service's Docker image."""
+
     dockerfile: str
     """The text of the Dockerfile."""
     context: Tree | None = None
@@ -70,6 +72,8 @@ class Volume:
 
 @dataclass(frozen=True, slots=True)
 class Service:
+    """The settings of one container of a task, like a service in a Compose file."""
+
     name: str = "main"
     """The other services reach it by this name."""
     image: str | None = None
@@ -121,6 +125,8 @@ class OwnServer:
 
 @dataclass(frozen=True, slots=True)
 class Stack:
+    """A task's containers: the main one, in which the agent works, and its sidecars."""
+
     main: Service = Service(command=IDLE)
     sidecars: tuple[Service, ...] = ()
     ready: Health | None = None

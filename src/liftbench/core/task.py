@@ -63,12 +63,15 @@ class Task:
 
     @property
     def allows_web(self) -> bool:
-        """A web search could find a repository task's answer, and no proxy would see it."""
+        """Whether web tools are allowed: with all hosts open, and not on a repository task.
+
+        A web search could find a repository task's answer, and no proxy would see it.
+        """
         return "*" in self.allowed_hosts and not self.is_repository
 
     @property
     def placeholders(self) -> dict[str, str]:
-        """The world's own have no values until it is open."""
+        """The value of each `{name}` of the task. The world's are empty until it is open."""
         of_world = dict.fromkeys(self.world.placeholder_names, "")
         return {**of_world, **self.facts, "instance_id": self.id}
 
@@ -84,7 +87,7 @@ def find_related(tasks: Iterable[Task]) -> dict[str, str]:
 
 
 def join_groups(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Maps each name to the least of all that the pairs link it to, directly or through others."""
+    """Groups the names that pairs link, even indirectly, and maps each to its group's least."""
     groups: dict[str, set[str]] = {}
     for pair in pairs:
         small, large = sorted((groups.setdefault(name, {name}) for name in pair), key=len)

@@ -49,7 +49,7 @@ def printable(text: str) -> str:
 
 
 def encodable(text: str) -> str:
-    """JSON can carry half of a surrogate pair, which UTF-8 cannot."""
+    """Replace lone surrogates, which JSON can carry but UTF-8 cannot, with `?`."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
@@ -121,7 +121,10 @@ class Redactor:
         self._first_added = len(self._in_text)
 
     def add(self, secrets: Iterable[str]) -> None:
-        """For those that a trial makes. Only the latest are kept, or each trial would be slower."""
+        """Also redact these secrets, which a trial has made.
+
+        Only the latest of them are kept, or each trial would be slower than the last.
+        """
         added = [(secret, BLANK) for secret in secrets]
         earlier = [each for each in self._in_text[self._first_added :] if each not in added]
         self._in_text = [*self._in_text[: self._first_added], *[*earlier, *added][-_MAX_ADDED:]]
@@ -142,5 +145,8 @@ class Redactor:
 
 
 def quoted(text: str, limit: int) -> str:
-    """For a model to read: on one line and without closing tags, so it cannot pass for more."""
+    """Shorten untrusted text, put it on one line and break its closing tags, for use in a prompt.
+
+    It then cannot pass for a part of the prompt around it.
+    """
     return " ".join(encodable(shorten(text, limit)).replace("</", "< /").split())

@@ -104,7 +104,10 @@ class OpenWorld:
 
 @dataclass(frozen=True, kw_only=True)
 class World(OpenWorld):
-    """Subclass it as a frozen dataclass. Its fields are part of a trial's fingerprint."""
+    """What a task acts on, such as files, a repository or a database.
+
+    Subclass it as a frozen dataclass. Its fields are part of a trial's fingerprint.
+    """
 
     workspace: Workspace | None = None
     """What the agent's sandbox holds at the start."""
@@ -145,7 +148,10 @@ class World(OpenWorld):
 
     @asynccontextmanager
     async def open(self, trial: TrialContext) -> AsyncIterator[OpenWorld]:
-        """Override it to start something for each trial. Else the world serves as its open form."""
+        """Open the world for one trial. By default it yields the world itself.
+
+        Override it to start something for each trial.
+        """
         yield self
 
     def identity(self) -> dict[str, Any]:
@@ -157,9 +163,10 @@ class World(OpenWorld):
 
 
 def is_hashed(part: object) -> bool:
-    """A world or user whose own fields only repeat its grader's can set `hashed = False`.
+    """Whether a world or user goes into its task's fingerprint.
 
-    That is not inherited, or a subclass's new fields would be left out of fingerprints unnoticed.
+    One whose own fields only repeat its grader's can set `hashed = False`. That is not inherited,
+    or a subclass's new fields would be left out of fingerprints unnoticed.
     """
     return bool(vars(type(part)).get("hashed", True))
 

@@ -37,7 +37,10 @@ def _can_be_swapped(path: Path) -> bool:
 
 
 def _replace(path: Path, pieces: Iterable[bytes]) -> None:
-    """The earlier file, which may be a baseline, stays whole if the disk fills up meanwhile."""
+    """Overwrite a file by writing a temporary one and renaming it.
+
+    The earlier file, which may be a baseline, stays whole if the disk fills up meanwhile.
+    """
     with ExitStack() as tidying:
         with NamedTemporaryFile(dir=path.parent, prefix=".liftbench-", delete=False) as file:
             whole = Path(file.name)
