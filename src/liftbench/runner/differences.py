@@ -30,6 +30,8 @@ Key = tuple[str, str]
 
 @dataclass(frozen=True)
 class Part:
+    """One piece of an arm's setup that is compared between arms, such as a setting."""
+
     text: str
     sent: str = ""
     """What each request holds of it."""
@@ -177,13 +179,16 @@ def reads_workspace(agent: ReadyAgent) -> bool:
 
 
 def rest_of(view: View) -> str:
-    """See `ArmPlan.rest`."""
+    """A digest of an arm's setup without `instruction_files` and `pre`, for `ArmPlan.rest`."""
     left_out = {("setting", "instruction_files"), ("setting", "pre")}
     return digest(sorted([*key, part.text] for key, part in view.items() if key not in left_out))
 
 
 def treatments_of(ready: ReadyArm) -> dict[str, dict[str, str]]:
-    """See `ArmPlan.treatments`."""
+    """A digest of each skill, instruction file, wording and server that must reach the model.
+
+    They are by kind and name, for `ArmPlan.treatments`.
+    """
     found: dict[str, dict[str, str]] = {"skill": {}, "instructions": {}, "wording": {}}
     for agent in ready.agents:
         # A plugin may do its work by a hook or a server, without any of its skills.

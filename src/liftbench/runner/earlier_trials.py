@@ -145,7 +145,10 @@ def keep_earlier_hosts(
 
 
 def _host_in(events: Sequence[Event], arm: Arm, setup: Arm) -> str | None:
-    """A reply names its model without a suffix such as `:nitro`, and sometimes with a date."""
+    """The OpenRouter host that served the model of `setup` in these events, if they name one.
+
+    A reply names its model without a suffix such as `:nitro`, and sometimes with a date.
+    """
     assert setup.model
     name, is_only_model = setup.model.name.partition(":")[0], len(set(arm.models)) == 1
     replies = (event for event in events if event["type"] == "model" and event.get("host"))

@@ -38,6 +38,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Mode:
+    """How to start a run: afresh, from earlier trials, as a dry run, or only to grade."""
+
     resume: bool = False
     reuse: bool = False
     dry_run: bool = False
@@ -66,9 +68,10 @@ class Runner(ExitStack):
         return self
 
     async def run(self, experiment: Experiment, mode: Mode, observer: Observer) -> Run | None:
-        """Returns None after a dry run, or if the observer does not approve the plan.
+        """Run one experiment and return its stored run.
 
-        Cancelling it once trials have begun stores the run as interrupted, and returns that.
+        Returns None after a dry run, or if the observer does not approve the plan. Cancelling it
+        once trials have begun stores the run as interrupted, and returns that.
         """
         if experiment.design.until_decided or mode.extend:
             stopping.refuse_unfit(experiment)
@@ -100,9 +103,10 @@ def warning_into(kept: list[str]) -> Iterator[None]:
 
 
 class _WarningHook(ExitStack):
-    """The model library tells of a setting that it has dropped only by a Python warning.
+    """Intercepts Python's warnings for as long as any `Runner` is open.
 
-    A process has one hook, and its runners may end in any order, so the last one removes it.
+    The model library tells of a setting that it has dropped only by a Python warning. A process has
+    one hook, and its runners may end in any order, so the last one removes it.
     """
 
     def __init__(self) -> None:
@@ -195,7 +199,10 @@ async def _plan_and_run(
 def _schedule(
     prepared: Prepared, mode: Mode, store: Store
 ) -> tuple[plan.Schedule, TaskSequence | None]:
-    """The sequence is None unless the run stops as soon as it has a verdict."""
+    """The run's trials, with those that it resumes or reuses, and the order of its tasks.
+
+    The order is None unless the run stops as soon as it has a verdict.
+    """
     given, sequence = mode.given, None
     schedule = regrade.schedule(prepared.experiment, given) if given else plan.schedule(prepared)
     if mode.extend and not given:

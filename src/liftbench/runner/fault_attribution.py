@@ -44,7 +44,10 @@ async def raise_if_providers_fault(
 
 
 def raise_if_tasks_tool(job: Job, error: RefusedToolError) -> None:
-    """A tool that came with one task spoils that task in every arm, so the run can go on."""
+    """Raise a `provider_error` if the refused tool belongs to the task's own server.
+
+    Such a tool spoils only that task, and in every arm, so the run can go on.
+    """
     in_containers = job.task.stack.servers if job.task.stack else ()
     own_servers = {own.name for own in (job.task.world.server, *in_containers) if own}
     tool = Toolbox(job.server_tools, job.journal).by_alias.get(error.tool)
@@ -56,7 +59,10 @@ def raise_if_tasks_tool(job: Job, error: RefusedToolError) -> None:
 def raise_if_contaminated(
     job: Job, own_servers: "Sequence[Connection]", prepared: Prepared
 ) -> None:
-    """An image or a command can bring its own copy of the server that another arm is testing."""
+    """Raise TrialError if the model was offered a tool of another arm's server.
+
+    An image or a command can bring its own copy of the server that another arm is testing.
+    """
     own = {tool.name for connection in own_servers for tool in connection.tools}
     foreign = {
         f"{prefix}{slug(source.launch.server.name)}{separator}{tool}"
@@ -71,7 +77,10 @@ def raise_if_contaminated(
 
 
 async def has_stalled(health: "ProviderHealth", silence: float | None, *, is_timeout: bool) -> bool:
-    """`silence` is how long a call had gone unanswered when the trial ended, if one had."""
+    """Whether a trial's unanswered call shows that the provider has stalled.
+
+    `silence` is how long a call had gone unanswered when the trial ended, if one had.
+    """
     if silence is None:
         return False
     slowest = health.throttle.slowest

@@ -31,7 +31,10 @@ async def grade(
     judge_journal: Journal,
     queue: AbstractAsyncContextManager[object] = NO_QUEUE,
 ) -> Grade:
-    """Tries again after a fault that may pass. A grader that needs a sandbox waits in `queue`."""
+    """Grade the work, with retries after transient faults.
+
+    A grader that needs a sandbox waits in `queue`.
+    """
     work, tries = as_graded(work, task), 0
     while True:
         try:

@@ -59,7 +59,10 @@ def _unshared(pieces: tuple[str, ...], elsewhere: tuple[str, ...]) -> list[str]:
 
 
 def passages_of(text: str, elsewhere: Iterable[str] = (), prompt: str = "") -> list[str]:
-    """The first passages that no other text shares, since an agent may read only the start."""
+    """Short passages by which to recognise `text`, found neither in `elsewhere` nor in `prompt`.
+
+    The first ones are taken, since an agent may read only the start.
+    """
     return _unshared(tuple(each for each in _pieces(text) if each not in prompt), tuple(elsewhere))
 
 
@@ -82,7 +85,7 @@ def _unescaped(found: re.Match[str]) -> str:
 
 
 def _description(skill: Skill) -> str:
-    """Claude Code shows the first line of a skill that has no description."""
+    """The skill's description, or else its first line, which Claude Code then shows."""
     return skill.description or skill.body.partition("\n")[0].lstrip("# ")
 
 
@@ -93,7 +96,7 @@ _search_for = lru_cache(maxsize=_MAX_SEARCHES)(TextSearch)
 def _sent_and_shared(
     pieces: frozenset[str], bodies: tuple[str, ...], always_sent: tuple[str, ...]
 ) -> tuple[set[str], set[str]]:
-    """The pieces that are sent in any case, and those that several bodies have."""
+    """Of `pieces`, those that occur in `always_sent`, and those that occur in several `bodies`."""
     search = TextSearch(pieces)
     holders = Counter(piece for body in bodies for piece in search.found_in(_plain_once(body)))
     sent = search.found_in("\n".join(map(_plain, always_sent)))
@@ -103,7 +106,10 @@ def _sent_and_shared(
 def _passages_of_skills(
     skills: Sequence[Skill], known: Iterable[str], prompt: str
 ) -> dict[str, list[str]]:
-    """By name, as in `passages_of`. A skill that has no passage of its own takes shared ones."""
+    """For each skill's name, short passages by which to recognise its body in a request.
+
+    A skill that has no passage of its own takes ones that it shares with other skills.
+    """
     bodies = tuple(each.body for each in skills)
     always_sent = (*known, *(f"{each.name} {_description(each)}" for each in skills))
     chosen: dict[str, list[str]] = {}
@@ -129,7 +135,10 @@ def _passages_of_skills(
 
 
 class _SkillSigns:
-    """Looks for all of an arm's skills at once, since there may be hundreds. It gives their names."""
+    """Finds the names of the skills that a request lists, and of those whose body it holds.
+
+    It looks for all of an arm's skills at once, since there may be hundreds.
+    """
 
     def __init__(self, skills: Sequence[Skill], known: Iterable[str], prompt: str) -> None:
         self._by_name: defaultdict[str, list[Skill]] = defaultdict(list)
@@ -168,7 +177,10 @@ class _SkillSigns:
 
 
 class GuidanceProof:
-    """Writes what it sees to the journal. Without any request, as on a subscription, that is nothing."""
+    """Notes in the journal which skills, instruction files and wordings reached the model.
+
+    It notes nothing if it sees no request, as on a subscription.
+    """
 
     def __init__(
         self, guidance: Guidance, wordings: Mapping[str, str], journal: Journal, prompt: str
@@ -183,7 +195,7 @@ class GuidanceProof:
         self._instructions |= {f"{IN_WORKSPACE}{name}": text for name, text in texts.items()}
 
     def see(self, request: object) -> None:
-        """`request` is JSON-like data in any provider's format."""
+        """Search one model request, as JSON-like data in any provider's format, for guidance."""
         journal = self._journal
         # A file that the model opens by itself has not been given to it as instructions.
         is_opening = len(journal.calls) == self._calls_before

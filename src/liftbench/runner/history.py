@@ -32,7 +32,10 @@ def order_by_history(
 
 
 def _spreads(runs: Mapping[str, Run], experiment: Experiment) -> dict[str, float]:
-    """Refuses history that says nothing about any of the experiment's tasks."""
+    """For each task, how much the scores of the systems in `runs` differ on it.
+
+    Raises UsageError if the history cannot tell the experiment's tasks apart.
+    """
     tasks = dict.fromkeys(task.id for task in experiment.tasks)
     systems = []
     for source, run in runs.items():

@@ -26,7 +26,7 @@ def task_key(task: Task) -> str:
 
 
 def task_key_in(experiment: Experiment, task: Task) -> str:
-    """The user's model counts only for the tasks in which it plays."""
+    """The task's key, combined with the simulated user's model if the task uses one."""
     if not (task.user.needs_model and (model := _model(experiment.design.user_model))):
         return task_key(task)
     return digest([task_key(task), map_text(model, lambda text: _LOOPBACK.sub("//loopback", text))])
@@ -47,7 +47,10 @@ def family_key(experiment: Experiment, arm: Arm) -> str:
 
 
 def arm_key(experiment: Experiment, arm: Arm, sandbox: str | None, code: Mapping[str, str]) -> str:
-    """`code` holds a digest of each server's tools and entry file, and of a custom command."""
+    """The arm's part of a trial's fingerprint: its setup, the limits and the sandbox.
+
+    `code` holds a digest of each server's tools and entry file, and of a custom command.
+    """
     # Only secrets from variables are blanked. A value in the file counts, even if named SORT_KEY.
     in_variables = {value.strip() for value in experiment.execution.environ.values()}
     redact = Redactor(keys_among(experiment.execution.secrets) & in_variables)

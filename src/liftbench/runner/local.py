@@ -82,7 +82,10 @@ async def sandboxes_that_fit(
 
 
 def _memory_of(task: Task, usual: int) -> int:
-    """Sidecars count only with limits of their own, since most need little."""
+    """The memory in MB that a task's containers may use, where `usual` is the default limit.
+
+    Sidecars count only with limits of their own, since most need little.
+    """
     if not (stack := task.stack):
         return usual
     return (stack.main.memory_mb or usual) + sum(each.memory_mb or 0 for each in stack.sidecars)

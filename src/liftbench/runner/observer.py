@@ -6,7 +6,10 @@ from liftbench.core.trial import Trial
 
 
 class Observer:
-    """This one shows nothing and agrees to everything. The terminal has a subclass."""
+    """Receives a run's progress and answers its questions.
+
+    This base class shows nothing and agrees to everything. The terminal has a subclass.
+    """
 
     def say(self, line: str) -> None:
         """Tell of slow work before the trials, such as pulling an image."""

@@ -75,12 +75,12 @@ class Schedule:
 
     @cached_property
     def to_run(self) -> list[PlannedTrial]:
-        """Resuming, reusing and extending a run replace it with fewer trials."""
+        """The trials still to run: all, until resuming, reusing or extending sets fewer."""
         return list(self._planned)
 
     @cached_property
     def key(self) -> RunKey:
-        """It covers all planned trials, including those that need not run."""
+        """The run's source and a digest of all planned trials, even those that need not run."""
         fingerprints = "".join(trial.fingerprint for trial in self._planned)
         return RunKey(self.source, sha256(fingerprints.encode()).hexdigest())
 
@@ -121,7 +121,10 @@ def _arm_key(prepared: Prepared, ready: ReadyArm) -> str:
 
 
 def _guidance_not_installed(agent: ReadyAgent) -> list[str]:
-    """A CLI's skills and plugins are among its shared folders, whose names are hashed already."""
+    """The skills' versions and instruction texts that the arm's fingerprint still has to cover.
+
+    A CLI's skills and plugins are among its shared folders, whose names are hashed already.
+    """
     is_cli = agent.agent.sealed and not agent.arm.custom
     skills = [] if is_cli else [skill.version for skill in agent.guidance.skills]
     return [*skills, *agent.guidance.instructions.values()]
@@ -235,7 +238,10 @@ def describe(schedule: Schedule, prepared: Prepared, store: Store, copies: Sized
 
 
 def _better_design(design: Design, tasks: int, comparisons: int) -> BetterDesign | None:
-    """Someone who samples a benchmark, or asked about similar tasks, needs more tasks instead."""
+    """Suggests more attempts, if those would detect a smaller lift on these tasks.
+
+    Someone who samples a benchmark, or asked about similar tasks, needs more tasks instead.
+    """
     if not comparisons or (design.chosen_scope or "these_tasks") != "these_tasks":
         return None
     if not design.chosen_scope and len(design.tasks) < design.tasks_available:

@@ -20,7 +20,10 @@ _ISSUE_OPENING = ISSUE_PROMPT.partition("{issue}")[0]
 
 
 def commit_facts(folder: Path) -> dict[str, Any]:
-    """Empty if the folder is in no repository with a commit, or if there is no git."""
+    """The folder's git commit, and whether tracked files have uncommitted changes.
+
+    Empty if the folder is in no repository with a commit, or if there is no git.
+    """
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
         status = subprocess.run(

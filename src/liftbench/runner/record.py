@@ -55,7 +55,10 @@ class Meter:
 
 
 class TrialRecord:
-    """`to_trial` works at any moment, so that even a cancelled try can be stored."""
+    """The state of one try at a trial, filled in as it goes.
+
+    `to_trial` works at any moment, so that even a cancelled try can be stored.
+    """
 
     def __init__(
         self,
@@ -118,7 +121,10 @@ class TrialRecord:
         return earlier.work
 
     def keep_work(self, work: Work) -> None:
-        """It is kept for `regrade`: a patch always, other evidence if small and free of secrets."""
+        """Record the agent's work, and attach its evidence as an artifact for `regrade`.
+
+        A patch is always attached, other evidence only if it is small and free of secrets.
+        """
         self.work = work
         if work.files and self.task.world.captures_patch:
             shown = self._without_secrets(work.files)
@@ -131,7 +137,10 @@ class TrialRecord:
             self._work_artifact = ""
 
     def _without_secrets(self, patch: bytes) -> bytes:
-        """A value that the repository holds is no secret, and blanking it would break the patch."""
+        """The patch with secrets blanked, except those that its old lines or the reference hold.
+
+        A value that the repository holds is no secret, and blanking it would break the patch.
+        """
         old = b"\n".join(line for line in patch.split(b"\n") if line[:1] != b"+").decode()
         public = old + (self.task.reference or "")
         secrets = self.prepared.experiment.execution.secrets
@@ -139,7 +148,10 @@ class TrialRecord:
 
     @contextmanager
     def saved_while_grading(self) -> Iterator[None]:
-        """Grading can take minutes, and a run that is killed meanwhile must not lose the work."""
+        """Store the trial as ungraded during the block: a patch at once, other work if slow.
+
+        Grading can take minutes, and a run that is killed meanwhile must not lose the work.
+        """
 
         def save() -> None:
             if not self.planned.ungraded:
@@ -230,7 +242,10 @@ class TrialRecord:
         return events
 
     def redacted_artifacts(self, trial: Trial) -> dict[str, bytes]:
-        """The work is left as it is, because `keep_work` has dealt with its secrets."""
+        """The trial's artifacts with secrets blanked.
+
+        The work is left as it is, because `keep_work` has dealt with its secrets.
+        """
         redact, artifacts = self.services.redact, self.journal.artifacts.items()
         return {name: data if name == trial.work else redact.data(data) for name, data in artifacts}
 
@@ -241,7 +256,10 @@ def needs_exact_work(trial: Trial) -> bool:
 
 
 def _limit_reached(ungraded: Trial) -> TrialError | None:
-    """Its `reason` says why it was not graded, so only its flags tell how its agent ended."""
+    """The limit or failure that ended an ungraded trial's agent, if any.
+
+    The trial's `reason` says why it was not graded, so only its flags tell how its agent ended.
+    """
     if ungraded.status != "error" or ungraded.steps or ungraded.reason == "not_graded":
         return None
     reached = (flag for flag in ungraded.flags if flag in CAUSES and CAUSES[flag].graded)

@@ -25,7 +25,10 @@ class ReferenceCache:
     async def check(
         self, task: Task, run: Callable[[], Awaitable[ReferenceCheck]], afresh: bool
     ) -> ReferenceCheck:
-        """An earlier run's failure is not trusted here, since it would void a paid trial."""
+        """The outcome of the task's reference check: a remembered one, or else that of `run`.
+
+        An earlier run's failure is checked again, since it would void a paid trial.
+        """
         async with self._locks[task.id]:
             known = self._of_this_run.get(task.id) or self.stored(task)
             if afresh or not known or (known.fault and task.id not in self._of_this_run):

@@ -30,7 +30,7 @@ class WorkToGrade:
 
 
 def predicted(patches: Iterable[tuple[str, str, str]]) -> WorkToGrade:
-    """Each of `patches` is an arm's name, a task's id and the patch."""
+    """The work to grade for predicted patches, each given as (arm name, task id, patch)."""
     work = ((Trial(task, arm, 1, "error"), Work("", text.encode())) for arm, task, text in patches)
     return WorkToGrade([Ungraded(trial, [], patch) for trial, patch in work])
 
@@ -54,7 +54,10 @@ def stored(run: Run, store: Store) -> WorkToGrade:
 
 
 def require_same_questions(experiment: Experiment, given: WorkToGrade) -> None:
-    """An id that is only a row's number names another question once a row is added or removed."""
+    """Raise UsageError if a task's id now names another question than the one that was answered.
+
+    An id that is only a row's number names another question once a row is added or removed.
+    """
     by_row = (t for t in experiment.tasks if (t.row_digest or "").startswith(BY_ROW_NUMBER))
     questions = {
         task.id: re.split(r"\{(?:workdir|state|trial)\}", task.prompt)[0] for task in by_row
@@ -70,7 +73,10 @@ def require_same_questions(experiment: Experiment, given: WorkToGrade) -> None:
 
 
 def schedule(experiment: Experiment, given: WorkToGrade) -> Schedule:
-    """The fingerprints of these trials match no agent's trial, so --reuse never takes them."""
+    """The schedule of a run that only grades the `given` work.
+
+    The fingerprints of these trials match no agent's trial, so --reuse never takes them.
+    """
     tasks = {task.id: task for task in experiment.tasks}
     keys = {name: identity.task_key(task) for name, task in tasks.items()}
     ranks = {task.id: rank for rank, task in enumerate(experiment.tasks)}

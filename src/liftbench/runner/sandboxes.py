@@ -38,6 +38,8 @@ SETUP_SECONDS = 600
 
 
 class RunNetwork(AsyncExitStack):
+    """Starts a run's gateway, and gives sandboxes and servers their access to its proxy."""
+
     def __init__(self, models: "ModelPool | None", environ: Mapping[str, str]) -> None:
         super().__init__()
         self._models = models
@@ -70,7 +72,10 @@ class RunNetwork(AsyncExitStack):
     async def without_forges_and_indexes(
         self, server: Server, area: WorkArea
     ) -> AsyncIterator[Egress]:
-        """On repository tasks a server's network leaves out the places that hold the fix."""
+        """A network for the server that refuses code forges and package indexes.
+
+        On repository tasks, those hold the fix.
+        """
         hosts, ports = _named_by(server)
         local = [f"{name}:{port}" for name in _THIS_MACHINE for port in ports]
         # The wildcard covers no private address, so those that the settings name are listed.
@@ -82,6 +87,8 @@ class RunNetwork(AsyncExitStack):
 
 
 class _BehindProxy:
+    """Wraps a sandbox so that its commands use the gateway's proxy."""
+
     def __init__(self, sandbox: Sandbox, access: GatewayAccess) -> None:
         self._sandbox = sandbox
         self._port = access.proxy_port
@@ -112,6 +119,8 @@ def _named_by(server: Server) -> tuple[set[str], set[int]]:
 
 @dataclass(frozen=True)
 class Sandboxes:
+    """Opens a run's sandboxes and work areas, with the backend that preflight chose."""
+
     settings: Settings
     network: RunNetwork
     backend: Backend | None = None
@@ -122,7 +131,7 @@ class Sandboxes:
 
     @property
     def images(self) -> "Environments | None":
-        """Only Docker has images."""
+        """The backend's store of images. None unless the backend is Docker."""
         return getattr(self.backend, "environments", None)
 
     @asynccontextmanager

@@ -68,7 +68,10 @@ class CarriedState:
             self._written = dict.fromkeys(written)
 
     def known_so_far(self) -> tuple[str, ...]:
-        """Call it as a trial begins: only what was written before then can be another trial's."""
+        """The texts that trials have written to the server so far.
+
+        Call it as a trial begins: only what was written before then can be another trial's.
+        """
         return tuple(self._written)
 
     def find(self, events: Sequence[Event], server: str, written: Sequence[str]) -> str | None:
@@ -163,6 +166,8 @@ def _calls(events: Sequence[Event], server: str) -> Iterator[tuple[int, str, Eve
 
 
 class ServerChecks(ExitStack):
+    """Checks that no server showed a trial the answers, or what another trial wrote."""
+
     def __init__(self, experiment: Experiment) -> None:
         super().__init__()
         self._experiment = experiment
@@ -193,14 +198,17 @@ class ServerChecks(ExitStack):
             raise TrialError("state_carried_over", detail)
 
     def note_writes(self, connection: "Connection", task: Task, events: Sequence[Event]) -> None:
-        """This runs after every try, since one that ends in an error may leave notes for the next."""
+        """Remember what the model wrote to this server, to recognise it in later trials.
+
+        This runs after every try, since one that ends in an error may leave notes for the next.
+        """
         if _is_checked_for_state(connection, task):
             server = connection.server
             definitions = str([[tool.description, tool.input_schema] for tool in connection.tools])
             self._state(server).learn(events, server.name, connection.read_only_tools, definitions)
 
     def _state(self, server: Server) -> CarriedState:
-        """Arms that have the same server share its state, whatever they call it."""
+        """The record of what was written to this server. Arms share it, whatever they call it."""
         key = digest([server.url, server.command, server.args, dict(server.env), server.folder])
         if key not in self._states:
             path = home(self._experiment.execution.environ) / "written" / f"{key}.json"
@@ -210,13 +218,17 @@ class ServerChecks(ExitStack):
 
 
 def _files_with_answers(experiment: Experiment) -> list[Path]:
-    """A fixture is hidden too, but servers are meant to show what is in their copy of it."""
+    """The private files, except fixtures: servers are meant to show their copy of those."""
     fixtures = {task.world.fixture_path for task in experiment.tasks}
     return [path for path in experiment.execution.private_files if path not in fixtures]
 
 
 def _is_checked_for_state(connection: "Connection", task: Task) -> bool:
-    """A task's own files or pages may hold by chance what the model wrote in another task."""
+    """Whether to search this server's results for what other trials wrote.
+
+    Not if it sees the task's own files or pages, which may hold by chance what the model wrote in
+    another task.
+    """
     server, world = connection.server, task.world
     is_told_the_task = any(server.mentions(f"{{{name}}}") for name in task.placeholders)
     takes_paths = any(_ABOUT_FILES.search(str(tool.input_schema)) for tool in connection.tools)

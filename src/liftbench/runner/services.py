@@ -57,7 +57,11 @@ class Services:
 async def open_services(
     experiment: Experiment, say: Callable[[str], None]
 ) -> AsyncIterator[Services]:
-    """They have no sandbox backend, judge or user's model until preflight returns a copy with those."""
+    """Open what all trials of a run share.
+
+    The services have no sandbox backend, judge or user's model until preflight returns a copy with
+    those.
+    """
     design, execution = experiment.design, experiment.execution
     redact, ledger, models = Redactor(execution.secrets), Ledger(execution.budget), None
     async with AsyncExitStack() as resources:
@@ -117,6 +121,8 @@ class ReadyAgent:
 
 @dataclass(frozen=True)
 class ReadyArm:
+    """An arm with its checked agents, and its servers with what each offered."""
+
     arm: Arm
     agents: Sequence[ReadyAgent]
     """One for each of `arm.setups`."""
@@ -171,7 +177,7 @@ async def install_for_agent(ready: ReadyAgent, task: Task, services: Services) -
 
 
 async def install_for_arm(ready: ReadyArm, task: Task, services: Services) -> AgentInstall:
-    """A workflow's steps share one sandbox, so it has what each of their agents needs."""
+    """The installs of all of the arm's agents, merged, since a workflow's steps share a sandbox."""
     parts = [await install_for_agent(agent, task, services) for agent in ready.agents]
     folders = dict.fromkeys(folder for part in parts for folder in part.shared_folders)
     steps = dict.fromkeys(part.install for part in parts)

@@ -28,7 +28,10 @@ if TYPE_CHECKING:
 
 
 class ArmSession(AsyncExitStack):
-    """Its methods raise TrialError only for a fault that is not the arm's own doing."""
+    """Sends a trial's messages to the arm's agent or workflow, under the trial's limits.
+
+    Its methods raise TrialError only for a fault that is not the arm's own doing.
+    """
 
     def __init__(
         self,
@@ -180,7 +183,10 @@ class AgentRun(AsyncExitStack):
         await self._within_time_limit(self._session.send(message))
 
     async def finish(self) -> TrialError | None:
-        """Return what the arm ran into, if anything. Raise it if it was not the arm's doing."""
+        """Stop the agent, and return the limit or failure that ended it, if any.
+
+        A fault that was not the arm's doing is raised instead.
+        """
         if not self.ending:
             await self._within_time_limit(self._session.finish())
         await self.aclose()  # Only once it is left does the gateway know which call was the last.

@@ -232,7 +232,10 @@ class Stopping:
                 self._say(f"'{arm}' is decided after {read}, and starts no more trials.")
 
     def ended(self, run: Run, store: Store) -> Run:
-        """A run that needs no more trials is complete, even if the budget ran out just then."""
+        """The run with its final stop reason and, if it is sequential, its final planned size.
+
+        A run that needs no more trials is complete, even if the budget ran out just then.
+        """
         if self.is_over and run.stopped not in ("interrupted", "store_error"):
             run = replace(run, stopped=None, stopped_detail=None)
         if self._referee and not run.stopped:

@@ -26,7 +26,7 @@ class TreatmentCheck:
         self._first: dict[str, list[Trial]] = defaultdict(list)
 
     def take(self, trial: Trial) -> TrialError | None:
-        """Returns why the run must stop, if this trial settles that."""
+        """Note a finished trial. If a treatment is missing, return the error that stops the run."""
         if not trial.turns or len(self._first[trial.arm]) >= _ENOUGH_IF_IT_MAY_YET_COME:
             return None
         self._first[trial.arm].append(trial)

@@ -24,14 +24,20 @@ from liftbench.runner.user_model import user_model_for
 
 @dataclass(frozen=True)
 class Queues:
-    """They let spare trials set up and grade while only `max_concurrent` agents work."""
+    """The queues in which a trial waits before its agent works and before it is graded.
+
+    They let spare trials set up and grade while only `max_concurrent` agents work.
+    """
 
     for_agent: Callable[[str], AbstractAsyncContextManager[object]] = lambda arm: nullcontext()
     for_grading: AbstractAsyncContextManager[object] = grading.NO_QUEUE
 
 
 async def run_trial(trial: TrialRecord, queues: Queues) -> None:
-    """Everything that happens is written to `trial` at once, so that nothing paid for is lost."""
+    """Open the world, connect the servers, run the conversation, capture the work and grade it.
+
+    Everything that happens is written to `trial` at once, so that nothing paid for is lost.
+    """
     task, arm, services = trial.task, trial.ready.arm, trial.services
     async with _work_area(trial) as area:
         context = grading.context_for(task, arm, services, area.sandbox, trial.journal)
@@ -104,7 +110,11 @@ async def _work_area(trial: TrialRecord) -> AsyncIterator[WorkArea]:
 
 
 async def _remove_agents_own_files(context: TrialContext, *, is_patch: bool) -> None:
-    """A patch leaves them out by itself. Removing them would show in it as a change."""
+    """Delete the files that the arm's custom agents exclude from grading.
+
+    Not if the work is a patch, which leaves them out by itself and would show their removal as a
+    change.
+    """
     if context.sandbox and not is_patch and (paths := context.arm.excluded_paths):
         await context.sandbox.run(Command(["rm", "-rf", "--", *paths]))
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # The MCP library is slow to import, and many runs have no se
 
 @dataclass(frozen=True)
 class ServerClient:
-    """An agent that was expected to use the trial's servers."""
+    """An agent that was expected to use the trial's servers, as their client."""
 
     uses_model: bool
     proxies: "Mapping[str, McpProxy]"

@@ -39,7 +39,7 @@ class Executor(Protocol):
         """Return how many trials may be under way at once."""
 
     def reserve(self, task: Task) -> AbstractAsyncContextManager[None]:
-        """Entered around all tries at one trial of this task."""
+        """Hold what the task needs, such as its image, during all tries at one of its trials."""
 
     async def run(self, trial: TrialRecord) -> None:
         """Make one try. Only cancellation is raised; any other ending is in the record."""
@@ -47,6 +47,8 @@ class Executor(Protocol):
 
 @dataclass
 class Workers:
+    """Runs the planned trials concurrently, retries and stores them, and can stop the run early."""
+
     prepared: Prepared
     _executor: Executor
     _store: Store
@@ -65,7 +67,10 @@ class Workers:
         self._ended = 0
 
     async def run(self, trials: Sequence[PlannedTrial]) -> None:
-        """Cancelling it stops the trials and returns, so that the run can still be recorded."""
+        """Run the trials until all have ended or the run is stopped.
+
+        Cancelling it stops the trials and returns, so that the run can still be recorded.
+        """
         self._services.ledger.on_charge = self._charge
         self._head_start = HeadStart(trials, self.prepared.experiment.arms)
         size = min(await self._executor.begin(trials, self), len(trials))
@@ -103,7 +108,7 @@ class Workers:
         self.stopped = self.stopped or why
 
     def abort(self, why: TrialError) -> None:
-        """Also cancel the trials that are under way."""
+        """Start no more trials, and cancel those that are under way."""
         self.stop(why)
         for task in self._tasks:
             task.cancel()
@@ -159,7 +164,10 @@ class Workers:
         self._observer.ended(trial if final and not never_began else None, spent)
 
     def _write(self, write: Callable[[], None]) -> None:
-        """If the disk is full, the room that the store reserved takes what has been paid for."""
+        """Write to the store. On failure, free the reserved disk space, abort the run and retry.
+
+        So a trial that has been paid for is stored even if the disk is full.
+        """
         try:
             write()
         except LiftbenchError as error:

@@ -26,7 +26,10 @@ _SECONDS = 120
 
 
 async def run_steps(ready: ReadyArm, whole: Job, run_step: RunStep) -> TrialError | None:
-    """`whole` is the trial's job, of which each step gets a part. Stops at the first failure."""
+    """Run a workflow's steps in order. Stops at the first failure, and returns it.
+
+    `whole` is the trial's job, of which each step gets a part.
+    """
     assert whole.sandbox
     handover = Handover(whole.sandbox)
     for number, (step, agent) in enumerate(zip(ready.arm.steps, ready.agents, strict=True), 1):
@@ -60,7 +63,11 @@ def limits_left(job: Job) -> Limits:
 
 
 def used_up(job: Job, by: str) -> TrialError | None:
-    """An agent with nothing left is not started, or it would look like a broken one."""
+    """The error to end with if the job has no time or model calls left, else None.
+
+    An agent with nothing left is not started, or it would look like a broken one. `by` names what
+    used the limit up.
+    """
     if job.limits.timeout_seconds <= 0:
         cause = "timeout"
     elif job.arm.model and job.limits.max_iterations <= 0:
@@ -122,7 +129,7 @@ class Handover:
         self._seen: dict[str, bytes] = {}
 
     async def make(self) -> None:
-        """If a step has put something in the folder's place, the next step meets that."""
+        """Create the folder. If a step has put something else in its place, that stays."""
         await self._sandbox.run(Command(["mkdir", "-p", self.folder], timeout=_SECONDS))
 
     async def keep_changes(self, journal: Journal) -> dict[str, str]:
@@ -143,7 +150,10 @@ class Handover:
 
 
 def _files_in(packed: bytes) -> dict[str, bytes]:
-    """Names that lead outside are left out, as they become paths in an export."""
+    """The archive's files by name, without those whose paths are absolute or have `..`.
+
+    The names become paths in an export.
+    """
     return {
         encodable(name.removeprefix("./")): content
         for name, content in plain_files(packed)

@@ -34,7 +34,10 @@ def _check_arms(experiment: Experiment, services: Services) -> Prepared:
 
 
 async def preflight(experiment: Experiment, services: Services, *, dry_run: bool) -> Prepared:
-    """Cheap checks come first, so that a typo is not found after a download."""
+    """Check that each part of the experiment works, and return it ready to run.
+
+    Cheap checks come first, so that a typo is not found after a download.
+    """
     await tear_down_leftovers(services.host)
     prepared = _check_arms(experiment, services)
     if not agents.can_connect_late(prepared):
@@ -95,7 +98,10 @@ async def _try_parts(prepared: Prepared, *, dry_run: bool) -> Prepared:
 
 
 async def _at_once(checks: Sequence[Callable[[], Awaitable[Any]]], most: int) -> list[Any]:
-    """Each check may start a container. The error raised is that of the first one in the list."""
+    """Run the checks concurrently, `most` at a time, since each may start a container.
+
+    If several fail, the error raised is that of the first one in the list.
+    """
     turns = asyncio.Semaphore(most)
 
     async def run(check: Callable[[], Awaitable[Any]]) -> Any:

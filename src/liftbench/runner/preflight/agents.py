@@ -139,7 +139,10 @@ async def try_out(arms: Sequence[ReadyArm], sample: Task, services: Services) ->
 
 
 async def refuse_identical_arms(prepared: Prepared) -> None:
-    """Arms that are also written alike are allowed, since that is how users measure noise."""
+    """Raise UsageError if two arms are written differently but would send the same requests.
+
+    Arms that are also written alike are allowed, since that is how users measure noise.
+    """
     if not (pool := prepared.services.models):
         return
     from liftbench.models.providers import request_body

@@ -28,7 +28,11 @@ _MAX_SOURCE_BYTES = 4 * 2**20
 
 
 def shares_workspace(experiment: Experiment, ready: ReadyArm, server: Server) -> bool:
-    """A sealed agent has a folder even on a plain question, but few servers want it."""
+    """Whether the server shares the agent's working directory.
+
+    A sealed agent has one even on a plain question, but few servers want it. So there it is shared
+    only if the server's settings name `{workdir}`.
+    """
     in_tasks = any(task.workspace for task in experiment.tasks)
     has_folder = ready.always_needs_sandbox or ready.arm.has_direct_access
     return in_tasks or (has_folder and server.mentions("{workdir}"))
@@ -71,7 +75,10 @@ def gains_by_docker(prepared: Prepared) -> bool:
 
 
 def _fits_a_container(server: Server) -> bool:
-    """A published package brings all that it needs, unless it talks to this machine."""
+    """Whether the server is an npx or uvx package whose settings do not point at this machine.
+
+    Such a package brings all that it needs, so it can run in a container.
+    """
     is_package = Path(server.command or "").name in ("npx", "uvx")
     return is_package and not any(map(_THIS_MACHINE.search, [*server.args, *server.env.values()]))
 
@@ -107,7 +114,10 @@ def dot_env_lines(experiment: Experiment) -> Iterator[str]:
 
 
 def _may_be_secret(line: str) -> bool:
-    """To blank `PORT=3000` or `NODE_ENV=production` would spoil the results of a docs server."""
+    """Whether a `NAME=value` line may hold a secret, and not just an ordinary setting.
+
+    To blank `PORT=3000` or `NODE_ENV=production` would spoil the results of a docs server.
+    """
     name, _, value = line.partition("=")
     is_ordinary = _ORDINARY_VALUE.fullmatch(value.strip(" \"'")) and not is_secret_name(name)
     return bool(value.strip()) and not is_ordinary

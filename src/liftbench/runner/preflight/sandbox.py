@@ -58,7 +58,10 @@ def _is_needed(prepared: Prepared) -> bool:
 
 
 async def _best(experiment: Experiment, services: Services) -> Services:
-    """`auto` never means the host."""
+    """The services with the sandbox that the experiment names, or else bubblewrap or Docker.
+
+    `auto` never chooses the host.
+    """
     name, reason = experiment.design.sandbox, _why_docker(experiment)
     if reason and name in ("local", "host"):
         raise UsageError(f"sandbox is {name}, but {reason}, which needs Docker")

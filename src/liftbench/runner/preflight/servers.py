@@ -201,7 +201,10 @@ def check_placeholders(server: Server, tasks: Iterable[Task]) -> None:
 
 
 def _uses(server: Server) -> Iterator[tuple[str, bool]]:
-    """Each placeholder's name, and whether it stands among other code."""
+    """Each placeholder in the server's arguments, and whether it is embedded in code.
+
+    Those of a set-up command that has quotes or a heredoc count as embedded too.
+    """
     for before, word in zip(["", *server.args], server.args, strict=False):
         is_code = bool(_TAKES_CODE.fullmatch(before) or re.search(r"""[\s;|&$`'"(]""", word))
         yield from ((name, is_code) for name in re.findall(r"\{(\w+)\}", word))
@@ -268,7 +271,10 @@ def _check_instructions(agent: ReadyAgent, ready: ReadyArm, sample: Task) -> Non
 
 
 def _check_wordings(label: str, wordings: Mapping[str, Any], tools: list[Tool]) -> None:
-    """A typo here would compare an arm with itself."""
+    """Raise UsageError if `tool_descriptions` names a tool or an argument that does not exist.
+
+    Such a typo would compare an arm with itself.
+    """
     arguments = {tool.name: tool.schema.get("properties") or {} for tool in tools}
     for name, wording in wordings.items():
         if name not in arguments:

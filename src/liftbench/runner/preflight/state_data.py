@@ -18,6 +18,8 @@ _NO_ARM = Arm("preflight", "noop")
 
 
 class StartingData:
+    """Digests of the data that each task's PostgreSQL database starts with."""
+
     def __init__(self, services: Services, turns: asyncio.Semaphore) -> None:
         self._services, self._turns = services, turns
         self._by_start: dict[str, str] = {}
@@ -25,11 +27,14 @@ class StartingData:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def of(self, task: Task) -> str:
-        """A digest, or nothing if the task has no such database."""
+        """The digest of the task's starting data. It is empty without a PostgreSQL database."""
         return self._by_task.get(task.id, "")
 
     async def read(self, task: Task, world: State) -> None:
-        """Raises TrialError. Tasks with the same set-up are read once."""
+        """Set up the task's database and keep a digest of it, for `of`. Raises TrialError.
+
+        Tasks with the same set-up are read once.
+        """
         if not world.start.postgres:
             return
         start = replace(world.start, sql=None)  # The fingerprint has that SQL already.
@@ -41,7 +46,11 @@ class StartingData:
         self._by_task[task.id] = self._by_start[key]
 
     async def _digest(self, task: Task, world: State) -> str:
-        """What two set-ups do not share, such as times, would make every run pay anew."""
+        """Set the database up twice, and digest only the checksums that both times have.
+
+        What differs between them, such as times, would change the fingerprint in every run, so that
+        no trial could be reused.
+        """
         first = await self._checksums(task, world)
         await asyncio.sleep(1)  # Times are often stored to the second.
         return digest(sorted(first & await self._checksums(task, world)))

@@ -27,7 +27,10 @@ _ALLOW_MORE_ARGUMENTS = ("additionalProperties", "patternProperties", "oneOf", "
 
 
 async def check(prepared: Prepared) -> Prepared:
-    """Returns it with each world told whether its trials must run one at a time."""
+    """Check that each arm can reach the tasks' state.
+
+    Returns `prepared` with each world told whether its trials must run one at a time.
+    """
     experiment = prepared.experiment
     sample, world = _sample(experiment.tasks)
     if world.start.postgres:
@@ -50,7 +53,10 @@ async def check(prepared: Prepared) -> Prepared:
 
 
 def _sample(tasks: Sequence[Task]) -> tuple[Task, State]:
-    """A row may have commands of its own, so the task is taken that needs the most care."""
+    """The task to check on: one with state outside its folder, else with a set-up command.
+
+    A row may have commands of its own, so tasks differ in this.
+    """
     pairs = [(task, task.world) for task in tasks if isinstance(task.world, State)]
     return max(pairs, key=lambda pair: (pair[1].is_elsewhere, bool(pair[1].start.setup)))
 
@@ -65,7 +71,10 @@ async def _values(prepared: Prepared, sample: Task) -> Mapping[str, str]:
 
 
 def _names_in(words: Sequence[str]) -> set[str]:
-    """Code and JSON have braces of their own, so only single words are searched."""
+    """The names of the `{placeholders}` in those words that have no spaces or quotes.
+
+    The other words may be code or JSON, which have braces of their own.
+    """
     plain = (word for word in words if not re.search(r"""[\s'"]""", word))
     return {name for word in plain for name in re.findall(r"(?<!\$)\{([A-Za-z_]\w*)\}", word)}
 
@@ -91,7 +100,10 @@ def _check_server(server: Server, world: State, values: Mapping[str, str]) -> No
 
 
 def _check_paths(arm: Arm, tasks: Sequence[Task]) -> None:
-    """Given a wrong name, many servers make an empty database there, and would fail every task."""
+    """Raise UsageError if the arm's servers are given a `{state}/...` path that looks mistyped.
+
+    Given a wrong name, many servers make an empty database there, and would fail every task.
+    """
     words = " ".join(word for server in arm.servers for word in server.templates)
     given = [normpath(path) for path in re.findall(r"\{state\}((?:/[\w.-]*)*)", words)]
     worlds = [task.world for task in tasks if isinstance(task.world, State)]
@@ -147,7 +159,10 @@ def _check_access(prepared: Prepared, world: State, values: Mapping[str, str]) -
 
 
 def _is_kept_apart(arms: Sequence[Arm], world: State, values: Mapping[str, str]) -> bool:
-    """State that lies elsewhere is apart only if servers find it under the trial's own name."""
+    """Whether trials that run at the same time each have state of their own.
+
+    State outside the trial's folder is separate only if servers find it under the trial's own name.
+    """
     if not (world.is_elsewhere or world.start.setup):
         return True
     trial = values["trial"]
@@ -162,7 +177,10 @@ def _is_kept_apart(arms: Sequence[Arm], world: State, values: Mapping[str, str])
 
 
 def check_expected_calls(prepared: Prepared) -> None:
-    """With a misspelt tool or argument, `never_calls` would always pass and `calls` never."""
+    """Refuse, or warn of, expected calls that name a tool or argument which the servers lack.
+
+    With a misspelt tool or argument, `never_calls` would always pass and `calls` never.
+    """
     offered = {
         name: [tool for _, offer in ready.servers for tool in (*offer.tools, *offer.hidden_tools)]
         for name, ready in prepared.arms.items()

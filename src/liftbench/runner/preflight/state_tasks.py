@@ -34,7 +34,7 @@ from liftbench.runner.services import Prepared, ReadyArm
 from liftbench.runner.trial_servers import connect_task_server
 from liftbench.state import postgres
 from liftbench.state.comparing import describe, describe_changes
-from liftbench.state.evidence import Evidence, TooLargeError
+from liftbench.state.evidence import Evidence, StateTooLargeError
 from liftbench.state.expectations import right_reply
 from liftbench.state.grader import StateGrader, target_path
 from liftbench.state.records import Difference
@@ -54,7 +54,10 @@ class UnsoundTaskError(Exception):
 
 
 async def check(prepared: Prepared) -> Prepared:
-    """Returns it with each task's target, and without the tasks that are not sound."""
+    """Check each task that changes state, and find the state that its trials must leave.
+
+    Returns `prepared` with each task's target, and without the tasks that are not sound.
+    """
     experiment, services = prepared.experiment, prepared.services
     turns = asyncio.Semaphore(size := experiment.execution.max_concurrent)
     checks = [
@@ -101,7 +104,10 @@ async def check(prepared: Prepared) -> Prepared:
 
 
 async def _refuse_idle_writes(prepared: Prepared, checks: Sequence["TaskCheck"]) -> None:
-    """A server's own log, or its record of reads, would count against every trial of its arm."""
+    """Raise PreflightError if an arm's servers change the state when idle or only read from.
+
+    A server's own log, or its record of reads, would count against every trial of its arm.
+    """
     compared = (each for each in checks if each.grader.no_change or each.grader.reference)
     if not (sample := next(compared, None)):
         return
@@ -116,7 +122,7 @@ async def _refuse_idle_writes(prepared: Prepared, checks: Sequence["TaskCheck"])
 
 
 def _dates_of(moment: float) -> list[str]:
-    """The date here, and that in UTC, which databases use."""
+    """The moment's local date, and its date in UTC, which databases use."""
     return [str(datetime.fromtimestamp(moment, zone).date()) for zone in (None, UTC)]
 
 
@@ -139,6 +145,8 @@ def _servers_key(ready: ReadyArm) -> str:
 
 @dataclass(frozen=True)
 class TaskCheck:
+    """Checks that one task is sound: its reference passes, and doing nothing fails."""
+
     prepared: Prepared
     task: Task
     world: State
@@ -146,7 +154,7 @@ class TaskCheck:
     turns: asyncio.Semaphore
 
     def arms(self) -> list[ReadyArm]:
-        """Those whose servers can take the reference's calls."""
+        """The arms whose servers can take the reference's calls, one for each set of servers."""
         named, wanted = self.prepared.experiment.design.reference_arm, self.world.reference.calls
         if not wanted or (self.world.server and not named):
             return [_NO_SERVERS]
@@ -159,14 +167,17 @@ class TaskCheck:
         return _distinct(list(filter(has_the_tools, arms)))
 
     async def run(self) -> Target | None:
-        """Raises UnsoundTaskError, or TrialError if the task cannot even be set up."""
+        """Check the task, and return the state that its trials must leave, if it has one.
+
+        Raises UnsoundTaskError, or TrialError if the task cannot even be set up.
+        """
         is_thorough = self.prepared.experiment.execution.check_reference
         if not (is_thorough or self.grader.reference):
             return None
         if self.task.reference is None:
             await self._require_failure_of_nothing(_NO_SERVERS, None)
             return None
-        ready, first, others = await self._first_pass()
+        ready, first, others = await self._first_passing_arm()
         ended, changes = time.monotonic(), await self._changes_to_match(first)
         target = self._target(first, changes)
         if is_thorough:
@@ -180,14 +191,18 @@ class TaskCheck:
                 )
         for other in others if target else ():
             await self._require_agreement(ready, first, other)
-        if warning := self._about_new_ids(changes):
+        if warning := self._warning_about_new_ids(changes):
             self.prepared.services.warnings.append(warning)
         # A check that is remembered is skipped, and its warning would then be missing.
         self._keep(target, may_skip=is_thorough and not warning)
         return target
 
-    async def _first_pass(self) -> tuple[ReadyArm, Work, list[ReadyArm]]:
-        """That the reference fails in one arm is a finding about that arm, not about the task."""
+    async def _first_passing_arm(self) -> tuple[ReadyArm, Work, list[ReadyArm]]:
+        """Try the reference in each arm until it passes. Returns that arm, its work and the rest.
+
+        The rest are the arms not yet tried. A failure in one arm is a finding about that arm, not
+        about the task, so UnsoundTaskError is raised only if it passes in none.
+        """
         faults, arms = [], self.arms()
         for number, ready in enumerate(arms):
             try:
@@ -229,8 +244,12 @@ class TaskCheck:
         summary = sha256(ascii(sorted(map(repr, changes))).encode()).hexdigest()[:20]
         return Target(self.grader.reference, summary, evidence.to_bytes())
 
-    def _about_new_ids(self, changes: Sequence[Difference]) -> str | None:
-        """PostgreSQL also uses up an id for each insert that fails or is rolled back."""
+    def _warning_about_new_ids(self, changes: Sequence[Difference]) -> str | None:
+        """A warning if the reference adds records whose ids could differ in a correct trial.
+
+        That takes several records, or just one in PostgreSQL, which also uses up an id for each
+        insert that fails or is rolled back.
+        """
         added = Counter(
             each.place for each in changes if not each.expected and '"id": ' in (each.found or "")
         )
@@ -257,7 +276,10 @@ class TaskCheck:
             raise UnsoundTaskError(f"doing nothing passes it{why if grader.no_change else advice}")
 
     async def _require_agreement(self, ready: ReadyArm, first: Work, other: ReadyArm) -> None:
-        """Setting the task aside would hide the very difference that the experiment is about."""
+        """Raise PreflightError if the reference passes in `other` but leaves a different state.
+
+        Setting the task aside would hide the very difference that the experiment is about.
+        """
         try:
             await self._changes_to_match(second := await self.play(other, "solves"))
         except UnsoundTaskError:
@@ -286,13 +308,17 @@ class TaskCheck:
         try:
             async with self.grader.opened(work.files, self.prepared.services.host) as state:
                 return await in_thread(list, self.grader.changes(state))
-        except TooLargeError:
+        except StateTooLargeError:
             raise UnsoundTaskError("it changes more than can be compared") from None
 
     async def _fault(
         self, work: Work, target: Target | None, *, is_reference: bool = True
     ) -> str | None:
-        """A judge would cost money, and a reference without calls cannot make the expected ones."""
+        """Grade the work, and return why it fails, or None if it passes.
+
+        Judged expectations are skipped, as a judge would cost money. So are expected calls for a
+        reference without calls, which cannot make them.
+        """
         skips_calls = is_reference and not self.world.reference.calls
         expectations = tuple(
             each
@@ -383,7 +409,10 @@ class TaskCheck:
             draft.replace(path)
 
     def _outcome_path(self) -> Path | None:
-        """None if the outcome depends on the user's commands, which can do anything."""
+        """The file that remembers that this check passed.
+
+        None if the outcome depends on the user's commands, which can do anything.
+        """
         world = self.world
         if world.start.has_commands or world.probes or world.reference.script:
             return None

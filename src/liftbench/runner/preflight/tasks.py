@@ -142,7 +142,10 @@ async def set_aside_broken(prepared: Prepared, *, may_run: bool) -> Prepared:
 
 
 def set_aside(prepared: Prepared, faults: Mapping[str, str], check: str) -> Prepared:
-    """`faults` says what is wrong with each task that is to be left out, by its id."""
+    """Return `prepared` without the tasks in `faults`, and warn of them.
+
+    `faults` says what is wrong with each, by its id. Raises PreflightError if no task is left.
+    """
     experiment, services = prepared.experiment, prepared.services
     if not (faults := dict(sorted(faults.items()))):
         return prepared
