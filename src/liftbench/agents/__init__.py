@@ -74,7 +74,10 @@ async def _nothing_to_try(arm: Arm, sandbox: Sandbox, agent_install: AgentInstal
 
 @dataclass(frozen=True)
 class Agent:
-    """What an agent can do is stated as data, so that an impossible setup is refused unpaid."""
+    """A kind of agent: how to install and start it, and what it can do.
+
+    What it can do is stated as data, so that an impossible setup is refused before any spend.
+    """
 
     summary: str
     solve: Callable[[Job], Awaitable[None]] | None = None

@@ -17,7 +17,10 @@ from liftbench.core.trial import Tokens
 
 
 def _asked_for(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
-    """What it names among its parameters. The first one takes the message, whatever its name."""
+    """The items of `offered` that the function names among its parameters.
+
+    Its first parameter is skipped, since that takes the message whatever its name.
+    """
     _, *names = [*inspect.signature(function).parameters, ""]
     return {name: value for name, value in offered.items() if name in names}
 

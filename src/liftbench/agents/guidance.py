@@ -44,7 +44,7 @@ def skills_folder(sandbox: Sandbox) -> str:
 
 
 async def place_skills(sandbox: Sandbox, skills: Sequence[Skill]) -> None:
-    """Puts them outside the workspace, in place of those that an earlier step had."""
+    """Copy the skills into the sandbox, outside the workspace, replacing an earlier step's."""
     contents = {
         f"{skill.folder.name}/{name}": content
         for skill in skills
@@ -72,7 +72,10 @@ def catalogue(skills: Sequence[Skill]) -> Iterator[str]:
 
 
 def skill_tools(skills: Sequence[Skill], shell: Sandbox | None) -> Iterator[Tool]:
-    """`shell` is the sandbox that holds the skills, if the agent can run commands there."""
+    """The tools by which the model loads a skill and reads its files.
+
+    `shell` is the sandbox that holds the skills, if the agent can run commands there.
+    """
     by_name = {skill.name: skill for skill in skills if skill.is_for_model}
     name = {"name": {"type": "string", "enum": list(by_name)}}
     if by_name:

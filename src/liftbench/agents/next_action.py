@@ -76,7 +76,10 @@ def _turns(job: Job, toolbox: Toolbox) -> Iterator[chat.ModelMessage]:
 
 
 def _call(part: chat.ToolCallPart, toolbox: Toolbox) -> Call:
-    """This is stricter than the tool loop: arguments that were encoded twice count as wrong."""
+    """Convert a tool call of the model into a `Call`, with the tool's own name.
+
+    This is stricter than the tool loop: arguments that were encoded twice count as wrong.
+    """
     text = part.args if isinstance(part.args, str) else json.dumps(part.args or {})
     arguments: Any = None
     with suppress(ValueError):

@@ -25,7 +25,7 @@ def _text_as_description(value: Any) -> Any:
 
 
 def _calendar_day(value: Any) -> Any:
-    """Pydantic alone would read 20260301 as a Unix time."""
+    """Parse a string as an ISO date. Pydantic alone would read 20260301 as a Unix time."""
     try:
         return datetime.date.fromisoformat(value) if isinstance(value, str) else value
     except ValueError:
@@ -191,7 +191,10 @@ class CodexOptions(CliOptions):
 
 
 def check_effort(arm: Arm) -> None:
-    """The CLIs drop a setting that a Claude model lacks, which would leave two arms the same."""
+    """Raise UsageError if the arm's Claude model does not support the arm's effort.
+
+    The CLIs drop a setting that a Claude model lacks, which would leave two arms the same.
+    """
     if not arm.effort or (profile := _profile(arm)) is None:
         return
     if not profile.get("anthropic_supports_effort"):

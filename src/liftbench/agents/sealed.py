@@ -32,7 +32,7 @@ class SealedProgram:
     """An agent's program, with the arm's `pre` commands before it and its `post` commands after."""
 
     def __init__(self, job: Job, env: Mapping[str, str], folder: str | None = None) -> None:
-        """`folder` is put on the PATH of those commands, so that they can call the program too."""
+        """`folder` goes on the PATH of `pre` and `post`, so that they can call the program too."""
         assert job.gateway and job.sandbox
         self._job, self._gateway, self._sandbox = job, job.gateway, job.sandbox
         self._env = {**_proxy_variables(job), **env, **job.arm.env}
@@ -49,9 +49,10 @@ class SealedProgram:
         await self._run_commands("post")
 
     async def run(self, command: Command, on_line: Callable[[bytes], None]) -> Outcome:
-        """Its stdout is kept as the trial's raw events, even past a time limit.
+        """Run the program, and pass each line of its stdout to `on_line`.
 
-        A refusal by the gateway or a sandbox's limit is raised. The caller judges the exit code.
+        Its stdout is kept as the trial's raw events, even past a time limit. A refusal by the
+        gateway or a sandbox's limit is raised. The caller judges the exit code.
         """
         journal, output = self._job.journal, _Lines(on_line)
         command = replace(
@@ -98,6 +99,8 @@ class SealedProgram:
 
 
 class _Lines:
+    """Collects chunks of output, and passes each complete line to a callback."""
+
     def __init__(self, on_line: Callable[[bytes], None]) -> None:
         self.data = bytearray()
         self._on_line = on_line

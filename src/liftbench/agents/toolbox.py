@@ -30,6 +30,8 @@ def alias(tool: Tool, *, shared_name: bool) -> str:
 
 
 class Toolbox:
+    """An agent's tools, by the names that the model is shown."""
+
     def __init__(self, tools: Sequence[Tool], journal: Journal) -> None:
         names = Counter(tool.name for tool in tools)
         self.by_alias = {alias(tool, shared_name=names[tool.name] > 1): tool for tool in tools}
@@ -39,7 +41,10 @@ class Toolbox:
         return next((alias for alias, tool in self.by_alias.items() if tool.name == name), None)
 
     async def call(self, name: str, arguments: dict[str, Any] | None, call_id: str) -> ToolResult:
-        """`arguments` is None when the model's were not a JSON object."""
+        """Run a tool and record the call. A result that is too long is shortened.
+
+        `arguments` is None when the model's were not a JSON object.
+        """
         tool = self.by_alias.get(name)
         server = tool.server if tool and arguments is not None else None
         with self._journal.calling(tool.name if tool else name, server, arguments, call_id) as call:

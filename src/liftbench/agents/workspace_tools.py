@@ -17,7 +17,9 @@ _MAX_PATH_BYTES = 4096
 _SHELL = 'cat > "$1" && exec "$(command -v bash || echo sh)" "$1" </dev/null 2>&1'
 
 
-class _Workspace:
+class _WorkspaceTools:
+    """The built-in agent's shell and file tools, which act in one sandbox."""
+
     def __init__(self, sandbox: Sandbox, env: Mapping[str, str], command_seconds: float) -> None:
         self._sandbox = sandbox
         self._env = env
@@ -77,7 +79,7 @@ def _tool(action: Callable[..., Awaitable[ToolResult]], description: str, *names
 
 def workspace_tools(sandbox: Sandbox, env: Mapping[str, str], timeout_seconds: float) -> list[Tool]:
     # Half the trial's time, so that the agent can recover from one command that hangs.
-    work = _Workspace(sandbox, env, timeout_seconds / 2)
+    work = _WorkspaceTools(sandbox, env, timeout_seconds / 2)
     lasting = "Files persist between commands; background processes and shell state do not."
     if isinstance(sandbox, StackSandbox):
         lasting = "Files and background processes persist between commands; shell state does not."

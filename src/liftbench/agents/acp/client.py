@@ -161,7 +161,7 @@ class AcpClient:
             raise TrialError(cause, f"the agent stopped with {stop}")
 
     async def _wait_until_done(self) -> None:
-        """By the protocol, an agent has done all of its work once it has answered the prompt."""
+        """A hook for agents that work on after answering the prompt. By the protocol, none does."""
 
     async def _ask(self, method: str, request: BaseModel) -> Json:
         assert self._running and self._job.gateway
@@ -182,7 +182,7 @@ class AcpClient:
 
     @property
     def _has_model_replied(self) -> bool:
-        """A custom agent may have no model."""
+        """Whether the model has replied to this message or, without one, a session has begun."""
         job = self._job
         has_replied = job.journal.usage.replies > self._replies_before
         return has_replied if job.arm.model else bool(self._session_id)
@@ -200,7 +200,10 @@ class AcpClient:
         return TrialError(cause_of(self._job, CliError(detail)) or "agent_exit", detail)
 
     def _read_line(self, line: bytes) -> None:
-        """Updates are read here, in order, so that all are in before the answer that follows them."""
+        """Handle one line of the agent's output: take an update, or pass a message to the SDK.
+
+        Updates are read here, in order, so that all are in before the answer that follows them.
+        """
         if not (message := parse(line.decode(errors="replace"))):
             return  # Some agents print other things as well.
         if message.get("method") == CLIENT_METHODS["session_update"]:
@@ -224,7 +227,10 @@ class AcpClient:
             self._pieces.append(string(text))
 
     def _drop_broken_tries(self) -> None:
-        """An agent cannot take back the text of a stream that broke off, and goes on after it."""
+        """After a retried model call, keep only the text of the try that succeeded.
+
+        An agent cannot take back the text of a stream that broke off, and goes on after it.
+        """
         calls = [each for each in self._job.journal.events if each["type"].startswith("model")]
         if [each["type"] for each in calls[-2:]] == ["model_fault", "model"]:
             whole = calls[-1]["text"]
@@ -236,7 +242,10 @@ class AcpClient:
             self._job.journal.reply = encodable(text)
 
     async def _answer(self, method: str, params: Any, is_notification: bool) -> Json | None:
-        """Whatever the agent asks to do is allowed, since the sandbox is what limits it."""
+        """Answer a request from the agent: grant any permission, and refuse all other methods.
+
+        Whatever the agent asks to do is allowed, since the sandbox is what limits it.
+        """
         if is_notification:
             return None
         if method != CLIENT_METHODS["session_request_permission"]:

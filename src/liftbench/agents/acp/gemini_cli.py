@@ -55,7 +55,10 @@ class GeminiSession(KnownAgentSession[ProgramOptions]):
         return CliCommand([*args, *self.only_these_servers()], env)
 
     def _models(self) -> dict[str, Any]:
-        """Left alone, it swaps a model for a newer one, and has others do its summaries."""
+        """The settings that keep Gemini CLI to the arm's models and effort.
+
+        Left alone, it swaps a model for a newer one, and has others do its summaries.
+        """
         name, others = self.model.name, [model.name for model in self.job.arm.other_models]
         by_scope = {"core": name, **dict.fromkeys(_SUBAGENTS, others[0] if others else name)}
         overrides: list[dict[str, Any]] = [

@@ -87,11 +87,15 @@ class OpenCodeSession(KnownAgentSession[ProgramOptions]):
         return {"reasoningEffort": effort}
 
     def _permissions(self) -> dict[str, str]:
-        """It does not offer the model a tool that is denied."""
+        """The settings that deny the tools to remove, which OpenCode then hides from the model."""
         return dict.fromkeys(self.tools_to_remove(_TOOLS, _WEB_TOOLS), "deny")
 
     async def _instructions(self) -> list[str]:
-        """With a project's settings off it overlooks the project's instructions, so they are named."""
+        """The paths of the workspace's instruction file and of the arm's system prompt.
+
+        With project settings off, OpenCode overlooks a project's instructions unless they are
+        named.
+        """
         paths = [await self.first_in_workspace("AGENTS.md", "CLAUDE.md", "CONTEXT.md")]
         if text := self.options.system_prompt:
             paths.append(await self.write("system.md", text))

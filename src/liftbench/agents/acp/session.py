@@ -27,7 +27,7 @@ class AcpSession(AbstractAsyncContextManager[None]):
             await self._client.finish()
 
     async def __aexit__(self, *exception: object) -> None:
-        """The agent lives on between messages, where something else may end the trial."""
+        """Stop the agent, which may still be running if the trial ended between messages."""
         if self._client:
             await self._client.close(seconds=0)
 
@@ -55,7 +55,10 @@ class KnownAgentSession(AcpSession, InstalledCli[Options]):
         return f"{self.sandbox.workdir}/{found}" if found else None
 
     async def add_system_prompt_to_instructions(self) -> None:
-        """For an agent that puts the user's instruction file in its system prompt, and nothing else."""
+        """Write the arm's system prompt at the top of the agent's user-level instruction file.
+
+        This is for an agent that lets nothing but that file into its system prompt.
+        """
         if self.options.system_prompt:
             texts = filter(None, [self.options.system_prompt, self.job.guidance.instructions_text])
             await self.write(self.instructions_name, "\n\n".join(texts))
@@ -76,5 +79,8 @@ class KnownAgentSession(AcpSession, InstalledCli[Options]):
         }
 
     def only_these_servers(self) -> list[str]:
-        """The flags that keep those two from a repository's servers. Without any, all are allowed."""
+        """The flags that limit Gemini CLI or Qwen Code to the arm's servers, not a repository's.
+
+        Without any such flag all servers are allowed, so an arm that has none names a dummy.
+        """
         return [f"--allowed-mcp-server-names={name}" for name in self.servers or ["(none)"]]

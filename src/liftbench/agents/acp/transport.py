@@ -19,7 +19,7 @@ class SandboxTransport:
         self._has_started.set()
 
     def deliver(self, message: Json | None) -> None:
-        """None says that the program has ended."""
+        """Queue a message from the program for the SDK. None says that the program has ended."""
         self._received.put_nowait(message)
         self._has_started.set()
 

@@ -21,7 +21,10 @@ _START_SECONDS = 120
 
 @dataclass(frozen=True)
 class Login:
-    """`login: subscription`: the CLI holds the user's own login, so its calls are not metered."""
+    """What a CLI needs for `login: subscription`: the vendor's hosts and the user's token.
+
+    The CLI then holds the user's own login, so its calls are not metered.
+    """
 
     hosts: tuple[str, ...]
     providers: tuple[str, ...]
@@ -43,6 +46,8 @@ class Login:
 
 @dataclass(frozen=True)
 class Cli(Generic[Options]):
+    """Declares a coding agent's CLI that liftbench installs, and builds its `Agent`."""
+
     name: str
     summary: str
     package: NpmPackage
@@ -120,7 +125,10 @@ class Cli(Generic[Options]):
         return AgentInstall(tuple(shared_folders))
 
     async def _try_out(self, arm: Arm, sandbox: Sandbox, agent_install: AgentInstall) -> None:
-        """An image may lack a library that it needs, which should be known before any spend."""
+        """Run the CLI's version command in the sandbox, to see that it starts.
+
+        An image may lack a library that it needs, which should be known before any spend.
+        """
         inside = sandbox.shared_folder_path(build := agent_install.shared_folders[0])
         argv = [*start_of(self.package, sandbox, agent_install), *self.version_flags]
         env = self.start_variables(build.folder, inside)

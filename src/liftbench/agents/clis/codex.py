@@ -225,7 +225,10 @@ def _toml(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def _read_login(path: Path) -> dict[str, Any]:
-    """The refresh token is left out, as its first use in a sandbox would end the user's own login."""
+    """Read a ChatGPT login's auth.json, without its refresh token.
+
+    That token's first use in a sandbox would end the user's own login.
+    """
     try:
         tokens = json.loads(path.read_bytes())["tokens"]
         kept = {name: tokens[name] for name in ("access_token", "id_token", "account_id")}

@@ -144,7 +144,7 @@ class CopilotSession(CliSession[CliOptions]):
         return server["status"] != "disabled" and not is_cached
 
     async def own_usage(self) -> tuple[Usage, bool]:
-        """It writes the file only as it exits, with the totals of the whole session."""
+        """Read the whole session's usage from usage.json, which Copilot writes only as it exits."""
         outcome = await files.read_file(self.sandbox, f"{self.folder}/usage.json")
         if not outcome.ok:
             return Usage(cost_usd=None, replies=self._replies), False

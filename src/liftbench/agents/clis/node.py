@@ -40,7 +40,7 @@ def install(agent: str, least: int, request: InstallRequest) -> SharedFolder:
 
 
 def _own_node(least: int, request: InstallRequest) -> tuple[str, dict[str, Path]] | None:
-    """Its version and its files. None unless it is new enough and could run in the sandbox."""
+    """The version and files of the user's Node, if it is new enough and can run in the sandbox."""
     platform = request.platform
     if not (node := shutil.which("node", path=request.environ.get("PATH"))):
         return None

@@ -82,7 +82,10 @@ def _newest_downloaded(root: Path, prefix: str, suffix: str) -> str | None:
 def _look_up_latest(
     name: str, downloaded: str | None, request: InstallRequest, folder: Path
 ) -> str:
-    """Offline, npm would retry for over a minute, which is pointless with a build at hand."""
+    """Ask npm for the package's latest version, falling back on the `downloaded` one.
+
+    With a build at hand npm gets one quick try, since offline it would retry for over a minute.
+    """
     view = ["view", f"{name}@latest", "version"]
     if not downloaded:
         return _npm(view, request, folder).strip()

@@ -86,7 +86,7 @@ class InstalledCli(ABC, Generic[Options]):
 
     @abstractmethod
     async def prepare(self) -> CliCommand:
-        """Write its settings."""
+        """Write the CLI's settings, and return the arguments and variables to start it with."""
 
     async def _set_up(self) -> SealedProgram:
         if self.job.step and self.job.step > 1:  # An earlier step's settings are not this one's.
@@ -127,7 +127,10 @@ class InstalledCli(ABC, Generic[Options]):
 
 
 class CliSession(InstalledCli[FullOptions]):
-    """It is started for each message, which comes on stdin as it may be too long for an argument."""
+    """A session with a CLI that is started anew for each message and resumes by its id.
+
+    The message comes on stdin, as it may be too long for an argument.
+    """
 
     def __init__(self, job: Job, options: FullOptions, package: NpmPackage) -> None:
         super().__init__(job, options, package)
@@ -172,7 +175,7 @@ class CliSession(InstalledCli[FullOptions]):
             await self._sealed.run_post()
 
     async def _keep_own_usage(self) -> None:
-        """Calls on a subscription pass no meter, so the CLI's own account has to do."""
+        """Record the usage that the CLI reports, as calls on a subscription bypass the gateway."""
         journal, before, is_whole = self.job.journal, self._usage_before, False
         journal.flags.add("self_reported")
         journal.usage.cost_usd = None  # It was not free, even if the account cannot be read.
