@@ -39,7 +39,7 @@ class ModelAccess:
 
 @dataclass(frozen=True)
 class Bill:
-    """A reply, or a part of one that has its own price."""
+    """The usage of a reply, or of a separately priced part of one, and how to price it."""
 
     usage: RequestUsage
     pricer: Pricer | None
@@ -63,9 +63,11 @@ class ModelCall:
     async def run(
         self, send: Callable[[], Awaitable[T]], require_wanted: Callable[[], None] = lambda: None
     ) -> T:
-        """`send` makes one try, and raises Fault if it fails. Raises TrialError in the end.
+        """Make the call, with retries, and return the result of `send`.
 
-        `require_wanted` is called after each wait, and raises if the reply is no longer needed.
+        `send` makes one try, and raises Fault if it fails. TrialError is raised once no try is
+        left. `require_wanted` is called after each wait, and raises if the reply is no longer
+        needed.
         """
         tries = count(1)
         while True:

@@ -45,7 +45,10 @@ class ModelClient:
         journal: Journal,
         tools: ModelRequestParameters = _NO_TOOLS,
     ) -> chat.ModelResponse:
-        """Raises TrialError. Its cause is `request_rejected` only if a tool's result is at fault."""
+        """Call the model. If the request is rejected, probe to find out which part is at fault.
+
+        Raises TrialError. Its cause is `request_rejected` only if a tool's result is at fault.
+        """
         if self.needs_object_roots:
             tools = replace(tools, function_tools=[*map(with_object_root, tools.function_tools)])
         try:
@@ -68,7 +71,10 @@ class ModelClient:
     async def probe(
         self, messages: Sequence[chat.ModelMessage], tools: rejections.Tools
     ) -> TrialError | None:
-        """Returns the provider's rejection, if any. The run pays for it, but no trial does."""
+        """Send a test request, and return the provider's rejection, if any.
+
+        The run pays for it, but no trial does.
+        """
         try:
             await self.call(messages, Journal(), ModelRequestParameters(function_tools=[*tools]))
         except RejectionError as error:
@@ -78,7 +84,7 @@ class ModelClient:
     async def call(
         self, messages: Sequence[chat.ModelMessage], journal: Journal, tools: ModelRequestParameters
     ) -> chat.ModelResponse:
-        """Unlike `ask`, it sends the tools as they are, and does not look into a rejection."""
+        """Call the model with the tools as they are. Unlike `ask`, it probes no rejection."""
         settings = self.settings
         if self.host_pin:
             extra_body = cast(dict[str, Any], settings.get("extra_body") or {})
@@ -194,7 +200,10 @@ def _call_size(call: chat.ToolCallPart) -> int:
 
 
 def _json_size(value: object) -> int:
-    """Avoids the library's encoder, which fails on the lone surrogates that a model can write."""
+    """The length of a string, or of any other value as compact JSON.
+
+    It avoids the library's encoder, which fails on the lone surrogates that a model can write.
+    """
     return len(value if isinstance(value, str) else _compact_json(value))
 
 

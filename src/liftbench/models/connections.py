@@ -30,7 +30,7 @@ def http_client(at_once: int) -> httpx2.AsyncClient:
 
 
 class DirectTransport(httpx2.AsyncBaseTransport):
-    """Sends, parses and fails as httpx2's own transport does, for a third of the CPU time.
+    """An HTTP/1.1 transport that behaves as httpx2's own does, for a third of the CPU time.
 
     It needs no queue or locks, because it never limits the number of connections.
     """
@@ -125,7 +125,10 @@ class _Connection(asyncio.Protocol):
         return bool(self._selector.select(0))
 
     def send(self, request: httpx2.Request, content: bytes) -> None:
-        """h11 does not see the body and its length, so that it checks a repeated head only once."""
+        """Write the request to the socket.
+
+        h11 is not shown the body and its length, so that it checks a repeated head only once.
+        """
         given = request.headers.raw
         headers = tuple([each for each in given if each[0].lower() != b"content-length"])
         try:

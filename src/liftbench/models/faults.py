@@ -10,6 +10,8 @@ from liftbench.core.errors import TrialError
 
 @dataclass(frozen=True)
 class FaultKind:
+    """A class of provider errors: how many tries it gets, and how the trial then ends."""
+
     name: str
     cause: str
     """A key of `causes.CAUSES`: how the trial ends once no try is left."""
@@ -149,14 +151,14 @@ def meaning_of(status: int | None, text: str) -> FaultKind:
 
 
 def meaning_of_cli_error(status: int | None, text: str) -> FaultKind | None:
-    """None if the error does not seem to come from the provider."""
+    """Classify an error that a CLI reports. None if it does not seem to come from the provider."""
     if status:
         return meaning_of(status, text)
     return _look_up((*_TABLE, *_WORDS_OF_CLIS), None, text)
 
 
 def meaning_of_finish(reason: str | None) -> FaultKind | None:
-    """None for a reply that the model brought to its end."""
+    """The fault that a reply's finish reason stands for. None if the model finished normally."""
     return _FINISH_REASONS.get(reason or "")
 
 

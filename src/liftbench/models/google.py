@@ -27,7 +27,7 @@ class CloudLogin:
     _renewing: threading.Lock = field(default_factory=threading.Lock)
 
     def token(self) -> str:
-        """Blocks while it gets a new one, which it does about once an hour."""
+        """A valid access token. Blocks while it is renewed, which happens about once an hour."""
         from google.auth.exceptions import GoogleAuthError
         from google.auth.transport.requests import Request
 
@@ -55,7 +55,7 @@ def _location(environ: Mapping[str, str]) -> str:
 
 
 def cloud_login(model: Model, environ: Mapping[str, str], key: str | None) -> CloudLogin | None:
-    """None if the key is all that the model needs."""
+    """Load Google Cloud's credentials for the model. None if there is an API key to use instead."""
     if model.provider == "vertex" and model.name.startswith("claude"):
         raise UsageError(f"{model}: on Vertex AI, liftbench can call only Gemini models")
     if key:
@@ -85,7 +85,7 @@ def cloud_login(model: Model, environ: Mapping[str, str], key: str | None) -> Cl
 def connect(
     model: Model, key: str | None, environ: Mapping[str, str], http: httpx2.AsyncClient
 ) -> LibraryModel:
-    """The SDK retries nothing unless it is asked to."""
+    """Build the model library's Gemini model. Google's SDK makes no retries by default."""
     try:
         from google.genai import Client, types
         from pydantic_ai.models.google import GoogleModel

@@ -48,7 +48,11 @@ class Throttle:
 
     @property
     def limit(self) -> float:
-        """Grows as a cube, to stay near a lasting limit but soon pass one that was lifted."""
+        """How many calls may be in flight at once.
+
+        It grows cubically after a refusal, to stay near a lasting limit but soon pass one that was
+        lifted.
+        """
         return self._accepted + int((self._rounds / _ROUNDS_TO_ONE_MORE) ** 3)
 
     @property
@@ -118,7 +122,10 @@ class ProviderHealth:
         return is_well and self.throttle.is_free
 
     async def wait_turn(self, asked: float) -> None:
-        """`asked` is the time of the call's first try. Send the call before any other await."""
+        """Wait until the throttle and the backoff allow a call. Raises TrialError in an outage.
+
+        `asked` is the time of the call's first try. Send the call before any other await.
+        """
         with self.throttle.queued(asked) as waiter:
             while not self._down:
                 if not self.throttle.is_next(waiter):
@@ -160,7 +167,10 @@ class ProviderHealth:
         return TrialError("provider_down", self._down)
 
     async def is_hung(self, seconds: float) -> bool:
-        """A slow model and a hung server are both silent; only the second ignores a plain GET."""
+        """Whether the endpoint ignores a GET for `seconds`, and answers no call meanwhile.
+
+        A slow model and a hung server are both silent; only the second ignores a plain GET.
+        """
         heard = self._last_heard
         try:
             async with httpx2.AsyncClient(timeout=seconds) as client:

@@ -10,6 +10,8 @@ from liftbench.core.journal import Clock
 
 @dataclass
 class Ledger:
+    """A run's spend so far, and its budget."""
+
     budget: float | None = None
     spent: float = 0.0
     unmetered: bool = False
@@ -19,13 +21,19 @@ class Ledger:
     """Set on a cluster's workers, where it fetches what the other workers have spent."""
 
     async def catch_up(self, clock: Clock) -> None:
-        """Call before `admit`. The agent's clock stops, as the cluster's client may be slow."""
+        """On a cluster's worker, fetch what the other workers have spent. Call before `admit`.
+
+        The agent's clock stops, as the cluster's client may be slow.
+        """
         if self.ask_balance:
             with clock.paused(since=time.monotonic()):
                 await self.ask_balance()
 
     def admit(self) -> None:
-        """Called right before each request: only calls already in flight can overshoot."""
+        """Raise TrialError if the budget is spent, or cannot be kept because a cost is unknown.
+
+        It is called right before each request, so only calls already in flight can overshoot.
+        """
         if self.budget is None:
             return
         if self.unmetered:
@@ -41,6 +49,6 @@ class Ledger:
         self.on_charge(cost_usd)
 
     def charge_stated(self, cost_usd: float | None) -> None:
-        """For a user's function, of which the budget counts only the costs that it states."""
+        """Add the cost that a user's function states. Unlike in `charge`, None counts as 0."""
         self.spent += cost_usd or 0
         self.on_charge(cost_usd)

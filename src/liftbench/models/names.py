@@ -10,7 +10,7 @@ from liftbench.core.errors import UsageError, suggest
 
 
 class MissingKeyError(UsageError):
-    """A run refuses to start without the key, but a dry run only warns."""
+    """A model's API key or credentials are missing. This stops a run, but a dry run only warns."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,10 @@ def base_url_of(provider: str, given: str | None, environ: Mapping[str, str]) ->
 
 
 def _ollama_url(host: str) -> str:
-    """OLLAMA_HOST may lack a scheme and a port, and often says where the server listens."""
+    """Turn OLLAMA_HOST into a base URL that a client can call, ending in /v1.
+
+    OLLAMA_HOST may lack a scheme and a port, and often says where the server listens.
+    """
     has_scheme = "://" in host
     url = urlsplit(host if has_scheme else f"http://{host}")
     address = re.sub(r"^(0\.0\.0\.0|\[::\]|)(?=:|$)", "127.0.0.1", url.netloc)
@@ -108,7 +111,10 @@ def _ollama_url(host: str) -> str:
 
 
 def _azure_url(endpoint: str) -> str:
-    """Azure's portal shows a resource's address, or a deployment's with a dated API version."""
+    """Turn an Azure endpoint into the base URL of its v1 API.
+
+    Azure's portal shows a resource's address, or a deployment's with a dated API version.
+    """
     url = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
     root = re.split(r"/openai(?:/|$)", url.path)[0].rstrip("/")
     path = url.path if url.path.endswith("/v1") else f"{root}/openai/v1"

@@ -39,6 +39,8 @@ class ValidCompletion(ChatCompletion):
 
 @dataclass(frozen=True)
 class _Template:
+    """The URL, headers and key order of a request that the SDK built, for later ones to copy."""
+
     url: httpx2.URL
     headers: httpx2.Headers
     extensions: dict[str, Any]
@@ -53,7 +55,7 @@ class _Template:
         return cls(request.url, headers, dict(request.extensions), keys)
 
     def content(self, body: dict[str, Any]) -> bytes | None:
-        """None if the body holds more than plain JSON."""
+        """The body as JSON, in the template's key order. None if it is not plain JSON."""
         with suppress(LookupError, TypeError, ValueError):
             return _encode({key: body[key] for key in self.keys}).encode()
         return None
@@ -180,6 +182,8 @@ def openrouter_model(name: str, client: AsyncOpenAI) -> OpenAIChatModel:
     from pydantic_ai.providers.openrouter import OpenRouterProvider
 
     class MeteredModel(OpenRouterModel):
+        """An OpenRouter model, whose usage includes the cost that OpenRouter states."""
+
         def validate_completion(self, response: Any) -> Any:
             return _with_thinking_closed(super().validate_completion(response))
 
@@ -194,7 +198,10 @@ def _counts_in(response: Any) -> dict[str, Any]:
 
 
 def _with_thinking_closed(completion: Any) -> Any:
-    """The library would drop a `<think>` that is never closed, and take the rest for the reply."""
+    """Append `</think>` to a reply that begins with `<think>` and never closes it.
+
+    The library would drop a `<think>` that is never closed, and take the rest for the reply.
+    """
     for choice in completion.choices:
         content = choice.message.content or ""
         if content.lstrip().startswith("<think>") and "</think>" not in content:

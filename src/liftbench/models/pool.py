@@ -75,7 +75,7 @@ class ModelPool(AsyncExitStack):
         return self._access[model]
 
     def host_pin(self, model: Model) -> HostPin | None:
-        """None unless it is an OpenRouter model that several arms share."""
+        """What keeps the model on one host. None unless several arms share it on OpenRouter."""
         arms = sum(model in arm.models for arm in self._experiment.arms)
         if model.provider != "openrouter" or arms < 2:
             return None
@@ -106,7 +106,7 @@ class ModelPool(AsyncExitStack):
         ]
 
     def is_paid(self, model: Model) -> bool:
-        """An endpoint without a price may charge, unless it is on this machine."""
+        """Whether calls may cost money. Without a price they may, unless the endpoint is local."""
         if pricer := self.pricer(model):
             return pricer(RequestUsage(input_tokens=1, output_tokens=1)) != 0
         return urlsplit(model.base_url or "").hostname not in ("localhost", "127.0.0.1", "::1")

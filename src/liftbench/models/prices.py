@@ -77,7 +77,10 @@ def _cost_of_writes(model: Model, usage: RequestUsage, tier: Tier | None, tokens
 def listed_price(
     model: Model, usage: AbstractUsage, tier: Tier | None = None
 ) -> PriceCalculation | None:
-    """A local model that shares a hosted one's name does not get its price."""
+    """The price of this usage in the provider's price list, or None if the model is not listed.
+
+    A local model that shares a hosted one's name does not get its price.
+    """
     try:
         if price_list := PROVIDERS[model.provider].price_list:
             return calc_price(usage, model.name, provider_id=price_list, price_context=tier)
@@ -97,7 +100,10 @@ def _at_rates(tokens: Tokens, price: Price) -> float:
 
 
 def price_list(containing: str) -> Iterator[tuple[str, str, float, float]]:
-    """Name, alias, and the input and output rates for a short prompt."""
+    """Each listed model's name, alias, and input and output USD per million tokens.
+
+    The rates are those for a short prompt.
+    """
     aliases = {name: alias for alias, name in ALIASES.items()}
     lists = {provider.id: provider.models for provider in get_snapshot().providers}
     for provider in PROVIDERS if containing else ("anthropic", "openai"):
@@ -111,7 +117,10 @@ def price_list(containing: str) -> Iterator[tuple[str, str, float, float]]:
 
 
 def tokens_of(usage: RequestUsage) -> Tokens:
-    """The library's input count includes both cache counts, whatever the provider's does."""
+    """Convert the library's usage to `Tokens`, whose input leaves out cached tokens.
+
+    The library's input count includes both cache counts, whatever the provider's does.
+    """
     read, written = usage.cache_read_tokens, usage.cache_write_tokens
     return Tokens(max(usage.input_tokens - read - written, 0), usage.output_tokens, read, written)
 

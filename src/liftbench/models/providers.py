@@ -54,7 +54,10 @@ def import_sdk(model: Model) -> None:
 
 
 def connect(model: Model, environ: Mapping[str, str], http: httpx2.AsyncClient) -> LibraryModel:
-    """Turns the SDKs' retries off: ours are shared by all trials and stop the agent's clock."""
+    """Build the model library's client for this model, with the SDK's retries turned off.
+
+    liftbench's own retries are shared by all trials and stop the agent's clock.
+    """
     key = api_key(model, environ)
     if model.provider == "bedrock":
         return _bedrock(model, key, environ)
@@ -147,7 +150,11 @@ def request_settings(
     *,
     may_think: bool,
 ) -> ModelSettings:
-    """`may_think` says that some arm of the experiment asks Claude to think."""
+    """Turn an arm's effort and options into the settings that each request is sent with.
+
+    Raises UsageError for one that the provider does not take. `may_think` says that some arm of the
+    experiment asks Claude to think, which affects the default `max_tokens`.
+    """
     settings = {name: options[name] for name in _PASSED_ON if name in options}
     thinking_budget = options.get("thinking_budget")
     if "seed" in settings and model.provider in ("anthropic", "openai", "azure", "bedrock"):
@@ -172,10 +179,11 @@ def request_settings(
 
 
 def _default_cap(library_model: LibraryModel, *, may_think: bool) -> int | None:
-    """The cap is the same for every arm, so that setting an effort changes nothing else.
+    """The `max_tokens` for a Claude model when the arm sets none. None leaves it to the library.
 
-    Thinking needs more room. Without a cap, the library asks for the model's maximum and streams
-    the reply. Where it does not know the maximum, it would choose the cap by the effort.
+    The cap is the same for every arm, so that setting an effort changes nothing else. Thinking
+    needs more room. Without a cap, the library asks for the model's maximum and streams the reply.
+    Where it does not know the maximum, it would choose the cap by the effort.
     """
     if not may_think:
         return _CLAUDE_MAX_TOKENS

@@ -20,6 +20,8 @@ _PROBE_SECONDS = 120
 
 
 class HostPin:
+    """Chooses an OpenRouter host for one model, and sends all later requests to it."""
+
     def __init__(self, find_host: Callable[[Preferences], Awaitable[str | None]]) -> None:
         self._find_host = find_host
         self._hosts: dict[str, str | None] = {}
@@ -27,7 +29,7 @@ class HostPin:
 
     @property
     def hosts(self) -> list[str]:
-        """There is more than one only if the arms' own preferences differ."""
+        """The hosts chosen so far. There are several only if the arms' own preferences differ."""
         return sorted({host for host in self._hosts.values() if host})
 
     def keep(self, body: dict[str, Any], host: str) -> None:

@@ -77,7 +77,10 @@ class TruncationCheck:
 
 
 def _least_with_history(prompt: PromptText, reported: int, journal: Journal) -> int:
-    """A prompt that continues an earlier one has that one's tokens, and those of what is new."""
+    """A lower bound on the prompt's tokens. It also notes `reported` for later prompts.
+
+    A prompt that continues an earlier one has that one's tokens, and those of what is new.
+    """
     texts = [prompt.tools, *prompt.messages]
     hashes = accumulate(texts, lambda *pair: hash(pair), initial=hash(prompt.schemas))
     prefixes, known = list(hashes), journal.prompt_tokens
@@ -97,6 +100,9 @@ def _least_tokens(texts: Sequence[str]) -> int:
 
 
 def _characters(prompt: PromptText) -> int:
-    """A run of one character, such as an indent or a rule, takes few tokens and counts as one."""
+    """The prompt's length, where a run of three or more of one character counts as one.
+
+    Such a run, as in an indent or a rule, takes few tokens.
+    """
     texts = (prompt.tools, prompt.schemas, *prompt.messages)
     return sum(len(re.sub(r"(.)\1{2,}", r"\1", text, flags=re.DOTALL)) for text in texts)
