@@ -8,6 +8,8 @@ from liftbench.store.sqlite import Store
 
 @dataclass(frozen=True)
 class Lineage:
+    """Stored runs that count as one: a run with its resumptions and extensions, or a tuning."""
+
     ids: tuple[str, ...]
     """Oldest first. The last one stands for them all."""
     families: frozenset[str]
@@ -24,7 +26,7 @@ class Lineage:
 
 
 def lineages(store: Store) -> list[Lineage]:
-    """The one that ran last comes first."""
+    """Groups all stored runs into lineages. The one that ran last comes first."""
     roots: dict[str, str] = {}
     groups: dict[str, list[tuple[str, str]]] = {}
     for run_id, family, extends, tuning in store.origins():

@@ -17,7 +17,10 @@ TrialKey = tuple[str, str, int]
 
 
 class LiveLog(ExitStack):
-    """The file is removed when the run ends normally, as the store then holds every event."""
+    """Appends a run's events to a JSON Lines file as they happen, for others to follow.
+
+    The file is removed when the run ends normally, as the store then holds every event.
+    """
 
     def __init__(self, home: Path, run_id: str) -> None:
         super().__init__()
@@ -83,7 +86,10 @@ class ReadOnlyStore(Store):
             return row and (*row, self.spent(row[0]), self.is_going(run_id))
 
     def is_going(self, run_id: str) -> bool:
-        """A killed run leaves its live log behind, so the run must also hold its family's lock."""
+        """Whether the run is in progress: it has a live log, and holds its family's lock.
+
+        The log alone does not tell, since a killed run leaves it behind.
+        """
         if not self._log(run_id).exists():
             return False
         query = (

@@ -71,6 +71,8 @@ _TRIAL = TypeAdapter(Trial)
 
 
 class RunKey(NamedTuple):
+    """What `--resume` finds a run by: its experiment file, and a digest of its planned trials."""
+
     source: str
     plan: str
 
@@ -84,6 +86,8 @@ class StoredTrial:
 
 @dataclass(frozen=True)
 class Ungraded:
+    """A trial with its events and its agent's work, ready to be graded."""
+
     trial: Trial
     trajectory: list[Event]
     work: Work
@@ -105,7 +109,7 @@ class _Flusher(ExitStack):
         self._is_ending = threading.Event()
 
     def request(self) -> None:
-        """A flush that is yet to begin covers all commits so far."""
+        """Schedule a flush, unless one is yet to begin, which will cover all commits so far."""
         if not self._last or self._last.running() or self._last.done():
             self._last = self._thread.submit(self._flush)
 
@@ -173,7 +177,10 @@ class Store(ExitStack):
 
     @contextmanager
     def claim(self, family: str) -> Iterator[None]:
-        """Held while a run is going or being resumed, so that no trial is paid for twice."""
+        """Lock a family of runs that resume one another. Raises UsageError if it is locked.
+
+        The lock is held while a run is going or being resumed, so that no trial is paid for twice.
+        """
         lock = FileLock(self._locks / family, timeout=0)
         with self._reporting_errors():
             try:
@@ -195,7 +202,7 @@ class Store(ExitStack):
         self._reserve.close()
 
     def begin(self, run: Run, key: RunKey, family: str, adopted: Mapping[int, int]) -> None:
-        """`adopted` maps a position in the plan to the id of an earlier trial."""
+        """Store a new run. `adopted` maps a position in its plan to the id of an earlier trial."""
         with self._transaction() as db:
             db.execute(_SPENDING)
             row = (run.id, *key, family, _RUN.dump_json(run).decode())
@@ -231,7 +238,10 @@ class Store(ExitStack):
         trajectory: Sequence[Event],
         ungraded: bytes | None,
     ) -> None:
-        """A try without a `position` is to be retried: it is paid for but does not count."""
+        """Store one try at a trial, as the result for `position` in the run's plan.
+
+        A try without a `position` is to be retried: it is paid for but does not count.
+        """
         spent = add_costs(add_costs(trial.cost_usd, trial.judge_cost_usd), trial.user_cost_usd)
         record, events = _TRIAL.dump_json(trial).decode(), json.dumps(trajectory)
         is_worth_a_flush = trial.seconds >= _WORTH_A_FLUSH_SECONDS
@@ -268,7 +278,7 @@ class Store(ExitStack):
 
     @property
     def flush_fault(self) -> str | None:
-        """Set once trials that were committed may not have reached the disk."""
+        """The error of a failed flush, after which committed trials may not be on the disk."""
         fault = self._flusher.fault if self._flusher else None
         return f"cannot flush the store {self.path}: {fault}" if fault else None
 
@@ -369,7 +379,7 @@ class Store(ExitStack):
         return found
 
     def last_run_of(self, source: str) -> Run | None:
-        """Like `run_before`, it gives the run without its trials."""
+        """The latest run of this experiment file, without its trials."""
         query = "SELECT id FROM runs WHERE source = ? ORDER BY rowid DESC"
         found = self._db.execute(query, (source,)).fetchone()
         return self.head(found[0]) if found else None
@@ -418,7 +428,10 @@ class Store(ExitStack):
         return self._db.execute(query, (arm_key,)).fetchone() is not None
 
     def has_runs_of(self, source: str) -> bool:
-        """Ask this before `to_resume`, whose key takes a list of every planned trial to make."""
+        """Whether this experiment file has any stored run.
+
+        Ask this before `to_resume`, whose key is costly: it needs a list of every planned trial.
+        """
         return self.to_resume(RunKey(source, "")) is not None
 
     def spent(self, family: str) -> tuple[float, bool]:
@@ -467,7 +480,7 @@ def _count_at(db: sqlite3.Connection, run_id: str, position: int, trial_id: int 
 
 
 def _with_values_shared(trial: Trial) -> Trial:
-    """Many trials have the same score, cost or tokens. One object for each saves a long run memory."""
+    """Interns the trial's score, costs and tokens, which many trials repeat, to save memory."""
     for name in ("score", "cost_usd", "judge_cost_usd", "user_cost_usd", "tokens"):
         object.__setattr__(trial, name, _first_seen(getattr(trial, name)))
     return trial
