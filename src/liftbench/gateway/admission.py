@@ -77,7 +77,7 @@ def check_request(
 
 
 def _remove_other_models(body: Json, session: GatewaySession) -> None:
-    """A request can bring in further models: as fallbacks, or as a hosted advisor."""
+    """Remove from a request the fallback and advisor models that the trial may not use."""
     for key in ("models", "fallbacks"):
         if given := body.pop(key, None):
             entries = given if isinstance(given, list) else [given]
@@ -119,7 +119,10 @@ def remove_web_tools(body: Json, dialect: Dialect) -> list[str]:
 
 
 def _remove_linked_files(parts: object) -> list[str]:
-    """The provider would download an image or a document that a message gives by its address."""
+    """Replace images and documents that are given by URL with a note, and return the URLs.
+
+    The provider would otherwise download them.
+    """
     removed = []
     for part in records(parts):
         if url := _linked_url(part):

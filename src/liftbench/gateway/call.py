@@ -68,7 +68,10 @@ def _raise_if_ended(session: GatewaySession) -> None:
 async def _count_tokens(
     request: web.Request, outgoing: UpstreamRequest, http: aiohttp.ClientSession
 ) -> web.StreamResponse:
-    """Many endpoints cannot count tokens, so a failure here says nothing about their health."""
+    """Forward a request to count tokens, without noting a failure against the endpoint's health.
+
+    Many endpoints cannot count tokens, so such a failure says nothing about them.
+    """
     try:
         return await Exchange(request, outgoing, lambda reply: None).run(http)
     except Fault as fault:
@@ -77,7 +80,7 @@ async def _count_tokens(
 
 
 class _BrokenStreamError(Exception):
-    """The agent has had part of the reply, so only the agent can try again."""
+    """A stream failed after the agent had part of the reply, so only the agent can try again."""
 
     def __init__(self, fault: Fault, sent: float) -> None:
         self.fault = fault
@@ -221,7 +224,7 @@ def weigh(body: Json, dialect: Dialect, content: ReplyContent) -> CallSizes:
 
 
 def _shown_tools(body: Json, dialect: Dialect, answers: list[object]) -> Iterator[Json]:
-    """A deferred tool is in the request, but the model reads it only once a search found it."""
+    """The request's tools that the model can read: a deferred one only once a search found it."""
     found = {string(part.get("tool_name")) for content in answers for part in records(content)}
     for holder in dialect.tool_holders(body):
         is_search_result = holder.get("type") == "tool_search_output"
@@ -252,7 +255,10 @@ def _json_size(value: object) -> int:
 
 
 def prompt_text(body: Json) -> PromptText:
-    """The result is empty if the agent has asked the provider to shorten the prompt."""
+    """The texts of a request's tools and messages, for the check that none were truncated.
+
+    The result is empty if the agent has asked the provider to shorten the prompt.
+    """
     edits = body.get("context_management")
     asks_for_cuts = body.get("truncation") == "auto" or any(
         not string(edit.get("type")).startswith(_EDIT_OF_THINKING)
@@ -279,7 +285,10 @@ def _messages(body: Json) -> Iterator[str]:
 
 
 def _texts(content: object) -> Iterator[str]:
-    """An image counts as the name of its type, so a prompt differs once the agent has removed one."""
+    """Each text in a message's content.
+
+    An image counts as the name of its type, so a prompt differs once the agent has removed one.
+    """
     if isinstance(content, str):
         yield content
     for part in records(content):

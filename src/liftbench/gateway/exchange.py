@@ -40,6 +40,8 @@ class BrokenReplyError(Exception):
 
 
 class Frame(NamedTuple):
+    """One event of a streamed reply, as raw bytes and parsed."""
+
     raw: bytes
     event: Json | None
     """None for a comment, and for data that is not a JSON object."""
@@ -51,7 +53,7 @@ class ServerSentEvents:
         self._buffer = bytearray()
 
     def feed(self, chunk: bytes) -> Iterator[Frame]:
-        """An empty chunk is the end of the stream."""
+        """Take a chunk, and yield the events that it completes. An empty chunk ends the stream."""
         searched = max(len(self._buffer) - 3, 0)
         self._buffer += chunk or b"\n\n"  # Some servers leave out the last blank line.
         start = 0
@@ -118,6 +120,8 @@ def _check_size(size: int) -> None:
 
 
 class Exchange:
+    """One try at a model call: sends the request, and passes the reply on to the agent."""
+
     def __init__(
         self, request: web.Request, outgoing: UpstreamRequest, settle: Callable[[Reply], None]
     ) -> None:
@@ -136,7 +140,10 @@ class Exchange:
         self._is_settled = False
 
     async def run(self, http: aiohttp.ClientSession) -> web.StreamResponse:
-        """Raises Fault if the try fails. However it ends, the tokens that were served are counted."""
+        """Send the request to the provider, and return the response for the agent.
+
+        Raises Fault if the try fails. However it ends, the tokens that were served are counted.
+        """
         api, route, body = self._outgoing.api, self._route, encode(self._outgoing.body)
         url = route.url(api, self._request.rel_url.raw_query_string)
         headers = await route.headers(api, url, body, self._request.headers)
@@ -253,7 +260,7 @@ class Exchange:
                 return
 
     async def _send(self, response: web.StreamResponse, data: bytes) -> bool:
-        """Returns whether the agent is still there."""
+        """Stream data to the agent. Returns False if it has disconnected."""
         try:
             if not self.is_streaming:
                 self.is_streaming, self.response = True, response

@@ -38,7 +38,11 @@ class RefusedError(Exception):
 
 
 async def addresses(policy: GatewayPolicy, host: str, port: int) -> list[str]:
-    """The addresses to connect to. Under a wildcard they are the very ones that were checked."""
+    """The addresses to connect to for a host. Raises RefusedError if the policy forbids it.
+
+    A host that only a wildcard allows is resolved here, so that the connection goes to the very
+    addresses that were checked.
+    """
     if policy.refuse_forges and is_forge(host):
         raise RefusedError("code forges are closed on repository tasks")
     if policy.refuse_indexes and _is_package_index(host):

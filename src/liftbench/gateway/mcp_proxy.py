@@ -37,7 +37,7 @@ class McpProxy:
         *,
         agent_parses_text: bool = False,
     ) -> None:
-        """See `Agent.parses_result_text`."""
+        """`agent_parses_text` is the agent's `Agent.parses_result_text`."""
         self._agent_parses_text = agent_parses_text
         self.key = slug(connection.server.name)
         self.listed = False
@@ -184,7 +184,7 @@ class McpProxy:
         return response
 
     def _note_tools(self) -> bool:
-        """Returns whether the server's list has changed."""
+        """Take the server's current list of tools, and return whether it has changed."""
         before, self._tools = self._tools, self._connection.tools
         if self._tools == before:
             return False
@@ -216,7 +216,7 @@ class McpProxy:
 
 
 def _is_bare_json(result: dict[str, Any]) -> bool:
-    """Whether it is only a text that is JSON, and no object."""
+    """Whether a result has no structuredContent, and its first text is JSON but not an object."""
     first = next(iter(records(result.get("content"))), {})
     with suppress(ValueError, RecursionError):
         value = json.loads(string(first.get("text")))

@@ -150,7 +150,10 @@ def _head(*lines: str) -> bytes:
 
 
 def _for_next_hop(headers: list[str]) -> list[str]:
-    """The connection is closed after one request, so that every request is checked."""
+    """The headers to forward: without the hop-by-hop ones, and with `Connection: close`.
+
+    The connection is closed after one request, so that every request is checked.
+    """
     return [*(h for h in headers if not h.lower().startswith(_FOR_ONE_HOP)), "Connection: close"]
 
 

@@ -78,6 +78,8 @@ def find_endpoint(path: str) -> ApiEndpoint | None:
 
 
 class Route:
+    """The provider's address and credentials with which one model's requests are forwarded."""
+
     def __init__(self, model: Model, pool: ModelPool, environ: Mapping[str, str]) -> None:
         self.model = model
         self.access = pool.access(model)

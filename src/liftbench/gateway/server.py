@@ -35,7 +35,10 @@ class Gateway(AsyncExitStack):
         self._port = self._proxy_port = 0
 
     def route(self, model: Model) -> None:
-        """Raises UsageError if the model lacks a key, or a price under a budget."""
+        """Prepare to forward requests for this model.
+
+        Raises UsageError if the model lacks a key, or a price under a budget.
+        """
         from liftbench.gateway.route import Route
 
         assert self._pool

@@ -112,6 +112,8 @@ class TranscriptWriter:
 
 @dataclass
 class ModelTurn:
+    """One model call of a sealed agent, with its retries."""
+
     fault: str | None = None
     """The provider's fault on this call, if no later try succeeded."""
 

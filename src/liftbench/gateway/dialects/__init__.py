@@ -65,6 +65,8 @@ class Reply(ABC):
 
 
 class Dialect(ABC):
+    """One provider's API format: how to read prompts, tools and results from its requests."""
+
     reply: type[Reply]
 
     @abstractmethod

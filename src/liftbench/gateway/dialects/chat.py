@@ -20,6 +20,8 @@ from liftbench.models.prices import openai_usage
 
 @dataclass
 class _OpenCall:
+    """A tool call whose arguments may still be arriving in pieces."""
+
     id: str
     name: str = ""
     pieces: list[str] = field(default_factory=list)

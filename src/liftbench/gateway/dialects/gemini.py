@@ -21,12 +21,12 @@ def _camel(name: str) -> str:
 
 
 def _field(holder: object, name: str) -> Any:
-    """A request may spell each field in camel case or with underscores."""
+    """A field's value, whether the request spells its name in camel case or with underscores."""
     return record(holder).get(_camel(name), record(holder).get(name))
 
 
 def _repeated(value: object) -> list[Json]:
-    """A request may give one item in place of a list."""
+    """The value as a list of objects, since a request may give one item in place of a list."""
     return records(value if isinstance(value, list) else [value])
 
 
@@ -36,7 +36,10 @@ def _parts(contents: object) -> Iterator[Json]:
 
 
 def _with_places(parts: Iterator[Json] | list[Json], kind: str) -> Iterator[tuple[str, Json]]:
-    """A call often has no id. Its result is then known by the tool's name and their order."""
+    """Each call or result of this `kind`, with an id made of its tool's name and its number.
+
+    A call often has no id of its own, so its result is matched to it by name and order.
+    """
     seen: Counter[str] = Counter()
     for part in parts:
         if inner := record(_field(part, kind)):
@@ -78,7 +81,10 @@ class GeminiReply(Reply):
         return ReplyContent(text, thinking, calls)
 
     def bills(self) -> Iterator[tuple[str, RequestUsage]]:
-        """The library reads it as for the built-in agent: thoughts are output, and audio has a rate."""
+        """The reply's usage, read by the model library as it is for the built-in agent.
+
+        Thoughts count as output, and audio has a rate of its own.
+        """
         usage = RequestUsage()
         if number(self.usage.get("promptTokenCount")):
             reply = {"modelVersion": self.model, "usageMetadata": self.usage}
@@ -117,7 +123,7 @@ def history_sizes(body: Json) -> tuple[int, int]:
 
 
 def remove_web_tools(body: Json) -> list[str]:
-    """Returns the names of what it removed."""
+    """Remove the request's web tools and linked files, and return their names and URLs."""
     groups = _repeated(body.pop("tools", None))
     removed = [kind for group in groups for kind in group if _camel(kind) not in _KEPT_TOOLS]
     kept = ({kind: group[kind] for kind in group if kind not in removed} for group in groups)
@@ -141,5 +147,5 @@ def _linked_url(part: Json) -> str:
 
 
 def retry_delay(error: bytes) -> float | None:
-    """Google says how long to wait in the error's body, and not in a header."""
+    """The seconds to wait, which Google gives in the error's body and not in a header."""
     return float(found[1]) if (found := _RETRY_DELAY.search(error)) else None

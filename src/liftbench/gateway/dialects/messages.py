@@ -58,7 +58,11 @@ class MessagesReply(Reply):
         self._blocks = dict(enumerate(records(message.get("content"))))
 
     def _update_usage(self, usage: Json) -> None:
-        """Counts are running totals. Some servers put zeros for those they do not repeat."""
+        """Merge an event's usage, whose counts are running totals, into the reply's.
+
+        Prompt counts that are all zero are ignored: some servers put zeros for those they do not
+        repeat.
+        """
         skipped = () if any(usage.get(name) for name in _PROMPT_COUNTS) else _PROMPT_COUNTS
         self.usage |= {k: v for k, v in usage.items() if v is not None and k not in skipped}
 
@@ -77,7 +81,10 @@ class MessagesReply(Reply):
         return ReplyContent("".join(texts), "\n\n".join(thoughts), calls)
 
     def bills(self) -> Iterator[tuple[str, RequestUsage]]:
-        """The reply's totals cover only the model that answered, so other steps are billed apart."""
+        """The usage of the model that answered, then of each other step that is billed apart.
+
+        The reply's totals cover only the model that answered.
+        """
         steps = records(self.usage.get("iterations"))
         fallbacks = (step.get("model") for step in steps if step.get("type") == "fallback_message")
         fallback = next(fallbacks, None)

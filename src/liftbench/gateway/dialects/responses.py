@@ -101,6 +101,9 @@ class Responses(Dialect):
                 yield ToolResultSeen(call_id, content, item.get("status") == "failed")
 
     def tool_holders(self, body: Json) -> list[Json]:
-        """Codex offers tools in input items too, and in code mode only there."""
+        """The request, and those of its input items that offer tools.
+
+        Codex offers tools in input items too, and in code mode only there.
+        """
         kinds = ("additional_tools", "tool_search_output")
         return [body, *(item for item in records(body.get("input")) if item.get("type") in kinds)]
