@@ -31,6 +31,8 @@ Request = Callable[[Client], Awaitable[T]]
 
 
 class PathMap:
+    """Translates paths in text between the agent's view of the files and the server's."""
+
     def __init__(self, agent_to_server: Mapping[str, str] | None = None) -> None:
         # Every path lies under `/`, so a workspace there cannot be told from the rest.
         pairs = {a: s for a, s in (agent_to_server or {}).items() if a not in (s, "/")}
@@ -120,9 +122,10 @@ class Connection:
         return [tool.name for tool in self._session.tools if not _is_shown(tool.name, self.server)]
 
     async def wait_ready(self, *, is_known_to_work: bool = False) -> None:
-        """A remote server may be restarting, so it gets several tries.
+        """Wait until the session is ready, and read what the server supports. Raises StartError.
 
-        Until it is known to work, that is only after a fault that a wrong address does not give.
+        A remote server may be restarting, so it gets several tries. Until it is known to work, it
+        is retried only after a fault that a wrong address does not give.
         """
         pauses = list(_RECONNECT_PAUSES) if self.server.url else []
         while True:
@@ -143,9 +146,10 @@ class Connection:
     async def call(
         self, tool: str, arguments: dict[str, Any], clock: Clock | None = None
     ) -> types.CallToolResult:
-        """`clock` is the agent's. It is stopped while the call waits to be let in.
+        """Call a tool, translating the paths in its arguments and its result.
 
-        Raises TimeoutError past the tool timeout, and ConnectionError if the server is gone.
+        `clock` is the agent's. It is stopped while the call waits to be let in. Raises TimeoutError
+        past the tool timeout, and ConnectionError if the server is gone.
         """
         arguments = map_text(arguments, self.paths.to_server)
         clocks, is_read_only = [clock] if clock else [], tool in self.read_only_tools
@@ -236,7 +240,7 @@ class Connection:
         *,
         is_read_only: bool,
     ) -> None:
-        """Returns if the request may be sent again, and raises if not."""
+        """Handle a failed request: return if it may be sent again, and raise if not."""
         mishap = request_status.mishap or (
             "dropped" if isinstance(error, ConnectionError) else None
         )

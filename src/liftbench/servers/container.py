@@ -115,7 +115,10 @@ async def prepare_in_container(server: Server, backend: DockerBackend) -> Launch
 
 
 def _command(server: Server) -> str:
-    """A path to the host's interpreter stands for the image's, unless `install` may make it."""
+    """The server's command as it is run in its image.
+
+    A path to the host's interpreter becomes the image's own, unless `install` may create that path.
+    """
     command = server.command or "sh"
     name = Path(command).name
     on_host = "/" in command and runtime.find_program(command, server.cwd or server.folder)

@@ -75,7 +75,7 @@ class ServerHttpClient(httpx2.AsyncClient):
         is_events = "text/event-stream" in response.headers.get("content-type", "").lower()
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         if response.is_error or not is_events:
-            response.stream = _OneMessage(response.stream)
+            response.stream = _SizeLimitedBody(response.stream)
         elif self._is_sse and request.method == "GET":
             response.stream = _SessionStream(response.stream, self._end_session)
         request_status.mishap, request_status.status = None, None
@@ -122,7 +122,10 @@ class ServerHttpClient(httpx2.AsyncClient):
         return "dropped" if status in (502, 503, 504) else None
 
     def _end_sse_session(self, request: httpx2.Request) -> None:
-        """After one failed POST the SDK's SSE transport sends nothing more, and tells no one."""
+        """End the session if this failed request was a POST of the SSE transport.
+
+        After one failed POST the SDK's SSE transport sends nothing more, and reports no error.
+        """
         if self._is_sse and request.method == "POST":
             self._end_session()
 
@@ -135,8 +138,8 @@ def paused(clocks: Sequence[Clock], *, since: float) -> Iterator[None]:
         yield
 
 
-class _OneMessage(httpx2.AsyncByteStream):
-    """Limits the size of a plain response. The SDK limits only the events of a stream."""
+class _SizeLimitedBody(httpx2.AsyncByteStream):
+    """A plain response's body, with a limit on its size. The SDK limits only a stream's events."""
 
     def __init__(self, body: httpx2.AsyncByteStream) -> None:
         self._body = body

@@ -38,6 +38,8 @@ _PLACES: dict[Isolation, str] = {
 
 @dataclass(frozen=True)
 class Launch:
+    """A server that is ready to start: its command line, variables, files and isolation."""
+
     server: Server
     isolation: Isolation = "none"
     argv: tuple[str, ...] = ()
@@ -102,7 +104,10 @@ def prepare(
     isolation: Isolation = "none",
     hidden: Collection[Path] = (),
 ) -> Launch:
-    """Blocks while a package downloads."""
+    """Find the server's program, download its package, and list the files that it needs.
+
+    Blocks while the package downloads.
+    """
     if server.command is None:
         return Launch(server, env={"PATH": environ.get("PATH", os.defpath)}, cwd=server.folder)
     env = {k: v for k, v in environ.items() if server.inherits_env or _INHERITED.fullmatch(k)}

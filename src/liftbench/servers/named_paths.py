@@ -37,6 +37,8 @@ _BESIDE_A_DATABASE = ("", "-wal", "-shm", ".wal")
 
 @dataclass(frozen=True)
 class NamedPath:
+    """A path that one of a server's arguments or variables names."""
+
     word: str
     """The whole argument, or the variable's value."""
     text: str
@@ -73,7 +75,10 @@ def _in_arguments(args: Sequence[str], *, is_package: bool) -> Iterator[tuple[st
 
 
 def _is_a_word(label: str, value: str) -> bool:
-    """`label` is the flag, the variable or the argument that comes before the value."""
+    """Whether `value` is a subcommand or an option's keyword, and so not a path.
+
+    `label` is the flag, the variable or the argument that comes before the value.
+    """
     return value in _SUBCOMMANDS or (value.isalnum() and bool(_TAKES_A_WORD.fullmatch(label)))
 
 

@@ -57,7 +57,10 @@ def _settings_for(client: OAuthClient, discovery: Discovery) -> ServerSettings:
 
 
 def _open_store(folder: Path) -> OAuthStore:
-    """The keyring holds a key and not the tokens, which are longer than some keyrings take."""
+    """The store of OAuth tokens, which is encrypted if this machine has a keyring.
+
+    The keyring holds a key and not the tokens, which are longer than some keyrings take.
+    """
     plain = FileOAuthStore(folder, encryption_key=None)
     try:
         if (key := keyring.get_password(_KEYRING_SERVICE, _KEYRING_NAME)) is None:

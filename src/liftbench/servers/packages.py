@@ -32,6 +32,8 @@ _UVX_SWITCHES = re.compile(
 
 @dataclass(frozen=True)
 class PackageCall:
+    """An npx or uvx command line, split into what to download and what to run."""
+
     download: tuple[str, ...]
     """The runner's arguments that fetch the package. A command after them runs in its environment."""
     word: str
@@ -42,6 +44,8 @@ class PackageCall:
 
 @dataclass(frozen=True)
 class Installed:
+    """A downloaded package's program, with its arguments and version."""
+
     program: Path
     args: tuple[str, ...]
     version: str
@@ -52,7 +56,10 @@ class Installed:
 def install(
     runner: Path, args: Sequence[str], folder: Path, env: Mapping[str, str]
 ) -> Installed | None:
-    """None when the command is no package runner, or names no package."""
+    """Have npx or uvx download the package, and return the program that it would start.
+
+    None when the command is no package runner, or names no package.
+    """
     if (call := read_call(runner.name, args)) is None:
         return None
     find = _from_npx if runner.name == "npx" else _from_uvx
@@ -85,7 +92,7 @@ def _manifest(folder: Path) -> dict[str, object]:
 
 
 def _npm_command(spec: str, root: Path) -> str:
-    """npm's rule: the package's only program, else the one named after it."""
+    """The program that npx would run: the package's only one, else the one named after it."""
     name = re.sub(r"(?<=.)@.*", "", spec)
     installed = _manifest(root).get("dependencies")
     if "_npx" in root.parts and isinstance(installed, dict) and len(installed) == 1:
@@ -145,7 +152,7 @@ def _download(probe: Sequence[str], folder: Path, env: Mapping[str, str]) -> str
 
 
 def read_call(runner: str, args: Sequence[str]) -> PackageCall | None:
-    """None when it is no package runner, or has to be run as it is."""
+    """Parse the arguments of npx or uvx. None for another runner, or if it must run as it is."""
     return {"npx": _npx, "uvx": _uvx}.get(runner, lambda _: None)(args)
 
 

@@ -15,7 +15,10 @@ _IMAGE_STARTS = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8"
 
 
 def to_message(data: dict[str, Any]) -> types.JSONRPCMessage:
-    """A malformed reply becomes an error, so that its request does not wait out a timeout."""
+    """Parse a JSON-RPC message from a server.
+
+    A malformed reply becomes an error, so that its request does not wait out a timeout.
+    """
     data = _without_nulls(data)
     try:
         return types.jsonrpc_message_adapter.validate_python(data, by_name=False)

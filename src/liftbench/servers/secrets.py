@@ -31,7 +31,10 @@ _COMMON_SETTING = re.compile(
 
 
 def can_be_blanked(secret: str) -> bool:
-    """A test database's password is often `postgres`, which is also a word of every result."""
+    """Whether a secret is long and unusual enough to be blanked in all text.
+
+    A test database's password is often `postgres`, which is also a word of every result.
+    """
     return len(secret) >= MIN_SECRET_LENGTH and not _COMMON_SETTING.fullmatch(secret)
 
 
@@ -76,7 +79,10 @@ def in_address(address: str) -> list[str]:
 
 
 def is_random(part: str) -> bool:
-    """A name such as llama-3-70b-instruct-turbo has no long stretch without a hyphen."""
+    """Whether the text looks like a random token, with 12 characters in a row without - or _.
+
+    A name such as llama-3-70b-instruct-turbo has no such stretch.
+    """
     return bool(_RANDOM.fullmatch(part)) and max(map(len, re.split("[-_]", part))) >= 12
 
 

@@ -43,7 +43,10 @@ class Endpoint:
 
 
 class McpSession:
-    """The SDK's client lives in a task of its own, so that no fault in it unwinds a trial."""
+    """One MCP session with one server.
+
+    The SDK's client runs in an asyncio task of its own, so that no fault in it unwinds a trial.
+    """
 
     def __init__(self, endpoint: Endpoint, log: ServerLog) -> None:
         self.tools: list[types.Tool] = []
@@ -87,7 +90,7 @@ class McpSession:
     async def ask(
         self, request: Callable[[Client], Awaitable[T]], request_status: RequestStatus
     ) -> T:
-        """Raises ConnectionError if the answer can no longer come."""
+        """Send a request and await its answer. Raises ConnectionError if none can come any more."""
 
         async def send() -> T:
             REQUEST_STATUS.set(request_status)
@@ -154,7 +157,11 @@ class McpSession:
         self._list_is_stale |= isinstance(message, types.ToolListChangedNotification)
 
     async def _subscribe(self, client: Client) -> None:
-        """From the stateless revision on, a server tells of changes only to those who ask."""
+        """Listen for changes to the server's list of tools.
+
+        From the protocol's stateless revision on, a server reports them only to clients that
+        subscribe.
+        """
         tools = client.server_capabilities.tools
         if client.protocol_version >= FIRST_STATELESS_REVISION and tools and tools.list_changed:
             REQUEST_STATUS.set(RequestStatus())

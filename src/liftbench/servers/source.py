@@ -77,7 +77,7 @@ class ServerStarter:
 
     @contextmanager
     def keeping_writes(self, *, with_network: bool = False) -> Iterator[None]:
-        """What the server downloads or logs in to at its first start is there for every trial.
+        """Keep for every trial what the server writes during this block, such as downloads.
 
         That start has no agent, so all trials still begin alike. It must not have a task's files
         either, or an index that the server makes of them would reach the other tasks.
@@ -153,6 +153,8 @@ class ServerStarter:
 
 
 class OpenWorkArea(Protocol):
+    """A function that opens a work area in which to start a server."""
+
     def __call__(self, *, sandboxed: bool) -> AbstractAsyncContextManager[WorkArea]: ...
 
 
@@ -176,6 +178,8 @@ class ServerOffer:
 
 
 class ServerSource(AsyncExitStack):
+    """Checks one server before the run, and gives each trial a connection to it."""
+
     def __init__(self, launch: Launch, settings: Settings, open_work_area: OpenWorkArea) -> None:
         super().__init__()
         self.launch = launch
@@ -352,7 +356,10 @@ async def _start_ahead(start: Start, life: AsyncExitStack) -> Start:
 
 
 async def run_setup(start: AbstractAsyncContextManager[Process], seconds: float) -> str | None:
-    """Returns what went wrong, if anything. As in mcpbr, a failure does not stop the trial."""
+    """Run a server's `setup_command`, and return what went wrong, if anything.
+
+    As in mcpbr, a failure does not by itself stop the trial.
+    """
     from liftbench.servers.stdio import ServerLog, copy_to_log
 
     log = ServerLog()

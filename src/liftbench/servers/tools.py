@@ -141,7 +141,10 @@ def _without(private_lines: Sequence[str], result: types.CallToolResult) -> type
 
 
 def _has_more_than_its_text(result: types.CallToolResult, texts: Sequence[str]) -> bool:
-    """Some servers send a summary as the text, and the data only as structuredContent."""
+    """Whether the result's structuredContent holds data that its text lacks.
+
+    Some servers send a summary as the text, and the data only as structuredContent.
+    """
     if result.structured_content is None:
         return False
     if not texts:

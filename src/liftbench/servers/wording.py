@@ -14,6 +14,8 @@ def instructions_label(server: str) -> str:
 
 @dataclass(frozen=True)
 class Wording:
+    """An arm's replacements for its servers' tool descriptions and instructions."""
+
     tool_descriptions: Mapping[str, Any] = field(default_factory=dict)
     """By tool: its `description`, or None to keep it, and those of its `parameters`."""
     server_instructions: Mapping[str, str] = field(default_factory=dict)
