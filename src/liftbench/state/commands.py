@@ -67,7 +67,7 @@ class HostCommand:
     seconds: float = SECONDS
 
     async def run(self) -> Outcome:
-        """Cancelling ends the command, and waits until it has ended."""
+        """Run the command in a thread. Cancelling ends it, and waits until it has ended."""
         stop = threading.Event()
         running = asyncio.ensure_future(in_thread(self.run_blocking, stop))
         try:
@@ -78,7 +78,10 @@ class HostCommand:
             raise
 
     def run_blocking(self, stop: threading.Event | None = None) -> Outcome:
-        """What it starts in the background lives on, which is why its output goes to files."""
+        """Run the command until it exits, times out or `stop` is set.
+
+        What it starts in the background lives on, which is why its output goes to files.
+        """
         argv = ["/bin/sh", "-c", SHELL, "sh", with_variables(self.line, self.values)]
         env, deadline = {**self.environ, **variables(self.values)}, time.monotonic() + self.seconds
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:

@@ -47,7 +47,7 @@ class EndState:
         return Version(self.fixture, self.original, changes, self.evidence.blocks, self.scratch)
 
     def untouched(self) -> "EndState":
-        """How it would have ended had the agent done nothing."""
+        """The end state that the trial would have left had the agent done nothing."""
         evidence = replace(self.evidence, after=self.evidence.before, postgres={})
         return replace(self, evidence=evidence)
 
@@ -63,7 +63,10 @@ def differences(
     has_fixed_ids: bool,
     may_reuse_ids: bool,
 ) -> Iterator[Difference]:
-    """It blocks. What the servers wrote as they started is not held against either side."""
+    """Each difference between two end states, in their files and in PostgreSQL. It blocks.
+
+    What the servers wrote as they started is not held against either side.
+    """
     versions = (found.before, found.after, expected.before, expected.after)
     names = {_owner(name, versions) for version in versions for name in version.changes}
     for name in sorted(names):
@@ -89,7 +92,7 @@ def describe(found: Iterator[Difference]) -> str:
 
 
 def describe_changes(found: Iterator[Difference], most: int = _SHOWN_DIFFERENCES) -> str:
-    """The same, for the differences from a state that nobody touched."""
+    """Lists the first differences from an untouched state, worded as changes, a line each."""
     return _listed(found, "{place}: {expected} became {found}",
                    "{place}: added {found}", "{place}: removed {expected}", most)  # fmt: skip
 
@@ -111,7 +114,7 @@ def _listed(
 
 
 def _owner(name: str, versions: tuple[Version, ...]) -> str:
-    """A journal belongs to its database."""
+    """The name of the database if `name` is one of its SQLite journals, else `name` itself."""
     for database in (name.removesuffix(each) for each in SQLITE_JOURNALS if name.endswith(each)):
         entries = filter(None, (version.entry(database) for version in versions))
         if any(entry.is_database or not entry.size for entry in entries):
@@ -162,7 +165,7 @@ def _in_file(
     ours, theirs = found.after.entry(name), expected.after.entry(name)
     if all(entry.kind == "file" for entry in entries):
         # What is neither a sound database nor text is compared by its bytes.
-        with suppress(sqlite.DamagedError, ValueError, RecursionError):
+        with suppress(sqlite.DamagedDatabaseError, ValueError, RecursionError):
             if any(entry.is_database for entry in entries):
                 return _in_database(name, found, expected, comparer)
             if all(entry.size <= MAX_BYTES for entry in entries):
@@ -173,7 +176,10 @@ def _in_file(
 
 
 def _in_existence(name: str, found: EndState, expected: EndState) -> list[Difference]:
-    """A file without rows has the same content as no file."""
+    """A difference if a trial made or deleted the file, and only one side now has it.
+
+    Comparing contents misses this, since a file without rows has the same content as no file.
+    """
     ours, theirs = found.after.entry(name), expected.after.entry(name)
     is_made_or_deleted = any(
         bool(each.before.entry(name)) != bool(each.after.entry(name)) for each in (found, expected)
@@ -197,7 +203,7 @@ def _in_database(
 
 
 def _text(path: Path | None) -> str | None:
-    """Raises ValueError if the file is not text."""
+    """The file's text, or None without a path. Raises ValueError if the file is not text."""
     return path.read_text(encoding="utf-8-sig") if path else None
 
 

@@ -26,6 +26,8 @@ _MAX_TRIES = 4
 
 
 class Copies(ExitStack):
+    """A run's copies of fixtures, its trials' folders, and the teardowns that are still to run."""
+
     def __init__(self, host: Host) -> None:
         super().__init__()
         self._host = host
@@ -55,7 +57,10 @@ class Copies(ExitStack):
 
     @asynccontextmanager
     async def folder(self) -> AsyncIterator[Path]:
-        """Its name is unique, and is legal for a database, a bucket or a container."""
+        """A new folder for one trial, which is removed afterwards.
+
+        Its name is unique, and is legal for a database, a bucket or a container.
+        """
         folder = self._root / f"lb{secrets.token_hex(8)}"
         folder.mkdir()
         try:
@@ -64,13 +69,19 @@ class Copies(ExitStack):
             await in_thread(remove_folder, folder)
 
     def owe(self, trial: str, teardown: HostCommand) -> None:
-        """Keys are not written down. A later run supplies them from its own variables."""
+        """Record a trial's teardown on disk, so that it is run even if this run is killed.
+
+        Secret variables are not written down. A later run supplies them from its own.
+        """
         environ = {k: v for k, v in teardown.environ.items() if not is_secret_name(k)}
         record = {**vars(teardown), "folder": str(teardown.folder), "environ": environ, "tries": 0}
         _write(self._root / f"{trial}{_TEARDOWN}", record)
 
     async def tear_down(self, trial: str) -> None:
-        """It runs to its end even if the trial is cancelled. A failure is tried again later."""
+        """Run the trial's recorded teardown, to its end even if the trial is cancelled.
+
+        A failure is tried again later.
+        """
         record, host = self._root / f"{trial}{_TEARDOWN}", self._host
         if await in_thread(_try, record, host.environ, host.warn):
             self._failed.append(record)
@@ -85,7 +96,7 @@ class Copies(ExitStack):
 
 
 def _write(path: Path, record: Mapping[str, object]) -> None:
-    """A run that is killed at any moment leaves a whole record."""
+    """Write the record atomically, so that a killed run never leaves half of one."""
     draft = path.with_suffix(".draft")
     draft.write_text(json.dumps(record))
     draft.replace(path)

@@ -27,7 +27,7 @@ class CsvTable:
 
     @classmethod
     def parse(cls, text: str) -> "CsvTable":
-        """Raises csv.Error."""
+        """Read CSV text, guessing its separator and its header row. Raises csv.Error."""
         csv.field_size_limit(max(csv.field_size_limit(), len(text)))
         first = list(filter(str.strip, islice(io.StringIO(text), _HEADER_WITHIN_LINES)))
         separator = max(",;\t|", key=lambda each: _fit(first, each))
@@ -46,7 +46,10 @@ class CsvTable:
         return cls.parse(path.read_text(encoding="utf-8-sig"))
 
     def sql_type(self, column: int) -> str:
-        """As text, 99 would be more than 100, and an empty cell would count as 0 in an average."""
+        """The column's SQL type: INTEGER or REAL if it clearly holds numbers, else TEXT.
+
+        As text, 99 would be more than 100, and an empty cell would count as 0 in an average.
+        """
         cells = {row[column] for row in self.rows} - {*MISSING}
         if not (cells and all(map(NUMBER.fullmatch, cells))):  # 007 may be a code.
             return "TEXT"
@@ -63,12 +66,15 @@ class CsvTable:
 
 
 def _names_in(row: list[str]) -> int:
-    """pandas and R leave the first of two columns unnamed, as it holds the index."""
+    """How many columns the row would name if it were the header.
+
+    pandas and R leave the first of two columns unnamed, as it holds the index.
+    """
     return 2 if len(row) == 2 and row[1] else len(list(filter(None, row)))
 
 
 def _fit(lines: list[str], separator: str) -> tuple[int, int]:
-    """How many lines it splits into the usual number of cells, and that number.
+    """How many lines the separator splits into the usual number of cells, and that number.
 
     A character that only the cells hold, as in `red|green|blue`, does not split the header.
     """

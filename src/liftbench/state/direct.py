@@ -7,7 +7,7 @@ from liftbench.core.sandbox import Command, Sandbox
 from liftbench.sandboxes import files
 from liftbench.sandboxes.scratch import remove_folder
 from liftbench.sandboxes.tars import tarfile
-from liftbench.state.evidence import TooLargeError
+from liftbench.state.evidence import StateTooLargeError
 from liftbench.state.threads import in_thread
 
 FOLDER = "state"
@@ -15,7 +15,10 @@ FOLDER = "state"
 
 
 async def upload(folder: Path, sandbox: Sandbox) -> None:
-    """It is needed only for a sandbox whose files this machine cannot see."""
+    """Copy the state folder into the sandbox, in place of what was there.
+
+    That is needed only for a sandbox whose files this machine cannot see.
+    """
 
     def pack() -> bytes:
         buffer = io.BytesIO()
@@ -33,15 +36,18 @@ async def download(sandbox: Sandbox, folder: Path) -> None:
     argv = ["sh", "-c", f"[ ! -L {FOLDER} ] && cd {FOLDER} && tar -cf - ."]
     outcome = await sandbox.run(Command(argv, max_output=files.MAX_WORKSPACE_BYTES))
     if outcome.limit:
-        raise TooLargeError
+        raise StateTooLargeError
     await in_thread(_unpack, outcome.stdout, folder)
 
 
 def _unpack(packed: bytes, folder: Path) -> None:
     def harmless(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
-        """What would lead out of the folder becomes an empty file, so it still counts as a change."""
+        """A tar filter that turns an unsafe member, such as a link out, into an empty file.
+
+        So it still counts as a change.
+        """
         if member.issparse() and member.size > files.MAX_WORKSPACE_BYTES:
-            raise TooLargeError
+            raise StateTooLargeError
         try:
             return tarfile.data_filter(member, path)
         except tarfile.FilterError:

@@ -34,12 +34,14 @@ _MAX_GROWTH = 4 * 2**30
 _BLOCK = 4096  # This is the usual size of an SQLite page.
 
 
-class TooLargeError(Exception):
-    pass
+class StateTooLargeError(Exception):
+    """The state, or a trial's changes to it, exceed a size limit."""
 
 
 @dataclass(frozen=True)
 class Change:
+    """How one file, folder or link differs from the fixture."""
+
     entry: Entry | None
     """None if it was deleted."""
     base: str | None = None
@@ -53,6 +55,8 @@ Changes = dict[str, Change]
 
 @dataclass
 class Evidence:
+    """All that a trial is graded on: its changes to the state, its calls and its messages."""
+
     fixture: str
     """The digest of the fixture that the changes apply to."""
     before: Changes = field(default_factory=dict)
@@ -77,7 +81,7 @@ class Evidence:
     """The evidence of the task's reference, in this same format."""
 
     def to_bytes(self) -> bytes:
-        """It is not compressed, so that a secret in it can be found."""
+        """A line of JSON, then the blocks and the target. Uncompressed, so secrets can be found."""
         parts = [*self.blocks, self.target]
         header = {
             **{k: v for k, v in vars(self).items() if k not in ("blocks", "target")},
@@ -111,7 +115,7 @@ class ChangeFinder:
         self._by_digest = {e.digest: name for name, e in fixture.entries.items() if e.size}
 
     def note_fresh_copy(self, folder: Path) -> None:
-        """Files that keep these stamps are never read."""
+        """Note the file stamps of a fresh copy, so that files which keep them are never read."""
         self._stamps = {name: stamp_of(status) for name, status in walk(folder)}
 
     def changes(self, folder: Path) -> Changes:
@@ -128,7 +132,7 @@ class ChangeFinder:
         is_there = folder.is_dir() and not folder.is_symlink()
         for number, (name, status) in enumerate(walk(folder) if is_there else ()):
             if number > 2 * MAX_FILES or (room := room - status.st_size) < 0:
-                raise TooLargeError
+                raise StateTooLargeError
             changes.pop(name, None)
             if self._stamps.get(name) != stamp_of(status):
                 with suppress(FileNotFoundError):  # A running server's temporary file is gone.
@@ -154,7 +158,7 @@ class ChangeFinder:
         if block not in self._numbers:
             self._bytes_kept += len(block)
             if self._bytes_kept > MAX_BYTES:
-                raise TooLargeError
+                raise StateTooLargeError
             self._numbers[block] = len(self._blocks)
             self._blocks.append(block)
         return self._numbers[block]
@@ -180,12 +184,12 @@ class Version:
         return {name: entry for name in names if (entry := self.entry(name))}
 
     def content_id(self, name: str) -> tuple[tuple[str, str] | None, ...]:
-        """It is equal in two versions if this file and its journals have the same bytes in both."""
+        """A value that is equal in two versions if the file and its SQLite journals match."""
         parts = (self.entry(name + ending) for ending in ("", *SQLITE_JOURNALS))
         return tuple((part.kind, part.digest) if part else None for part in parts)
 
     def file(self, name: str) -> Path | None:
-        """None if there is no plain file of that name."""
+        """A path with this file's content, or None if there is no plain file of that name."""
         if not (entry := self.entry(name)) or entry.kind != "file":
             return None
         if name not in self.changes:
@@ -218,10 +222,10 @@ class Version:
             file.truncate(change.entry.size)
 
     def archive(self) -> bytes:
-        """All of it as a tar archive."""
+        """All of its files as a tar archive."""
         entries, buffer = self.entries(), io.BytesIO()
         if sum(entry.size for entry in entries.values()) > MAX_BYTES:
-            raise TooLargeError
+            raise StateTooLargeError
         with tarfile.open(fileobj=buffer, mode="w") as tar:
             for name, member in _members(entries):
                 if path := self.file(name):

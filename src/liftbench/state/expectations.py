@@ -82,7 +82,10 @@ class Probe:
 
 
 class Expectation:
-    """Subclass it as a frozen dataclass. Its fields are part of a trial's fingerprint."""
+    """One condition that a trial's outcome must meet.
+
+    Subclass it as a frozen dataclass. Its fields are part of a trial's fingerprint.
+    """
 
     reason: ClassVar[str] = "wrong_state"
     """The reason of a trial that fails it. It also tells what it looks at."""
@@ -102,6 +105,8 @@ class Expectation:
 
 @dataclass(frozen=True)
 class Sql(Expectation):
+    """Expects a query on the final state to give certain rows."""
+
     database: str
     """A file of the state, or `postgres.NAME`."""
     sql: str
@@ -160,7 +165,10 @@ def storable(rows: Sequence[Sequence[Any]]) -> list[list[Any]]:
 
 
 def _comparable(value: Any) -> str:
-    """YAML cannot show whether 7 is a number or text to the database, nor whether true is 1."""
+    """The value as text in which 7 equals "7" and true equals 1.
+
+    YAML cannot show which of those the database holds.
+    """
 
     def as_text(value: Any) -> Any:
         if isinstance(value, dict):
@@ -180,6 +188,8 @@ def _shown(value: Any) -> str:
 
 @dataclass(frozen=True)
 class File(Expectation):
+    """Expects a file to exist or not, and optionally to contain or equal some text."""
+
     name: str
     exists: bool = True
     contains: tuple[str, ...] = ()
@@ -202,7 +212,7 @@ class File(Expectation):
 
 @dataclass(frozen=True)
 class Script(Expectation):
-    """It runs in a new sandbox, on the state as it was captured."""
+    """Expects a shell command to pass in a new sandbox, on the state as it was captured."""
 
     line: str
     files: Mapping[str, bytes] = field(default_factory=dict)
@@ -234,7 +244,10 @@ class Script(Expectation):
 
 @dataclass(frozen=True)
 class HostScript(Expectation):
-    """It runs on this machine before teardown, so it can reach state that lies elsewhere."""
+    """Expects a shell command to pass on this machine.
+
+    It runs before teardown, so it can reach state that lies outside the trial's folder.
+    """
 
     line: str
 
@@ -324,7 +337,10 @@ class Judged(Expectation):
 
 @dataclass(frozen=True)
 class Calls(Expectation):
-    """A call that failed does not count towards `least`, but the try counts towards `most`."""
+    """Expects a tool to be called between `least` and `most` times.
+
+    A call that failed does not count towards `least`, but the try counts towards `most`.
+    """
 
     tool: str
     """A name or a pattern."""

@@ -24,6 +24,8 @@ Stamp = tuple[int, int, int, int]
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """The kind, size and digest of one file, folder or link of the state."""
+
     kind: Literal["file", "folder", "link"]
     digest: str = ""
     """A file's SHA-256, or the path that a link holds."""

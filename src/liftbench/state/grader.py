@@ -11,7 +11,7 @@ from liftbench.core.world import Host
 from liftbench.state import comparing
 from liftbench.state.comparing import EndState
 from liftbench.state.copies import Copies
-from liftbench.state.evidence import Evidence, TooLargeError
+from liftbench.state.evidence import Evidence, StateTooLargeError
 from liftbench.state.expectations import CrashError, Expectation, TrialOutcome, right_reply
 from liftbench.state.fixture import Fixture
 from liftbench.state.records import NOTHING, Difference, Ignored
@@ -53,7 +53,7 @@ class StateGrader(Grader):
         try:
             async with self.opened(work.files, grading.host) as state:
                 return await self._grade(state, work.reply, grading)
-        except TooLargeError:
+        except StateTooLargeError:
             return _TOO_LARGE
 
     @asynccontextmanager
@@ -102,7 +102,11 @@ class StateGrader(Grader):
     async def _fault(
         self, check: Expectation, outcome: TrialOutcome, grading: Grading
     ) -> str | None:
-        """A check that crashes is a failure if it runs on the state that the agent was given."""
+        """Run one expectation, and return what is wrong, if anything.
+
+        A crash counts as the trial's failure, unless the check is shown to be broken: by a bug of
+        its own, or by crashing on the starting state too.
+        """
         try:
             return await check.fault(outcome, grading)
         except CrashError as crash:
@@ -114,7 +118,10 @@ class StateGrader(Grader):
             return str(crash)
 
     async def try_probes(self, untouched: bytes, grading: Grading) -> None:
-        """Raises TrialError if one crashed in this trial, in which nothing was done."""
+        """Run the probes' expectations on the evidence of a trial in which nothing was done.
+
+        Raises TrialError if one crashes.
+        """
         for check in (each for each in self.expectations if each.probe and self.is_unproven):
             async with self.opened(untouched, grading.host) as state:
                 await self._require_to_run(check, state, grading)
@@ -131,7 +138,11 @@ class StateGrader(Grader):
             ) from None
 
     def _target(self, state: EndState, host: Host) -> EndState:
-        """A trial carries its target. Only a reference that was edited since needs another."""
+        """The end state that the task's reference left, which the trial's is compared with.
+
+        It is in the trial's evidence, unless the reference was edited since. Then it is read from
+        disk.
+        """
         assert self.reference
         target = state.evidence.target if state.evidence.reference == self.reference else b""
         if not target and not (path := target_path(host, self.reference)).exists():

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 from liftbench.core.errors import TrialError, describe, missing_extra
-from liftbench.state.evidence import TooLargeError
+from liftbench.state.evidence import StateTooLargeError
 from liftbench.state.sqlite import MAX_ROWS, SCHEMA, quoted
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class Postgres:
             yield connection
 
     def run(self, sql: str, *, may_write: bool) -> list[list[Any]]:
-        """Raises StatementError if the database refuses the SQL."""
+        """Run the SQL and return its rows. Raises StatementError if the database refuses it."""
         import psycopg
 
         with self._connected() as connection:
@@ -148,7 +148,7 @@ class Postgres:
                 "SELECT name, row, sum(sign) FROM rows GROUP BY name, row HAVING sum(sign) != 0"
             ).fetchmany(MAX_ROWS + 1)
         if len(rows) > MAX_ROWS:
-            raise TooLargeError
+            raise StateTooLargeError
         found = defaultdict(list)
         for name, row, number in rows:
             found[name].append((row, number))
@@ -165,7 +165,7 @@ class Postgres:
         return found
 
     def rows(self) -> Iterator[tuple[str, str]]:
-        """Each as JSON, after the name of its table."""
+        """Every schema definition and every row, as (table name, JSON)."""
         with self._reading() as connection:
             yield from ((SCHEMA, row) for (row,) in connection.execute(_DEFINITIONS))
             for label, schema, table, key in connection.execute(_TABLES).fetchall():

@@ -20,6 +20,8 @@ Keys = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Ignored:
+    """What the user has asked to leave out when states are compared."""
+
     names: tuple[str, ...] = ()
     """Patterns for files, folders, tables and fields, such as `*.log` or `orders.created_at`."""
     order: tuple[str, ...] = ()
@@ -47,6 +49,8 @@ def _matches(parts: Keys, patterns: tuple[str, ...], separator: str) -> bool:
 
 @dataclass(frozen=True)
 class Difference:
+    """One place where the found state differs from the expected one."""
+
     place: str
     found: str | None
     """None if there is nothing in that place."""
@@ -70,7 +74,7 @@ def text_of(value: Any) -> str:
 
 
 def plain_number(number: float) -> float | int:
-    """25.0 is 25, and the error of floating-point sums is rounded off."""
+    """Normalises a number: 25.0 becomes 25, and floating-point error is rounded off."""
     if not math.isfinite(number):
         return number
     if not number.is_integer():
@@ -85,6 +89,8 @@ def plain_text(text: str) -> str:
 
 @dataclass(frozen=True)
 class Comparer:
+    """Compares JSON documents and tables' rows, leaving out what is ignored."""
+
     ignored: Ignored
     has_fixed_ids: bool
     """Whether every trial starts with the same ids. A set-up command may draw random ones."""
@@ -93,7 +99,10 @@ class Comparer:
     _ids: set[tuple[Keys, str]] = field(default_factory=set)
 
     def _keep_id(self, keys: Keys, value: Any) -> None:
-        """Were the ids of existing records ignored, a change to the wrong record could pass."""
+        """Note an existing record's id, which is then compared even if its field is ignored.
+
+        Otherwise a change to the wrong record could pass.
+        """
         if self.has_fixed_ids or isinstance(value, int):
             self._ids.add((keys, text_of(value)))
 
@@ -121,7 +130,10 @@ class Comparer:
         return plain_number(value) if isinstance(value, float) else value
 
     def documents(self, place: str, versions: Sequence[Any]) -> Iterator[Difference]:
-        """`versions` are the found document before and after, and then the expected one."""
+        """The differences between a found JSON document and the expected one.
+
+        `versions` are the found document before and after, then the expected one before and after.
+        """
         start, found, other_start, expected = versions
         if self.ignored.names:
             self._keep_ids_in(start, ())
@@ -162,7 +174,10 @@ def changed_rows(before: Iterable[Any], after: Iterable[Any]) -> TableChange:
 
 
 def _without_untouched(start: Any, one: Any, other_start: Any, other: Any) -> tuple[Any, Any]:
-    """What neither trial changed differs only by what its set-up or its server wrote at the start."""
+    """Both documents without the keys that neither trial changed from its own start.
+
+    Those differ only by what a set-up or a server wrote at the start.
+    """
     if not (isinstance(one, dict) and isinstance(other, dict)):
         return one, other
     start, other_start = (each if isinstance(each, dict) else {} for each in (start, other_start))
@@ -179,7 +194,11 @@ def _without_untouched(start: Any, one: Any, other_start: Any, other: Any) -> tu
 
 
 def _without_shared(one: Any, other: Any) -> tuple[Any, Any]:
-    """Most of a large document is untouched, and is told by this far sooner than by `plain`."""
+    """Both documents without the keys whose values are equal in both.
+
+    Most of a large document is untouched, and this drops it far faster than `plain` could normalise
+    it.
+    """
     if not (isinstance(one, dict) and isinstance(other, dict)):
         return one, other
     one, other = dict(one), dict(other)

@@ -29,6 +29,8 @@ class ReferenceCall:
 
 @dataclass(frozen=True)
 class Statements:
+    """SQL to run, and the database to run it on."""
+
     database: str
     """A file of the state, or `postgres.NAME`."""
     sql: str
@@ -44,7 +46,7 @@ class Edit:
     delete: bool = False
 
     def apply(self, folder: Path) -> None:
-        """Raises OSError or ValueError."""
+        """Make this edit to the file in `folder`. Raises OSError or ValueError."""
         path = _inside(folder, self.file)
         if self.delete:
             path.unlink()
@@ -73,6 +75,8 @@ def _inside(folder: Path, name: str) -> Path:
 
 @dataclass(frozen=True)
 class Reference:
+    """A task's own solution: tool calls, SQL, a script or edits to files."""
+
     calls: tuple[ReferenceCall, ...] = ()
     sql: Statements | None = None
     script: str | None = None
@@ -83,7 +87,7 @@ class Reference:
 
     @property
     def may_delete_rows(self) -> bool:
-        """Only SQL shows that it does not."""
+        """True if it has tool calls or a script, which may do anything, or SQL that deletes."""
         deletes = self.sql and re.search(r"(?i)\b(delete|drop|replace\s+into)\b", self.sql.sql)
         return bool(self.calls or self.script or deletes)
 
@@ -97,7 +101,7 @@ async def make_calls(
     values: Mapping[str, str],
     journal: Journal,
 ) -> str | None:
-    """Says what went wrong, if anything. No call follows one that failed."""
+    """Make a reference's tool calls in order. Stops at the first failure, and describes it."""
     for number, wanted in enumerate(calls, 1):
         if not (tool := wanted.find(tools)):
             return f"there is no tool {wanted.tool}"

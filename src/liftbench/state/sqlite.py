@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from liftbench.core.errors import TrialError
 from liftbench.state import csv_files
 from liftbench.state.csv_files import CsvTable
-from liftbench.state.evidence import TooLargeError
+from liftbench.state.evidence import StateTooLargeError
 from liftbench.state.records import TableChange, cell, changed_rows
 
 SCHEMA = "(schema)"
@@ -24,8 +24,8 @@ MAX_ROWS = 2_000_000
 _QUERY_SECONDS = 60
 
 
-class DamagedError(Exception):
-    pass
+class DamagedDatabaseError(Exception):
+    """The file is a corrupt SQLite database, or not a database at all."""
 
 
 def quoted(name: str) -> str:
@@ -33,7 +33,10 @@ def quoted(name: str) -> str:
 
 
 def execute(path: Path, script: str) -> None:
-    """Raises sqlite3.Error. A database that is not there yet is made."""
+    """Run an SQL script on an SQLite database, or on a CSV file as a table.
+
+    A database that is not there yet is made. Raises sqlite3.Error.
+    """
     if not is_csv(path.name):
         with closing(sqlite3.connect(path, timeout=30)) as connection:
             connection.executescript(script)
@@ -98,7 +101,10 @@ def load_csv(connection: sqlite3.Connection, path: Path, name: str) -> CsvTable:
 
 
 def _address(path: Path | None) -> str:
-    """A database with a journal is a copy, which SQLite may repair. Any other is never written."""
+    """The URI to open the database by: immutable, unless it has a journal.
+
+    One with a journal is a copy, which SQLite may repair. None gives an empty database in memory.
+    """
     if path is None:
         return "file::memory:"
     has_journal = any(Path(f"{path}{ending}").exists() for ending in ("-wal", "-journal"))
@@ -114,7 +120,10 @@ def reading(path: Path | None) -> Iterator[sqlite3.Connection]:
 
 
 def query(path: Path, name: str, sql: str) -> list[list[Any]]:
-    """`name` is the file's in the state. Raises sqlite3.Error, also if it takes too long or writes."""
+    """Run a query on an SQLite database or a CSV file, and return its rows.
+
+    `name` is the file's in the state. Raises sqlite3.Error, also if it takes too long or writes.
+    """
     deadline = time.monotonic() + _QUERY_SECONDS
     with closing(sqlite3.connect("")) if is_csv(name) else reading(path) as connection:
         if is_csv(name):
@@ -124,12 +133,15 @@ def query(path: Path, name: str, sql: str) -> list[list[Any]]:
 
 
 def changes(before: Path | None, after: Path | None) -> dict[str, TableChange]:
-    """By table. None is a database that does not exist. Raises DamagedError."""
+    """The rows added and removed between two databases, by table.
+
+    None stands for a database that does not exist. Raises DamagedDatabaseError.
+    """
     try:
         return {} if before == after else _changes(before, after)
     except sqlite3.Error as error:
         if error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            raise DamagedError from None
+            raise DamagedDatabaseError from None
         raise TrialError("grader_error", f"the database cannot be compared: {error}") from None
 
 
@@ -169,14 +181,17 @@ def _tables(connection: sqlite3.Connection, side: str) -> dict[str, dict[str, bo
 
 
 def _folded(name: str) -> str:
-    """SQLite ignores the case of ASCII letters in names, and of no others."""
+    """The name with only its ASCII letters in lower case, which is how SQLite compares names."""
     return name.encode().lower().decode()
 
 
 def _table_change(
     connection: sqlite3.Connection, table: str, old: dict[str, bool], new: dict[str, bool]
 ) -> TableChange:
-    """SQLite sorts on disk, so memory grows only with the rows that changed."""
+    """The rows that were added to one table and removed from it.
+
+    SQLite sorts on disk, so memory grows only with the rows that changed.
+    """
     columns = list(old | new)
     aliases = ", ".join(f"c{number}" for number in range(len(columns)))
 
@@ -192,7 +207,7 @@ def _table_change(
         f"GROUP BY {aliases} HAVING sum(sign) != 0"
     ).fetchmany(MAX_ROWS + 1)
     if len(found) > MAX_ROWS:
-        raise TooLargeError
+        raise StateTooLargeError
     rows = [
         ({name: cell(value) for name, value in zip(columns, row, strict=True)}, number)
         for number, *row in found
@@ -204,7 +219,10 @@ def _table_change(
 def _freed_ids(
     connection: sqlite3.Connection, table: str, change: TableChange
 ) -> Iterator[tuple[str, int]]:
-    """Without AUTOINCREMENT, SQLite gives a new row the id after the highest that is left."""
+    """The removed ids that SQLite may give to new rows, each with its column.
+
+    Without AUTOINCREMENT, SQLite gives a new row the id after the highest that is left.
+    """
     never_reuses = (
         "SELECT 1 FROM old.sqlite_master WHERE lower(name) = ? AND sql LIKE '%AUTOINCREMENT%'"
     )

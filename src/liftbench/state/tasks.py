@@ -28,7 +28,9 @@ def state_task(
     server: TaskServer | None = None,
     one_at_a_time: bool | None = None,
 ) -> Task:
-    """Raises UsageError if the task could be passed without doing anything.
+    """Build a task that is graded on the state that it leaves, and on `expect`.
+
+    Raises UsageError if the task could be passed without doing anything.
 
     `same_state` says whether the state must be what the reference leaves. By default it must,
     unless some expectation looks at the state, since a mere claim of success could pass otherwise.

@@ -18,7 +18,11 @@ T = TypeVar("T", bound=Hashable)
 
 
 def differences(name: str, texts: list[str | None], comparer: Comparer) -> list[Difference]:
-    """`texts` are the found file before and after, and then the expected one. None is no file."""
+    """The differences between a found text file and the expected one, by the file's format.
+
+    `texts` are the found file before and after, then the expected one before and after. None is no
+    file.
+    """
     start, found, other_start, expected = texts
     suffix = PurePosixPath(name).suffix.lower()
     if suffix == ".json" and found and expected:
@@ -53,7 +57,10 @@ def _edit(before: str | None, after: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _surplus(before: list[T], after: list[T]) -> list[tuple[T, int]]:
-    """Only what differs as it is written needs to be parsed, which is seldom much."""
+    """Each item whose count differs between the lists, with how much it grew or shrank.
+
+    Only those items then need to be parsed, and they are seldom many.
+    """
     old, new = map(Counter, _without_shared_ends(before, after)[1:])
     differing = {each for each, _ in old.items() ^ new.items()}
     return [(each, new[each] - old[each]) for each in differing]
@@ -67,7 +74,10 @@ def _change_of_json_lines(before: str, after: str) -> TableChange:
 
 
 def _change_of_csv(before: str, after: str) -> TableChange:
-    """The header counts as a row too, or an empty table would have no content."""
+    """The rows added and removed between two versions of a CSV file.
+
+    The header counts as a row too, or an empty table would have no content.
+    """
     tables = [CsvTable.parse(text) for text in (before, after)]
     old, new = (list(zip(repeat(tuple(t.columns)), map(tuple, t.rows))) for t in tables)
     rows = [(_by_name(*each), number) for each, number in _surplus(old, new)]
@@ -78,7 +88,7 @@ def _change_of_csv(before: str, after: str) -> TableChange:
 
 
 def _by_name(columns: tuple[str, ...], row: tuple[str, ...]) -> dict[str, str]:
-    """A cell whose column has no name of its own goes by its number."""
+    """The row's cells by column name, or by number where a column has no name of its own."""
     named: dict[str, str] = {}
     for number, value in enumerate(row):
         name = columns[number] if number < len(columns) else ""
@@ -105,7 +115,7 @@ def _file_with(text: str | None) -> str | None:
 
 
 def _in_lines(name: str, found: list[str], expected: list[str]) -> Difference:
-    """One stretch from the first differing line to the last, since a finer diff is quadratic."""
+    """One difference from the first differing line to the last. A finer diff is quadratic."""
     first, *parts = _without_shared_ends(found, expected)
     ours, theirs = (json.dumps("\n".join(p), ensure_ascii=False) if p else None for p in parts)
     return Difference(f"{name}, line {first + 1}", ours, theirs)

@@ -11,9 +11,10 @@ T = TypeVar("T")
 
 
 async def in_thread(work: Callable[P, T], *args: P.args, **keywords: P.kwargs) -> T:
-    """A cancellation takes effect once the work is done, so nothing is removed from under it.
+    """Run blocking work in a new thread, and delay any cancellation until it is done.
 
-    It has a thread of its own. asyncio's few threads also look up the hosts of model calls.
+    So nothing is removed while the work uses it. asyncio's own few threads are avoided, since they
+    also look up the hosts of model calls.
     """
     pool = ThreadPoolExecutor(1)
     running = asyncio.get_running_loop().run_in_executor(pool, partial(work, *args, **keywords))

@@ -17,7 +17,7 @@ from liftbench.servers.secrets import can_be_blanked, secret_values, secrets_in
 from liftbench.state import commands, direct, postgres, sqlite
 from liftbench.state.commands import HostCommand
 from liftbench.state.copies import Copies
-from liftbench.state.evidence import MAX_BYTES, ChangeFinder, Evidence, TooLargeError
+from liftbench.state.evidence import MAX_BYTES, ChangeFinder, Evidence, StateTooLargeError
 from liftbench.state.expectations import Probe, storable
 from liftbench.state.fixture import Fixture, clone
 from liftbench.state.postgres import Postgres, StatementError
@@ -46,7 +46,7 @@ class Start:
 
     @property
     def has_commands(self) -> bool:
-        """If so, the same start may give another state on another day."""
+        """Whether it has commands or PostgreSQL, and so may give another state on another day."""
         return bool(self.setup or self.teardown or self.snapshot or self.postgres)
 
 
@@ -63,6 +63,8 @@ class Target:
 
 @dataclass(frozen=True)
 class State(World):
+    """The world of a task that changes state, such as files or a database."""
+
     start: Start
     reference: Reference = NO_REFERENCE
     probes: tuple[Probe, ...] = ()
@@ -99,7 +101,10 @@ class State(World):
         return bool(start.teardown or start.postgres or start.snapshot or self.probes)
 
     def identity(self) -> dict[str, Any]:
-        """A server makes the target, so an edit to that server can change it for every arm."""
+        """The world's part of the task's fingerprint, including what the reference changed.
+
+        A server makes those changes, so an edit to that server can alter the target for every arm.
+        """
         parts = [self.start, self.reference, self.probes, self.server]
         data = {"data": self.data} if self.data else {}
         return {"state": [*parts, self.target and self.target.changes], **data}
@@ -124,6 +129,8 @@ class State(World):
 
 
 class OpenState(OpenWorld):
+    """One trial's copy of the state, from its set-up to the capture of its evidence."""
+
     def __init__(self, world: State, trial: TrialContext, original: Path, own: Path) -> None:
         self._world, self._start, self._trial = world, world.start, trial
         self._original, self._own = original, own
@@ -194,7 +201,7 @@ class OpenState(OpenWorld):
             await self._download()
             await self._take_snapshot()
             self._evidence.before = await in_thread(self._finder.changes, self.folder)
-        except TooLargeError:
+        except StateTooLargeError:
             why = f"the set-up writes over {MAX_BYTES // 2**20} MB; put that into the fixture"
             raise TrialError("sandbox_error", why) from None
         if self._postgres:
@@ -234,7 +241,7 @@ class OpenState(OpenWorld):
             await self._download()
             evidence.damage = await self._read_elsewhere_or_blame(evidence)
             evidence.after = await in_thread(self._finder.changes, self.folder)
-        except TooLargeError:
+        except StateTooLargeError:
             return None
         probes = () if evidence.damage else self._world.probes
         evidence.probes = {each.key: await self._probe(each) for each in probes}
@@ -249,14 +256,15 @@ class OpenState(OpenWorld):
         return evidence.to_bytes()
 
     def _as_a_task_writes_it(self, text: str) -> str:
-        """An expected call can name the trial's own folder only by its placeholder."""
+        """Put `{state}` and `{trial}` in place of their values, as an expected call writes them."""
         text = text.replace(self.placeholders["state"], "{state}")
         return text.replace(self.values["trial"], "{trial}")
 
     async def _read_elsewhere_or_blame(self, evidence: Evidence) -> str:
-        """Says what is wrong if the agent has made the state unreadable. An outage raises TrialError.
+        """Read the state outside the folder. If the agent made it unreadable, say what is wrong.
 
-        The two are told apart by a fresh state, which only an outage keeps from being read.
+        An outage raises TrialError. The two are told apart by a fresh state, which only an outage
+        keeps from being read.
         """
         with suppress(TrialError):
             await self._read_elsewhere(evidence)
