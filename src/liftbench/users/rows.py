@@ -45,7 +45,10 @@ def user_of(row: Row) -> User:
 
 
 def describes_user(row: Row) -> bool:
-    """Many datasets have a column `user` that is plain data, such as an author's name."""
+    """Whether the row's `user` seems meant as a scripted or simulated user.
+
+    Many datasets have a column `user` that is plain data, such as an author's name.
+    """
     if any(f"user.{key}" in row.values for key in _KINDS):
         return True
     value = row.values.get("user")
@@ -72,7 +75,10 @@ def with_user(task: Task, row: Row) -> Task:
 
 
 def _settings(row: Row) -> Mapping[str, Any]:
-    """A table may have the columns `user.turns` and `user.scenario`, as pandas flattens a row."""
+    """The row's user settings, from its `user` column and any `user.KEY` columns.
+
+    pandas flattens a row into such columns, as in `user.turns` and `user.scenario`.
+    """
     has_cell = "user" in row.values and row.optional_text("user").strip()
     value = _parsed(row, "user") if has_cell else None
     if not isinstance(value, dict | None):
@@ -87,7 +93,7 @@ def _settings(row: Row) -> Mapping[str, Any]:
 
 
 def _parsed(row: Row, column: str) -> Any:
-    """People put line breaks into a spreadsheet's cell, which strict JSON does not allow."""
+    """The cell parsed as JSON, allowing the line breaks that people put into spreadsheets."""
     if isinstance(value := row.parsed(column), str):
         with suppress(ValueError, RecursionError):
             return json.loads(value.replace("\u00a0", " "), strict=False)
