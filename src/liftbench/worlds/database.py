@@ -31,7 +31,10 @@ class QueryError(Exception):
 async def query(
     sandbox: Sandbox, database: str, statement: str, seconds: float | None = None
 ) -> list[str] | None:
-    """None from a statement that gives no rows. GROUP_CONCAT is cut short as in MySQL."""
+    """Run a statement in the sandbox's MariaDB, and return its rows. Raises QueryError.
+
+    None from a statement that gives no rows. GROUP_CONCAT is cut short as in MySQL.
+    """
     argv = ["/usr/bin/python3", "-I", "-c", _CLIENT, database]
     sent = statement.encode(errors="replace")
     outcome = await sandbox.run(
@@ -45,7 +48,7 @@ async def query(
 
 @dataclass(frozen=True)
 class Database(World):
-    """The reference is an SQL statement."""
+    """A world that is a MariaDB database. Its reference is an SQL statement."""
 
     name: str
     tables: tuple[tuple[str, str], ...]
@@ -62,7 +65,7 @@ class Database(World):
         return (await self.digest(trial.sandbox)).encode(errors="replace")
 
     async def execute(self, sandbox: Sandbox, statement: str) -> str | None:
-        """Returns what went wrong, if anything."""
+        """Run the statement, and return what went wrong, if anything."""
         try:
             await query(sandbox, self.name, statement)
         except QueryError as error:
@@ -70,7 +73,7 @@ class Database(World):
         return None
 
     async def digest(self, sandbox: Sandbox) -> str:
-        """The hash is AgentBench's, so that it can be compared with the published ones."""
+        """Hash the tables as AgentBench does, so that the published hashes can be compared."""
         digests = []
         for name, columns in self.tables:
             rows = f"SELECT LEFT(MD5(CONCAT_WS(',', {columns})), 5) AS part FROM {name}"

@@ -10,7 +10,10 @@ ANSWER_FILE = "answer.txt"
 
 @dataclass(frozen=True)
 class AnswerFile(ReplyOnly):
-    """An agent that has a sandbox may write its answer to a file, even without a workspace."""
+    """A world whose evidence is the answer file that an agent may write in its sandbox.
+
+    An agent can have a sandbox even if the task has no workspace.
+    """
 
     hashed = False
 
@@ -23,6 +26,8 @@ class AnswerFile(ReplyOnly):
 
 @dataclass(frozen=True)
 class OneFile(ReplyOnly):
+    """A world whose evidence is the content of the file at `path`."""
+
     path: str
 
     hashed = False

@@ -33,7 +33,10 @@ class Repository(World):
 
     @asynccontextmanager
     async def open(self, trial: TrialContext) -> AsyncIterator[OpenWorld]:
-        """Hide the fix first: it is in later commits, and in later releases that are installed."""
+        """Hide the fix, then track the agent's changes.
+
+        The fix is in later commits, and in later releases that are installed.
+        """
         sandbox = trial.sandbox
         assert self.workspace and sandbox
         if not self.workspace.checkout:
@@ -64,7 +67,10 @@ class _PatchTracker(OpenWorld):
         self._set_up |= {s.text for s in split(patch.decode()) if not s.paths & self._worked_on}
 
     async def begin_later_set_up(self, trial: TrialContext) -> None:
-        """Work has been done by now, so the start can no longer move."""
+        """Note the paths that agents have changed so far, before a later set-up runs.
+
+        Work has been done by now, so the patch's starting point can no longer move.
+        """
         patch = await self._patch(trial, exclude=()) or b""
         self._worked_on = {path for section in split(patch.decode()) for path in section.paths}
 
@@ -85,7 +91,10 @@ class _PatchTracker(OpenWorld):
         return "".join(each.text for each in split(text) if not each.paths & theirs).encode()
 
     async def _patch(self, trial: TrialContext, exclude: Sequence[str]) -> bytes | None:
-        """A file that both a later set-up and an agent changed is in it with all its changes."""
+        """The changes since the start as a patch, without those that only a later set-up made.
+
+        A file that both a later set-up and an agent changed is in it with all its changes.
+        """
         assert self._start
         patch = await changes.since(self._start, self._sandbox, exclude, paths_of(trial.reference))
         if not (patch and self._set_up):
@@ -148,7 +157,10 @@ def _bare(text: str) -> str:
 
 
 def has_leaked(fix: str, events: Iterable[Event], networked: Collection[str]) -> bool:
-    """Lines that the agent had already seen or written do not count: a server may read its files."""
+    """Whether servers with network showed the agent most of the fix's new lines.
+
+    Lines that the agent had already seen or written do not count: a server may read its files.
+    """
     old = _bare("".join(line for line in fix.splitlines() if not line.startswith("+")))
     added = {_bare(line) for section in split(fix) for line in section.added}
     lines = {line for line in added if len(line) >= _MIN_LINE_CHARACTERS and line not in old}

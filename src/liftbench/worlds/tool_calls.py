@@ -14,8 +14,10 @@ _KEPT_RESULT_CHARACTERS = 2000
 
 @dataclass(frozen=True)
 class ToolCalls(ReplyOnly):
+    """A world whose evidence is the agent's calls to MCP servers."""
+
     async def capture(self, trial: TrialContext) -> bytes | None:
-        """The servers' names are left out, because they may tell a judge which arm it is."""
+        """The calls as JSON, without the servers' names, which may tell a judge the arm."""
         events = [e for e in trial.journal.events if e["type"] == "tool" and e["server"]]
         own = [each for each in events if self.server and each["server"] == self.server.name]
         # An agent that got through on a later call is graded as usual.
