@@ -27,6 +27,8 @@ _FAILURES = ("hurts", "no_difference", "inconclusive", "reject", "undecided", "w
 
 @dataclass(frozen=True)
 class Delivery:
+    """What to do with a result: the files to write, the gates to judge and whom to notify."""
+
     outputs: OutputFiles
     gates: "Gates"
     notify: "Callable[[RunRecord, GateResults, int], None]" = lambda record, checks, exit_code: None
@@ -48,7 +50,7 @@ class Delivery:
     def write(
         self, record: "RunRecord", checks: "GateResults", more: Iterable[Callable[[], None]] = ()
     ) -> bool:
-        """Returns whether every output could be written."""
+        """Write every output, even after one fails. Returns whether all could be written."""
         all_written = True
         for step in (*self.outputs.steps(record, checks), *more):
             try:
@@ -70,7 +72,7 @@ def show_checks(checks: "GateResults", *, stderr: bool = False) -> None:
 
 
 def _say_at_once(line: str) -> None:
-    """Bypasses Python's buffers, since the interrupted code may be in the middle of a print."""
+    """Writes to stderr unbuffered, since the interrupted code may be in the middle of a print."""
     with suppress(OSError):  # Ctrl-C also ends the program that read the other end of a pipe.
         os.write(2, f"\n{line}\n".encode())
 
@@ -96,6 +98,8 @@ def holding_interrupts(run_id: str, *, already: bool) -> Iterator[list[int]]:
 
 
 class _Amount(click.ParamType):  # type: ignore[type-arg]
+    """A flag's type for a rate, USD or a ratio, with or without its unit: %, $ or x."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 

@@ -50,7 +50,7 @@ def open_store() -> "Store":
 
 
 def inputs_among(private_files: Iterable[Path]) -> list[Path]:
-    """Leaves out earlier results, which are private too but which new results may replace."""
+    """The private files that no output may overwrite: all but liftbench's earlier results."""
     return [path for path in private_files if path.is_file() and not is_earlier_output(path)]
 
 
@@ -65,7 +65,10 @@ def check_output(path: Path, inputs: Iterable[Path] = (), hint: str = "") -> Non
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Called before a run, so that a bad path is found before anything is paid for."""
+    """Raises UsageError if the path cannot be written, or is one of `inputs` or a script.
+
+    It is called before a run, so that a bad path is found before anything is paid for.
+    """
     from liftbench.sandboxes.runtime import SCRIPT_SUFFIXES
 
     try:
@@ -100,10 +103,10 @@ def open_record(
     scores: Sequence[str] = (),
     tasks: Callable[[], Collection[str]] | None = None,
 ) -> "RunRecord":
-    """`name` is a stored run, a run directory, a results file, or whatever `import` takes.
+    """Opens a stored run, a run directory, a results file, or whatever `import` takes.
 
-    `scores` chooses among another tool's several scores. `tasks` gives the tasks that were run,
-    and is called only for a source that names nothing but the ones that passed.
+    `scores` chooses among another tool's several scores. `tasks` gives the tasks that were run, and
+    is called only for a source that names nothing but the ones that passed.
     """
     from liftbench.reports.reading import NotResultsError, read_results
     from liftbench.reports.record import RESULTS, RunRecord
@@ -134,7 +137,7 @@ def is_stored_name(name: str) -> bool:
 
 
 def open_stored(name: str) -> "RunRecord":
-    """`name` is `latest`, a run's id or its start, or an evaluation."""
+    """Opens a stored run by `latest`, its id or the start of that, or an evaluation's name."""
     from liftbench.reports.record import RunRecord
 
     with ExitStack() as stack:

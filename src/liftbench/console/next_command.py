@@ -13,7 +13,10 @@ _NOT_FOR_TUNING = {"--benchmark", "--dataset", "--server", "--url", "--agent"}
 
 
 def after_result(record: "RunRecord", name: str = "latest") -> None:
-    """`name` is what the user called the run, which the next command must call it too."""
+    """Prints the command that the user would best run next.
+
+    `name` is what the user called the run, which the next command must call it too.
+    """
     from liftbench.reports.decision import decision_line
 
     decision, step = decision_line(record), record.next_step

@@ -20,7 +20,7 @@ def say(line: str) -> None:
 
 
 def say_next(what: str, command: str) -> None:
-    """A command's last line. It is on standard error, so a result that is piped stays as it is."""
+    """Prints the suggested next command to standard error, so a piped result stays as it is."""
     say(f"Next, {what}: {command}")
 
 

@@ -126,7 +126,10 @@ def _trial_line(trial: Trial) -> str:
 
 
 class _Terminal(Progress):
-    """Adds the plan and the question. Only a dry run's plan goes to standard output."""
+    """Shows progress, and before that shows the plan and asks whether to go ahead.
+
+    Only a dry run's plan goes to standard output.
+    """
 
     def __init__(self, verbose: int, *, ask: bool, mode: Mode) -> None:
         super().__init__(console(stderr=True), verbose)
@@ -181,7 +184,10 @@ def run_and_show(
     delivery: Delivery | None = None,
     names_next: bool = True,
 ) -> int:
-    """Returns the exit code. Without a `delivery`, the results go to `output` as JSON."""
+    """Runs the experiment, writes and shows its result, and returns the exit code.
+
+    Without a `delivery`, the results go to `output` as JSON.
+    """
     folder = experiment.outputs.output_dir
     delivery = _check_delivery(
         delivery or Delivery(OutputFiles({"json": output} if output else {}), Gates()), experiment
