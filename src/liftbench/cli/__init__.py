@@ -29,6 +29,8 @@ from liftbench.features.viewer import command as view
 
 
 class _Commands(SectionedGroup):
+    """The top-level group. It takes leading flags as `run`'s, and turns errors into exit codes."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args[:1] == ["help"]:
             args = [*args[1:], "--help"]
@@ -115,7 +117,10 @@ def completion(shell: str) -> None:
 
 
 def _report_unless_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Python prints a traceback for a Ctrl-C that comes while it is freeing an object."""
+    """An unraisable hook that ignores Ctrl-C.
+
+    Python would print a traceback for one that comes while it is freeing an object.
+    """
     if unraisable.exc_type is not KeyboardInterrupt:
         sys.__unraisablehook__(unraisable)
 

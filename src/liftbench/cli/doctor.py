@@ -92,7 +92,10 @@ def _sandbox(name: str) -> str:
 
 
 def _project_lines() -> Iterator[str]:
-    """Raises UsageError for what would stop a harvest or a run. It makes no request."""
+    """The doctor's lines about the repository project: its forge, environment and tasks.
+
+    Raises UsageError for what would stop a harvest or a run. It makes no request.
+    """
     from liftbench.config import document
     from liftbench.features.compat.berbench.evaluation import Evaluation, evaluation_files
     from liftbench.features.repository.forges.tokens import forge_access
@@ -147,6 +150,8 @@ def _experiment(path: Path) -> str:
         last = store.last_run_of(str(experiment.source))
 
     class Inspector(Observer):
+        """Adds the plan's servers and warnings to the doctor's lines, and declines to run it."""
+
         def approves(self, plan: Plan) -> bool:
             for server in (server for arm in plan.arms for server in arm.servers):
                 tools = ", ".join(server.tools) or "no tools"

@@ -39,12 +39,15 @@ class EnvironmentFlags(Flags):
 
 
 class ScopeFlags(Flags):
-    """Asks the other question of a stored run."""
+    """`--scope`, which judges a stored run for these tasks or for similar ones."""
 
     scope: str | None = scope_flag()
 
     def applied_to(self, record: "RunRecord") -> "RunRecord":
-        """The record is one that was just opened, so nothing has been computed from it yet."""
+        """Sets the scope in the record's metadata, and returns the record.
+
+        The record must be newly opened, so that nothing has been computed from it yet.
+        """
         from liftbench.reports.next_command import with_flag
 
         facts = record.run.metadata

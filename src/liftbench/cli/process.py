@@ -36,7 +36,7 @@ class _TolerantFile(io.FileIO):
 
 
 class Streams:
-    """Replaces `sys.stdout` and `sys.stderr`."""
+    """Replaces `sys.stdout` and `sys.stderr` with streams that survive a failed write."""
 
     def __init__(self) -> None:
         self._output, sys.stdout = _reopened(1, sys.stdout, errors="replace")

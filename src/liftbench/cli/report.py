@@ -191,7 +191,7 @@ def compare(
 
 
 def _open_both(before: str, after: str, scores: Sequence[str]) -> "tuple[RunRecord, RunRecord]":
-    """A list of resolved ids takes its tasks from the other side."""
+    """Opens both runs. One that lists only its resolved ids takes its tasks from the other."""
     old = open_record(before, scores, lambda: _tasks(open_record(after, scores).run))
     new = open_record(after, scores, lambda: _tasks(old.run))
     # A stored import has had its score chosen, and keeps no other.
