@@ -40,7 +40,10 @@ _ONE_SIDED = math.log(2)
 
 
 class AnytimeTest:
-    """One comparison's differences so far. Adding one and looking take constant time."""
+    """A betting test of one comparison's differences, valid however often it is looked at.
+
+    Adding a difference and reading the verdict take constant time.
+    """
 
     def __init__(self, comparisons: int, margin: float) -> None:
         self.tasks: float = 0
@@ -78,7 +81,7 @@ class AnytimeTest:
         return self._is_beyond(_ABOVE, -self._margin, 1.0, self._goal - _ONE_SIDED)
 
     def finding(self) -> Finding:
-        """There must be at least one difference."""
+        """The verdict so far, with the lift, its interval and p. Needs at least one difference."""
         lift = self.lift
         richest = max(_log_wealth(self._log_gains[side, 0.0]) for side in (_ABOVE, _BELOW))
         p_unadjusted = min(1.0, 2 * math.exp(-max(richest, 0.0)))
@@ -124,7 +127,10 @@ class AnytimeTest:
         return max(gains) * scale >= goal and _log_wealth([gain * scale for gain in gains]) >= goal
 
     def _end(self, side: int, lift: float, goal: float) -> float:
-        """Betting on above rules out low means, the more surely the lower they are."""
+        """One end of the interval: the lower for `_ABOVE`, the upper for `_BELOW`.
+
+        Betting on above rules out low means, the more surely the lower they are.
+        """
 
         def is_ruled_out(mean: float) -> bool:
             gains = [0.0] * len(_STAKES)
@@ -154,12 +160,15 @@ def anytime_test(
 def judge_anytime(
     per_task: Iterable[float], comparisons: int, margin: float, weights: Sequence[Weight] = ()
 ) -> Finding:
-    """Like `judge`, for a number of tasks that the results themselves chose."""
+    """Like `judge_fixed_size`, but valid when the results decided how many tasks were run."""
     return anytime_test(per_task, comparisons, margin, weights).finding()
 
 
 def _on_grid(difference: float) -> Iterator[tuple[int, float]]:
-    """Splits a difference between two steps. That keeps the mean and only lowers wealth."""
+    """Splits a difference between the two nearest grid steps, and yields each with its share.
+
+    That keeps the mean and only lowers wealth.
+    """
     below, part = divmod(round(difference * _GRID, 9), 1)
     yield int(below), 1 - part
     if part:
@@ -173,7 +182,10 @@ def _odds(step: int, side: int, mean: float) -> float:
 
 @lru_cache(maxsize=1024)
 def _stakes(weight: float, most: float) -> tuple[float, ...]:
-    """A game is fair only if stakes are in proportion to weights, so the cap is the same for all."""
+    """The stakes for a task of this weight, where `most` is the greatest weight it could have had.
+
+    A game is fair only if stakes are in proportion to weights, so the cap is the same for all.
+    """
     return tuple(weight * min(stake, max(_STAKES) / most) for stake in _STAKES)
 
 

@@ -32,7 +32,7 @@ _SCOPES: tuple[Scope, Scope] = ("similar_tasks", "these_tasks")
 
 
 def compare(run: Run) -> list[Comparison]:
-    """A sequential run's comparisons are those at each arm's stopping point."""
+    """Compares each arm with the control; in a sequential run, at that arm's stopping point."""
     if not (sequence := sequence_of(run)):
         found = compare_all(run, anytime=False)
         return found if run.is_finished else [without_decision(each) for each in found]
@@ -73,7 +73,10 @@ def compare_all(run: Run, *, anytime: bool) -> list[Comparison]:
 
 
 def without_decision(each: Comparison) -> Comparison:
-    """Whoever stops a run may have seen how it was going, so its trials so far decide nothing."""
+    """The comparison with its decision set to undecided, for a run that has not finished.
+
+    Whoever stops a run may have seen how it was going, so its trials so far decide nothing.
+    """
     return replace(each, decision=undecided(each.decision.scope))
 
 
@@ -92,7 +95,7 @@ class _Tests:
 
     @property
     def has_fair_sample(self) -> bool:
-        """If not, the tasks that were read cannot stand for "these tasks" without their weights."""
+        """Whether the tasks that were read can stand for "these tasks" without being weighted."""
         return all(weight.in_mean == 1 for weight in self.weights.values())
 
     def weights_of(self, pairs: Sequence[Pair]) -> list[Weight]:
@@ -197,14 +200,17 @@ def _compare(
 
 
 def _tokens_shown(trial: Trial) -> int | None:
-    """A trial that ran here counts the tokens that were seen. An imported one may have no count."""
+    """The trial's total tokens, as reports show them. None for an imported one without a count."""
     return trial.tokens.total if trial.run else trial.known_tokens
 
 
 def _estimate(
     finding: Finding | None, cases: Sequence[Finding], pairs: Sequence[Pair], is_usable: bool
 ) -> Estimate:
-    """`cases` are the findings if uneven errors had gone against the arm, or for it."""
+    """The finding as an estimate, whose verdict is inconclusive unless all `cases` share it.
+
+    `cases` are the findings if uneven errors had gone against the arm, or for it.
+    """
     if not finding:
         return Estimate(None, None, None, "invalid")
     verdict = finding.verdict
@@ -218,7 +224,11 @@ def _estimate(
 def _decision(
     finding: Finding, cases: Sequence[Finding], price: Ratio | None, run: Run
 ) -> Decision:
-    """The choice must stand whichever way uneven errors had gone. Of two reasons, the weaker does."""
+    """Decides on the finding, but is undecided if any of `cases` gives another choice.
+
+    `cases` are the findings if uneven errors had gone against the arm, or for it. Where they give
+    different reasons for one choice, the weaker reason is kept.
+    """
     found = [decide(each, price, run.margin, run.scope) for each in (finding, *cases)]
     if len({each.choice for each in found}) > 1:
         return undecided(run.scope)
@@ -237,7 +247,10 @@ def _more_tasks(pairs: Sequence[Pair], tests: _Tests) -> int | None:
 
 
 def _differences(pairs: Sequence[Pair], arm_error_score: float = 0.0) -> list[float]:
-    """Any error among the pairs scores `arm_error_score` in the arm, and the opposite otherwise."""
+    """Each task's mean score in the arm less that in the control.
+
+    An error scores `arm_error_score` in the arm, and 1 less that in the control.
+    """
     return [
         mean_score(ours, arm_error_score) - mean_score(theirs, 1 - arm_error_score)
         for ours, theirs in pairs
@@ -250,7 +263,7 @@ def _every_request_rejected(control: Sequence[Trial]) -> bool:
 
 
 def _nothing_fitted(pairs: Sequence[Pair]) -> bool:
-    """If so, the arms tie only because no task fitted into the model's context."""
+    """Whether every trial overflowed the context before its first turn, so a tie means nothing."""
     trials = (trial for pair in pairs for side in pair for trial in side)
     return all("context_window" in trial.flags and not trial.turns for trial in trials)
 

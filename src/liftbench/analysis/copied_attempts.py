@@ -19,7 +19,7 @@ _ENOUGH_VARIETY = 0.15
 
 
 class _Outline(NamedTuple):
-    """What a copy has in common with its original. Its time and its cost may well differ."""
+    """The parts of a trial that a copy of it shares. Its time and its cost may well differ."""
 
     score: float
     reply: str
@@ -28,7 +28,7 @@ class _Outline(NamedTuple):
 
 
 def independent_attempts(pairs: Sequence[Pair]) -> list[tuple[float, float]]:
-    """For each pair, the worth of the arm's attempts and of the control's."""
+    """For each pair, the effective number of independent attempts in the arm and in the control."""
     between = _share_that_differ((map(score_of, a), map(score_of, c)) for a, c in pairs)
     sides = [[pair[side] for pair in pairs] for side in (0, 1)]
     variety = [_variety(tasks) for tasks in sides]
@@ -51,7 +51,10 @@ def independent_attempts(pairs: Sequence[Pair]) -> list[tuple[float, float]]:
 
 
 def _outlines(trials: Sequence[Trial]) -> list[_Outline]:
-    """Some caches report no usage for a copy, so a trial without any takes its original's."""
+    """Each trial's outline. One without output tokens takes those of an equal reply and score.
+
+    Some caches report no usage for a copy.
+    """
     used = {(score_of(t), t.reply): t.tokens.output for t in reversed(trials) if t.tokens.output}
     return [
         _Outline(
@@ -88,15 +91,19 @@ def _prices_all_differ(tasks: Sequence[Sequence[Trial]]) -> bool:
 
 
 def _token_counts_tell_trials_apart(tasks: Sequence[Sequence[Trial]]) -> bool:
-    """They do not if a limit, or a provider that reports no true usage, makes them all alike."""
+    """Whether the counts of output tokens vary enough to identify a reply.
+
+    They do not if a limit, or a provider that reports no true usage, makes them all alike.
+    """
     counts = {trial.tokens.output for trials in tasks for trial in trials}
     return len(counts) > min(len(tasks) / 2, 20)
 
 
 def _telling_reply_ids(tasks: Sequence[Sequence[Trial]]) -> set[str]:
-    """Some endpoints give all replies one id, or all those of one second. Such an id tells nothing.
+    """The reply ids that identify one reply, so that a second trial with such an id is a copy.
 
-    It shows by coming with different contents, or in most tasks, which a replayed one does not.
+    Some endpoints give all replies one id, or all those of one second. Such an id is left out. It
+    is known by coming with different contents, or in most tasks, which a replayed one does not.
     """
     marks: defaultdict[str, set[str]] = defaultdict(set)
     tasks_with: Counter[str] = Counter()
@@ -110,7 +117,10 @@ def _telling_reply_ids(tasks: Sequence[Sequence[Trial]]) -> set[str]:
 
 
 def _worth(trials: Sequence[Trial], telling_ids: Collection[str], *, counts_tell: bool) -> float:
-    """Kish's effective sample size. Short answers can be alike by chance, so only ids tell there."""
+    """How many independent attempts these are worth, by Kish's effective sample size.
+
+    Short answers can be alike by chance, so they count as copies only if their ids match.
+    """
     ids = [trial.reply_id if trial.reply_id in telling_ids else None for trial in trials]
     long = [
         each

@@ -17,7 +17,10 @@ def looks_cheaper(price: Ratio | None) -> bool:
 
 
 def decide(finding: Finding, price: Ratio | None, margin: float, scope: Scope) -> Decision:
-    """Both halves of "as good, and cheaper" must hold, so neither is corrected for the other."""
+    """Turns a finding and a price ratio into adopt, reject or undecided.
+
+    Both halves of "as good, and cheaper" must hold, so neither is corrected for the other.
+    """
     if finding.verdict == "helps":
         return Decision("adopt", "better", scope)
     if finding.verdict == "hurts":

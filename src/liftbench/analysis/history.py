@@ -41,7 +41,7 @@ Weights = Mapping[str, Weight]
 
 @dataclass(frozen=True)
 class HistoryOrder:
-    """The tasks that history ordered together. Extending a run adds another such order."""
+    """Tasks in the order drawn from earlier results. Extending a run adds another such order."""
 
     sources: Sequence[str]
     known: int
@@ -93,7 +93,7 @@ def orders_of(run: Run) -> list[HistoryOrder]:
 
 
 def stored_orders(orders: Sequence[HistoryOrder]) -> dict[str, Any]:
-    """What a run's metadata gains, which is nothing without history."""
+    """The orders as an entry of a run's metadata, or an empty dict if there are none."""
     return {HISTORY: list(map(asdict, orders))} if orders else {}
 
 
@@ -149,7 +149,10 @@ def rates_from(spread: Mapping[str, float], tasks: Sequence[str]) -> dict[str, f
 def draw_order(
     rates: Mapping[str, float], draws: Mapping[str, float], sources: Sequence[str], known: int
 ) -> HistoryOrder:
-    """`draws` has a number from 0 to 1 for each task, uniform and independent of the rates."""
+    """Orders the tasks at random, so that those with higher rates tend to come earlier.
+
+    `draws` has a number from 0 to 1 for each task, uniform and independent of the rates.
+    """
 
     def time(task: str) -> float:
         draw, rate = draws[task], rates[task]

@@ -73,8 +73,8 @@ class Differences:
     ) -> tuple[float, float]:
         """Move the mean toward `side` until `far_enough(gap, variance)`, and return those two.
 
-        The likeliest distributions weight each value by 1 / (its room to that side + slack).
-        Their mean and variance both follow from the harmonic mean of those denominators.
+        The likeliest distributions weight each value by 1 / (its distance from that side's bound +
+        slack). Their mean and variance both follow from the harmonic mean of those denominators.
         """
         rooms = [(1 - side * value, share) for value, share in self.shares.items()]
         rooms.append((0.0, _TRACE))  # Lets weight gather on an extreme that was never seen.

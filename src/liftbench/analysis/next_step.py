@@ -33,6 +33,8 @@ Kind = Literal["resume", "attempts", "tasks", "new_tasks"]
 
 @dataclass(frozen=True)
 class NextStep:
+    """The further trials that could decide an undecided run, and what they would cost."""
+
     kind: Kind
     amount: int
     """The most further attempts at each task, or further tasks. Or the trials to resume."""
@@ -50,7 +52,10 @@ class NextStep:
 
 
 def next_step(run: Run, comparisons: Sequence[Comparison]) -> NextStep | None:
-    """None if every arm is decided, or if no further trial can mend the run."""
+    """The further trials to recommend for an undecided run.
+
+    None if every arm is decided, or if no further trial can mend the run.
+    """
     open_arms = [each for each in comparisons if each.decision.choice == "undecided"]
     if not open_arms:
         return None
@@ -68,7 +73,10 @@ def next_step(run: Run, comparisons: Sequence[Comparison]) -> NextStep | None:
 
 
 def _further_rounds(run: Run, open_arms: Sequence[Comparison]) -> NextStep | None:
-    """None unless the gaps between imported rounds are all that keeps the arms undecided."""
+    """The step of adding rounds of attempts to an imported run.
+
+    None unless the variation between its rounds is all that keeps the arms undecided.
+    """
     if not has_rounds_apart(run):
         return None
     together = compare(replace(run, metadata={**run.metadata, "imported_from": None}))
@@ -117,7 +125,10 @@ def _extension(run: Run, open_arms: Sequence[Comparison]) -> NextStep:
 
 
 def _is_open_on_these_tasks(run: Run, open_arms: Sequence[Comparison]) -> bool:
-    """If not, the trials so far answer the narrower question, and more attempts would buy nothing."""
+    """Whether any of these arms is also undecided in the narrower scope, `these_tasks`.
+
+    If none is, more attempts would add nothing.
+    """
     narrower = open_arms
     if run.attempts > 1:
         narrower = compare(replace(run, metadata={**run.metadata, "scope": "these_tasks"}))
@@ -126,7 +137,7 @@ def _is_open_on_these_tasks(run: Run, open_arms: Sequence[Comparison]) -> bool:
 
 
 def _arms_to_run(run: Run, *, in_rounds: bool) -> Sequence[str]:
-    """An extension leaves out the arms that have stopped only if it continues the same test."""
+    """The arms of an extension: all, less those already decided if it continues the same test."""
     if not (sequence := sequence_of(run)) or sequence.in_rounds != in_rounds:
         return run.arms
     return [run.arms[0], *(arm for arm, reading in replay(run).items() if not reading.is_decided)]

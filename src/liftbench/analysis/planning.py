@@ -65,7 +65,7 @@ def detectable_lift(tasks: int, attempts: int, comparisons: int) -> float | None
 
 
 def detectable_lift_on_these(tasks: int, attempts: int, comparisons: int) -> float | None:
-    """The same for the lift on the very tasks that are run, under the same assumptions."""
+    """Like `detectable_lift`, with its assumptions, for the lift on the very tasks that are run."""
     if attempts < 2 or min(tasks, comparisons) < 1:
         return detectable_lift(tasks, attempts, comparisons)
     pairs, z = tasks * attempts, critical_z(comparisons)
@@ -94,13 +94,19 @@ def recommended_attempts(tasks: int, comparisons: int) -> int:
 
 
 def _tasks_to_find(differences: Differences, z: float) -> float:
-    """Both the sign-flip test, here in its normal form, and the interval must rule out zero."""
+    """How many tasks it takes for both the sign-flip test and the interval to rule out zero.
+
+    The test is taken in its normal approximation.
+    """
     for_test = tasks_to_resolve(abs(differences.mean), differences.mean_square, differences.step, z)
     return max(for_test, differences.tasks_to_exclude(0, z))
 
 
 def _chance_of_enough_wins(differences: Differences, tasks: int, comparisons: int) -> float:
-    """k wins give a p of at least 2 / 2^k. On a few tasks the normal form overlooks this."""
+    """The chance that the arm wins enough tasks for a significant p to be possible at all.
+
+    k wins give a p of at least 2 / 2^k. On a few tasks the normal approximation overlooks this.
+    """
     too_few = range(math.floor(math.log2(2 * comparisons / ALPHA)) + 1)
     win = sum(share for value, share in differences.shares.items() if value > 0)
     return 1 - sum(math.comb(tasks, k) * win**k * (1 - win) ** (tasks - k) for k in too_few)

@@ -103,7 +103,7 @@ def _anytime_rate_interval(
 def _mean(
     attempts: Attempts, weights: Sequence[float], measure: Callable[[Trial], float | None]
 ) -> float | None:
-    """None if the measure is unknown for any trial."""
+    """The weighted mean of each task's mean measure. None if it is unknown for any trial."""
     means = []
     for trials in attempts:
         known = [amount for amount in map(measure, trials) if amount is not None]

@@ -96,7 +96,11 @@ class Prices:
         weights: Weights | None = None,
         groups: TaskGroups = UNRELATED,
     ) -> Ratio | None:
-        """For tasks like these, or with the arguments of `Totals.ratio_on` for these tasks."""
+        """The arm's price over the control's. None if neither money nor tokens are known.
+
+        It is for tasks like these, unless `repeats` gives the `pairs` and `worth` of
+        `Totals.ratio_on`: then it is for these very tasks.
+        """
         if not (unit := self.unit):
             return None
         totals = self.money if unit == "money" else self._tokens
@@ -106,7 +110,7 @@ class Prices:
 
 
 def is_cheaper(price: Ratio | None) -> bool:
-    """Whether the whole interval lies below 1. A free arm has none, and needs none."""
+    """Whether the price ratio's whole interval lies below 1. A free arm needs no interval."""
     return price is not None and (price.value == 0 or (price.high or 1) < 1 - 1e-9)
 
 

@@ -33,7 +33,7 @@ class TaskGroups:
         return list(sums.values())
 
     def worth(self, tasks: Sequence[str]) -> float:
-        """How many independent tasks these are worth if a group's all go alike, after Kish."""
+        """Kish's effective number of tasks, if all tasks of a group have the same outcome."""
         sizes = self._sizes(tasks)
         return len(tasks) ** 2 / sum(size * size for size in sizes) if sizes else 0
 
@@ -65,7 +65,7 @@ class TaskGroups:
     def _between_minus_one_and_one(
         self, tasks: Sequence[str], differences: Sequence[float]
     ) -> tuple[Sequence[float], float]:
-        """The groups' totals in the range that the test needs, and what turns their mean into the lift."""
+        """The groups' totals scaled to [-1, 1], and the factor from their mean to the lift."""
         if not self.first_of:
             return differences, 1.0
         largest = max(self._sizes(tasks))

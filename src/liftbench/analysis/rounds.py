@@ -52,13 +52,19 @@ def more_rounds(pairs: Sequence[Pair], comparisons: int, margin: float, most: in
 
 
 def rate_reach(attempts: Sequence[Sequence[Trial]]) -> float:
-    """How far the rounds let a 95% interval of one arm's rate reach. `attempts` are by task."""
+    """The half-width of a 95% t-interval of one arm's rate, from the variation between rounds.
+
+    `attempts` holds the arm's trials, task by task.
+    """
     error, degrees = _standard_error([attempts], score_of)
     return student_t(confidence(1), degrees) * error if error else 0.0
 
 
 def p_of_rounds(pairs: Sequence[Pair], measure: Measure) -> float:
-    """The two-sided p of the first arm's lead in the measure. It is 1 if that arm has no lead."""
+    """The two-sided p of the first arm's lead in the measure, by a t-test over the rounds.
+
+    It is 0 if the rounds do not vary, as with only one. Otherwise it is 1 if that arm has no lead.
+    """
     error, degrees = _standard_error(zip(*pairs, strict=True), measure)
     if not error:
         return 0.0
@@ -72,9 +78,10 @@ def _lead(pairs: Sequence[Pair], measure: Measure) -> float:
 def _standard_error(
     arms: Iterable[Sequence[Sequence[Trial]]], measure: Measure
 ) -> tuple[float, int]:
-    """That of one arm's mean, or of the gap between two, with its degrees of freedom.
+    """The standard error between rounds, with its degrees of freedom. 0 with only one round.
 
-    Each arm's trials are given task by task. It is 0 if each arm has only one round.
+    It is that of one arm's mean, or of the gap between two arms' means. Each arm's trials are given
+    task by task.
     """
     variance, degrees = 0.0, 0
     for tasks in arms:

@@ -35,6 +35,8 @@ SKIPPED_COPIES = "identical_tasks_skipped"
 
 @dataclass(frozen=True)
 class TaskSequence:
+    """The plan of a sequential run: the order of its tasks, and when an arm may stop."""
+
     order: Sequence[str]
     """Every planned task, in the order in which evidence is read."""
     left_out: Sequence[str] = ()
@@ -62,7 +64,7 @@ class TaskSequence:
 
 
 class ArmProgress:
-    """One arm against the control, read as far as the tasks have ended without a gap."""
+    """One arm's test against the control, on the planned tasks up to the first unfinished one."""
 
     def __init__(self, sequence: TaskSequence, comparisons: int, margin: float) -> None:
         self.evidence = AnytimeTest(comparisons, margin)
@@ -101,7 +103,7 @@ class ArmProgress:
         self._look(map(self._test_with, extreme_pairs(self._with_errors)))
 
     def read_round(self, pairs: Sequence[Pair]) -> None:
-        """Takes every task's attempts so far. Copies show only among all of them, so it starts anew."""
+        """Tests anew on every task's attempts so far, since copies show only among all of them."""
         self.tasks, self.attempts = len(pairs), len(pairs[0][0])
         self._errors = [sum(len(p[side]) - len(scored(p[side])) for p in pairs) for side in (0, 1)]
         usable = [pair for pair in ((scored(a), scored(c)) for a, c in pairs) if all(pair)]
@@ -131,7 +133,10 @@ class ArmProgress:
         return evidence
 
     def _look(self, cases: Iterable[AnytimeTest]) -> None:
-        """`cases` are the tests if uneven errors had gone against the arm, or for it."""
+        """Marks the arm as decided if the evidence so far allows it, and all `cases` agree.
+
+        `cases` are the tests if uneven errors had gone against the arm, or for it.
+        """
         # Stopping with too many errors would make the run invalid, when more trials could save it.
         if max(self._errors) > MAX_ERROR_RATE * self.tasks * self.attempts:
             return
@@ -143,12 +148,18 @@ class ArmProgress:
             self.is_decided, self._prices = is_cheaper(price), None
 
     def _is_as_good(self) -> bool:
-        """An arm that looks better runs on, as it is about to be shown better."""
+        """Whether the arm passes something, is as good, and leads by at most the margin.
+
+        An arm with a larger lead runs on, as it is about to be shown better.
+        """
         return self._passes_any and self.evidence.is_as_good and self.evidence.lift <= self._margin
 
 
 class StoppingRule:
-    """Takes trials in any order and reads them in the planned one, as failures often end first."""
+    """Decides when each arm of a sequential run stops.
+
+    It takes trials in any order and reads them in the planned one, as failures often end first.
+    """
 
     def __init__(
         self, sequence: TaskSequence, arms: Sequence[str], attempts: int, margin: float
@@ -218,7 +229,7 @@ class StoppingRule:
         return None
 
     def _forget(self) -> None:
-        """A long run must not hold all its trials in memory."""
+        """Drops the trials that all undecided arms have read, to bound a long run's memory."""
         needed = min((reading.tasks for reading in self._open.values()), default=0)
         while self._forgotten < needed:
             del self._ended[self._sequence.order[self._forgotten]]
@@ -235,7 +246,7 @@ def replay(run: Run) -> dict[str, ArmProgress]:
 
 
 def trials_read(run: Run, reading: ArmProgress, trials: Iterable[Trial]) -> list[Trial]:
-    """Those of the trials that lie within an arm's reading."""
+    """Those of the trials whose tasks and attempts an arm's test has read so far."""
     sequence = sequence_of(run)
     assert sequence
     first, attempts = set(sequence.order[: reading.tasks]), reading.attempts
@@ -245,12 +256,12 @@ def trials_read(run: Run, reading: ArmProgress, trials: Iterable[Trial]) -> list
 
 
 def extent(reading: ArmProgress) -> tuple[int, int]:
-    """Orders readings by how far they got."""
+    """The numbers of tasks and attempts that were read, as a key for sorting arms by progress."""
     return reading.tasks, reading.attempts
 
 
 def shared_part(run: Run) -> Run:
-    """The first trials of the order, as far as they were read for every arm."""
+    """The run with only the trials of the tasks and attempts that were read for every arm."""
     least = min(replay(run).values(), key=extent, default=None)
     return replace(run, trials=tuple(trials_read(run, least, run.trials)) if least else ())
 
@@ -264,6 +275,6 @@ def tasks_had(run: Run) -> int:
 
 
 def sequence_of(run: Run) -> TaskSequence | None:
-    """None for a run of fixed size."""
+    """A sequential run's stored plan. None for a run of fixed size."""
     stored = run.metadata.get(KEY)
     return TaskSequence(**stored, history=orders_of(run)) if stored else None

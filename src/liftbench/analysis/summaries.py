@@ -42,7 +42,10 @@ def by_task(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
 
 
 def paired(arm: Iterable[Trial], control: Iterable[Trial]) -> dict[str, Pair]:
-    """Sorted, so that a report does not depend on the order in which trials ended."""
+    """The arm's and the control's trials by task, for the tasks that both have.
+
+    They are sorted by task, so that a report does not depend on the order in which trials ended.
+    """
     ours, theirs = by_task(arm), by_task(control)
     return {task: (ours[task], theirs[task]) for task in sorted(ours) if task in theirs}
 
@@ -82,7 +85,10 @@ def is_cut_short(trial: Trial) -> bool:
 
 
 def leak_in(trials: Iterable[Trial]) -> str | None:
-    """A leak that was seen once has likely helped other trials too, so it spoils the whole arm."""
+    """Describes the first leak that these trials show, or returns None.
+
+    A leak that was seen once has likely helped other trials too, so it invalidates the whole arm.
+    """
     for trial in trials:
         if trial.reason in LEAK_REASONS:
             return CAUSES[trial.reason].meaning

@@ -27,7 +27,10 @@ def with_ids_of(earlier: Run, later: Run) -> Run:
 
 
 def with_current_ids(earlier: Run, digests: Mapping[str, str], revision: str | None) -> Run:
-    """A task whose question has gone or changed gets an id that pairs with none."""
+    """The earlier run, with each task under the id that its question has in `digests`.
+
+    A task whose question has gone or changed gets an id that pairs with none.
+    """
     old: Mapping[str, str] | None = earlier.metadata.get(ROW_DIGESTS)
     if old is None:
         _refuse_moved_rows(earlier, digests, revision)
@@ -49,7 +52,10 @@ def with_current_ids(earlier: Run, digests: Mapping[str, str], revision: str | N
 
 
 def _refuse_moved_rows(earlier: Run, digests: Mapping[str, str], revision: str | None) -> None:
-    """Results without digests cannot show whether row 7 still holds the same question."""
+    """Refuses to pair tasks by row number if the data's revision has changed.
+
+    Results without digests cannot show whether row 7 still holds the same question.
+    """
     is_by_row = any(digest.startswith(BY_ROW_NUMBER) for digest in digests.values())
     if is_by_row and earlier.metadata.get("revision") not in (None, "", revision):
         raise UsageError(

@@ -25,7 +25,7 @@ STEADY_SHARE = 0.75
 
 @dataclass(frozen=True)
 class AttemptPairs:
-    """One comparison's evidence on its own tasks."""
+    """The differences between the arm's and the control's attempts, on the tasks that were run."""
 
     per_task: list[float]
     shares: dict[float, float]
@@ -48,7 +48,7 @@ class AttemptPairs:
         return test
 
     def judge(self, comparisons: int, margin: float, *, anytime: bool) -> Finding:
-        """There must be `repeats`. Without any, the finding for similar tasks stands."""
+        """The finding for these very tasks. Needs `repeats`; else that for similar tasks stands."""
         lift = sum(map(in_units, self.per_task)) / (len(self.per_task) * in_units(1))
         if anytime:
             return replace(self.anytime_test(comparisons, margin).finding(), lift=lift)
@@ -64,7 +64,10 @@ class AttemptPairs:
 
 
 def attempt_pairs(pairs: Sequence[Pair]) -> AttemptPairs:
-    """There is at least one pair, and every trial in them is scored."""
+    """Sets each of the arm's attempts against each of the control's on the same task.
+
+    There must be at least one pair, and every trial in them must be scored.
+    """
     per_task = [mean_score(arm) - mean_score(control) for arm, control in pairs]
     tasks = len(pairs)
     fewest = [min(len(arm), len(control)) for arm, control in pairs]

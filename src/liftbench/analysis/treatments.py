@@ -21,6 +21,8 @@ _MAX_NAMED = 5
 
 @dataclass(frozen=True)
 class Missing:
+    """An arm whose treatment, such as a skill or a server, never reached its model."""
+
     arm: str
     why: str
     trials: int
@@ -44,6 +46,8 @@ def missing_treatment(
 
 @dataclass(frozen=True)
 class _Side:
+    """One of two compared arms: its stored setup, and the trials whose requests were observed."""
+
     name: str
     setup: Mapping[str, Any]
     trials: Sequence[Trial]
@@ -79,7 +83,10 @@ def _given(own: _Side, other: _Side) -> Missing | None:
 
 
 def _of_workspace(own: _Side, other: _Side) -> Missing | None:
-    """For two arms that differ only in the workspace's instruction files, or in reading them."""
+    """Reports it if the workspace's instruction files that set `own` apart never reached the model.
+
+    It applies to two arms that differ only in those files, or in reading them.
+    """
     if not own.setup["reads_workspace"] or own.setup["rest"] != other.setup["rest"]:
         return None
     found = list(_own_files(own, other))
@@ -97,7 +104,7 @@ def _of_workspace(own: _Side, other: _Side) -> Missing | None:
 
 
 def _own_files(own: _Side, other: _Side) -> Iterator[dict[str, bool]]:
-    """For each trial, whether each file arrived that the other arm did not have on that task."""
+    """For each trial, the instruction files that only this arm had, and whether each arrived."""
     shared: dict[str, set[str]] = defaultdict(set)
     for trial in other.trials:
         shared[trial.task].update(trial.instructions)

@@ -45,10 +45,11 @@ def extreme_pairs(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
 
 
 def _tasks_to_fill(tasks: Sequence[TaskDifference]) -> Iterator[tuple[bool, set[int]]]:
-    """Only the surplus is filled in, on the tasks where it matters most.
+    """Picks the tasks whose errors are given an outcome: against the arm, then in its favour.
 
-    Errors that hit both sides as often look like an outage, and filling in all of those would
-    leave a large run with a few of them unable to show anything.
+    Only one side's surplus of errors is filled in, on the tasks where it matters most. Errors that
+    hit both sides as often look like an outage, and filling in all of those would leave a large run
+    with a few of them unable to show anything.
     """
     surplus = sum(task.more_errors for task in tasks)
     for favours_arm in (False, True) if surplus else ():

@@ -23,6 +23,8 @@ _FEWEST_LEVELS = 16
 
 @dataclass(frozen=True)
 class Finding:
+    """A test's result for one comparison: the verdict, the lift, its interval and p."""
+
     verdict: Verdict
     lift: float
     low: float
@@ -40,7 +42,10 @@ def in_units(difference: float) -> int:
 
 
 def confidence(comparisons: int) -> float:
-    """Bonferroni's correction: unlike Holm's, it has intervals that match its tests."""
+    """The confidence level of each of this many comparisons, by Bonferroni's correction.
+
+    Unlike Holm's correction, it has intervals that match its tests.
+    """
     return 1 - ALPHA / comparisons
 
 
