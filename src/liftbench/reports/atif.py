@@ -55,7 +55,10 @@ def to_atif(run: Run, trial: Trial, events: Sequence[Event]) -> dict[str, Any]:
 
 
 def _with_replies(steps: list[AtifStep], trial: Trial) -> list[AtifStep]:
-    """Without model calls the events hold no replies, so each is put before the next message."""
+    """Adds the agent's replies as steps, each before the next user message, or at the end.
+
+    Without model calls, the events hold no replies.
+    """
     replies = (each.text for each in trial.conversation if each.role == "agent")
     whole: list[AtifStep] = []
     for step in steps:
@@ -97,7 +100,7 @@ def _as_object(arguments: Any) -> dict[str, Any]:
 
 
 def _metrics(tokens: Tokens, cost_usd: float | None) -> dict[str, Any]:
-    """ATIF's prompt count includes the cached tokens."""
+    """Tokens and cost as ATIF's metrics, whose prompt count includes the cached tokens."""
     return {
         "prompt_tokens": tokens.total - tokens.output,
         "completion_tokens": tokens.output,

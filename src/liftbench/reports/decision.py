@@ -27,7 +27,7 @@ class DecisionLine:
 
 
 def decision_line(report: Report, *, has_figures: bool = True) -> DecisionLine | None:
-    """None if there is nothing to decide, as with one arm. With many, it leads with the best."""
+    """The run's decision in words. With many arms it leads with the best; with one it is None."""
     if not report.comparisons:
         return None
     best, *others = sorted(report.comparisons, key=preference)
@@ -60,7 +60,10 @@ def claim_of(each: Comparison, name: str) -> str:
 
 
 def preference(each: Comparison) -> tuple[float, ...]:
-    """A better arm beats one that is only cheaper, and among those the cheapest comes first."""
+    """A sort key that puts the arm to adopt first.
+
+    A better arm beats one that is only cheaper, and among those the cheapest comes first.
+    """
     reasons = ["better", "as_good_and_cheaper", "too_few_trials", "no_better", "worse"]
     because, lift = each.decision.because, each.lift or 0.0
     price = each.price_ratio.value if each.price_ratio else 1.0
@@ -110,7 +113,10 @@ def reason_of(
     usd_each: float | None = None,
     has_figures: bool = True,
 ) -> str:
-    """`in_points` is for graded scores, where a lift is no number of passes."""
+    """The sentence that explains a decision by the arm's quality and price.
+
+    `in_points` is for graded scores, where a lift is no number of passes.
+    """
     own, where = each.in_scope(), "on tasks like these"
     if each.decision.scope == "these_tasks":
         where = f"on these {tasks:,} tasks" if tasks > 1 else "on this task"
@@ -166,7 +172,10 @@ def _price(each: Comparison, usd_each: float | None, *, has_figures: bool) -> st
 
 
 def _usd_each(report: Report, each: Comparison) -> float | None:
-    """An error ends a trial early, so counting it would make the arm look cheaper."""
+    """The arm's mean cost of a trial, with all tasks weighing the same. None if it is unknown.
+
+    Errors are left out: they end a trial early, and would make the arm look cheaper.
+    """
     tasks = by_task(scored(report.trials[each.arm])).values()
     if not tasks or report.arms[each.arm].cost_usd is None:
         return None

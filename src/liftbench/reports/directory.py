@@ -69,7 +69,7 @@ def _json(data: Any) -> bytes:
 
 
 def _config_path(folder: Path) -> Path:
-    """Avoids overwriting a user's experiment, which many people also call config.yaml."""
+    """Where to write the run's settings: config.yaml, unless the user has a file of that name."""
     path = folder / "config.yaml"
     is_theirs = path.exists() and not (path.is_file() and path.read_bytes().startswith(_HEADER))
     return folder / "config.effective.yaml" if is_theirs else path

@@ -30,7 +30,7 @@ _RESULTS_READERS = ("compat.mcpbr_reading:read_run",)
 
 
 def terminal_sections(report: Report) -> Iterator[RenderableType]:
-    """The Markdown and HTML reports show these too."""
+    """The sections that features add to the terminal report, and so to Markdown and HTML too."""
     for name in _TERMINAL_SECTIONS:
         yield from feature(name)(report)
 

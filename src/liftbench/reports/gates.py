@@ -49,6 +49,8 @@ NO_GATES = GateResults()
 
 @dataclass(frozen=True)
 class Gates:
+    """The conditions that a user sets for a run to pass, such as `--fail-under`."""
+
     baseline: Run | None = None
     regression_threshold: float | None = None
     fail_under: float | None = None
@@ -182,7 +184,10 @@ def _score_if_errors_failed(report: Report, arm: str) -> float:
 def _checks(
     record: RunRecord, outcomes: list[GateOutcome], changes: RunChanges | None
 ) -> GateResults:
-    """The few trials that a broken run did score must not read as a pass."""
+    """Collects the gates' outcomes. In an untrusted run, a failure replaces those that passed.
+
+    The few trials that a broken run did score must not read as a pass.
+    """
     if outcomes and not record.is_trusted:
         detail = f"run {record.run.id} is incomplete or cannot be trusted"
         outcomes = [

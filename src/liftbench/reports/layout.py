@@ -34,7 +34,7 @@ def warning(content: str) -> Text:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 1) -> Table:
-    """The first `left` columns hold words, the others numbers."""
+    """A terminal table whose first `left` columns hold words, and the others numbers."""
     rows = list(rows)
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     is_short = all(len(row[0]) <= _LONGEST_UNBROKEN for row in (headers, *rows))

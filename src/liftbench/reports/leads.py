@@ -40,6 +40,8 @@ class Example:
 
 @dataclass(frozen=True)
 class Tally:
+    """How many of one arm's trials show a lead's pattern."""
+
     trials: int
     """All of the arm's scored trials that were read."""
     showing: int
@@ -49,6 +51,8 @@ class Tally:
 
 @dataclass(frozen=True)
 class Lead:
+    """A pattern in an arm's trials that may explain why it won or lost."""
+
     kind: str
     about: About
     """What holds beyond chance: that arms differ in it, that it goes with failure, or neither."""

@@ -69,7 +69,10 @@ def _run_cells(row: dict[str, Any]) -> list[str]:
 
 
 def find_trials(run: Run, key: str) -> list[Trial]:
-    """A task's id may hold slashes of its own, so the key is not split."""
+    """The trials that TASK, TASK/ARM or TASK/ARM/ATTEMPT names. Raises if there are none.
+
+    A task's id may hold slashes of its own, so the key is not split.
+    """
     key = key.removeprefix(f"{run.id}/")
     found = [
         trial
@@ -150,7 +153,7 @@ def _arguments(arguments: Any) -> str:
 
 
 def _entry(name: str, content: object) -> RenderableType:
-    """Indents the content, so that a model's text cannot pass for another entry."""
+    """A labelled field of a trial, indented so that a model's text cannot pass for another."""
     limit = _MAX_DETAIL if name == "Why" else _MAX_TEXT
     body = shorten(str(content).strip(), limit).replace("\n", "\n    ")
     return text("  ") + text(f"{name}: ", "cyan") + text(body)

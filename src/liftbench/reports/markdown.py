@@ -57,12 +57,12 @@ def escape(text: str) -> str:
 
 
 def _prose(text: str) -> str:
-    """liftbench's own sentences put commands and keys in backticks. Other text stays as typed."""
+    """Escapes text for Markdown, but keeps the backticks around liftbench's commands and keys."""
     return re.sub(rf"(?<!\\)\\`({_OWN_CODE})\\`", r"`\1`", escape(text))
 
 
 def markdown_report(report: Report, checks: GateResults = NO_GATES) -> bytes:
-    """It is made of the terminal's sentences and tables, so that the two never disagree."""
+    """The report as Markdown, made of the terminal's sentences and tables so that the two agree."""
     warnings = warnings_of(report)
     further = list(map(_block, terminal.further_tables(report)))
     return _document(
@@ -129,7 +129,10 @@ def _results(report: Report) -> Iterator[str]:
 
 
 def _in_the_decision(report: Report) -> tuple[list[str], str | None]:
-    """The columns of the lift and the price, if the decision gives them for the only arm."""
+    """The names of the lift's and the price's columns, if the decision line has their figures.
+
+    That is so only for a run with a single comparison.
+    """
     if len(report.comparisons) != 1:
         return [], None
     (only,) = report.comparisons
@@ -163,13 +166,16 @@ def _section(title: str, blocks: Iterable[str]) -> list[str]:
 
 
 def _folded(summary: str, blocks: Sequence[str]) -> str:
-    """One block, so that it is kept or left out whole. The summary is HTML."""
+    """The blocks in a collapsed <details> element. `summary` is HTML.
+
+    The result is one block, so that it is kept or left out whole.
+    """
     parts = [f"<details><summary>{summary}</summary>", *blocks, "</details>"]
     return "\n\n".join(parts) if blocks else ""
 
 
 def _without_columns(grid: Table | None, left_out: Collection[str]) -> str:
-    """A column that has no figure at all is left out too."""
+    """The table as Markdown, without the columns in `left_out` and those that have no figure."""
     if grid is None:
         return ""
     headers, rows, right = contents_of(grid)
@@ -256,7 +262,10 @@ def _tasks(report: Report) -> Iterator[str]:
 
 
 def _failed_examples(report: Report) -> Iterator[str]:
-    """A reason alone says little about a wrong state or a conversation. The arms take turns."""
+    """A few failed trials with their details and transcripts, taken from each arm in turn.
+
+    A reason alone says little about a wrong state or a conversation.
+    """
     firsts = (
         {t.task: t for t in reversed(trials) if _is_worth_showing(t)}.values()
         for trials in report.trials.values()
@@ -279,7 +288,7 @@ def _is_worth_showing(trial: Trial) -> bool:
 
 
 def _transcript(trial: Trial) -> str:
-    """Further lines are indented, so that no message can pass for another."""
+    """The conversation as text. Further lines are indented, so no message can pass for another."""
     lines = (
         f"{each.role.capitalize()}: {shorten(each.text.strip(), _MAX_MESSAGE_CHARACTERS)}"
         for each in trial.conversation

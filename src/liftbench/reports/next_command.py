@@ -9,7 +9,10 @@ from liftbench.core.trial import Run
 
 
 def with_command(step: NextStep, run: Run) -> NextStep:
-    """There is none if `liftbench run` did not make the run, or if something must be done first."""
+    """Adds the `liftbench run` command that takes the step.
+
+    It adds none if `liftbench run` did not make the run, or if something must be done first.
+    """
     is_stuck = run.stopped == "budget" and step.budget is None
     if step.kind == "new_tasks" or is_stuck or (words := run.metadata.get("command")) is None:
         return step
@@ -23,13 +26,13 @@ def with_command(step: NextStep, run: Run) -> NextStep:
 
 
 def with_flag(words: Sequence[str], flag: str, value: str) -> list[str]:
-    """The words with this value for the flag, in place of any that it had."""
+    """A command's words with this value for the flag, in place of any that it had."""
     place = words.index(flag) if flag in words else len(words)
     return [*words[:place], *words[place + 2 :], flag, value]
 
 
 def _quoted(word: str) -> str:
-    """A prompt may have several lines. The shell's $'...' keeps it whole on one."""
+    """Quotes a word for the shell. $'...' keeps a prompt of several lines on one."""
     if word.isprintable():
         return shlex.quote(word)
     escapes = {"\n": r"\n", "\\": r"\\", "'": r"\'"}

@@ -18,6 +18,8 @@ _TITLES = {"change": "Should change state", "no_change": "Should change nothing"
 
 @dataclass(frozen=True)
 class Tally:
+    """One arm's results on the tasks that expect a change, or on those that expect none."""
+
     tasks: int
     passed: int
     failed: int
@@ -27,7 +29,7 @@ class Tally:
 
 
 def tallies_by_outcome(report: Report) -> dict[str, dict[str, Tally]]:
-    """By arm, under `change` and `no_change`. It is empty if no task expects no change."""
+    """Each arm's results, split into `change` and `no_change`. Empty without `no_change` tasks."""
     run, unchanged = report.run, set(report.run.metadata.get(NO_CHANGE_TASKS, ()))
     found: dict[str, dict[str, Tally]] = {}
     for kind in _TITLES if unchanged and report.is_graded else ():

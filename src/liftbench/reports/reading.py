@@ -88,7 +88,7 @@ def read_results(path: Path) -> Run:
 
 
 def run_in(data: Any, path: Path) -> Run | None:
-    """None if the data is not that of liftbench or mcpbr."""
+    """The run in a results file's parsed data. None if it is neither liftbench's nor mcpbr's."""
     is_ours = isinstance(data, dict) and "format" in data and "metadata" in data
     try:
         if is_ours and data["format"] > FORMAT:
@@ -139,7 +139,7 @@ def _read_own(data: dict[str, Any]) -> Run:
 
 
 def _gist(warning: str) -> tuple[str, ...]:
-    """Those files word a warning without quotes, and without a few small words."""
+    """A warning's words, without the quotes and small words that early results files leave out."""
     return tuple(word for word in re.findall(r"\w+", warning) if word not in ("In", "was", "were"))
 
 

@@ -27,7 +27,10 @@ _ARTIFACT = re.compile(r"[0-9a-f]{32}[\w.+-]*")
 
 @dataclass(frozen=True)
 class RunRecord(Report):
-    """Without a store or a folder, it has only what a results file holds."""
+    """A report that can also read its run's trajectories and files, from a store or a folder.
+
+    With neither, it has only what a results file holds.
+    """
 
     store: Store | None = None
     """The store must stay open while the record is in use, and only one thread may use it."""
@@ -57,12 +60,18 @@ class RunRecord(Report):
 
     @property
     def is_trusted(self) -> bool:
-        """Also counts trials, since a run that is going or was killed has no `stopped` cause."""
+        """Whether the run has all of its planned trials, and an exit code of 0.
+
+        Trials are counted since a run that is going or was killed has no `stopped` cause.
+        """
         return not self.exit_code and len(self.run.trials) >= self.run.planned
 
     @cached_property
     def leads(self) -> Leads:
-        """A run that is still going has none, as the viewer would search again for every trial."""
+        """Searches the trajectories for patterns that may explain the result.
+
+        A run that is still going has none, as the viewer would search again for every trial.
+        """
         has_ended = self.run.stopped or len(self.run.trials) >= self.run.planned
         return feature(LEADS)(self) if has_ended else Leads()
 
@@ -72,7 +81,10 @@ class RunRecord(Report):
 
 
 def _read(folder: Path, *names: str) -> bytes | None:
-    """Follows no link out of the folder: it may be someone else's, and point at our files."""
+    """Reads a file in the folder. None if it is missing, or if a link leads out of the folder.
+
+    The folder may be someone else's, and its links may point at our files.
+    """
     path = folder.joinpath(*names)
     is_own = path.is_file() and is_inside(path, folder)
     return path.read_bytes() if is_own else None

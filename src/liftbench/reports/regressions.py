@@ -251,7 +251,7 @@ def noise_sentence(change: ArmChange) -> str:
 
 
 def change_decision(changes: RunChanges) -> DecisionLine:
-    """Whether to adopt the later run's setup. Of several arms, the one that fared worst speaks."""
+    """Whether to adopt the later run's setup. Of several arms, the one that fared worst decides."""
     reasons = ["worse", "too_few_trials", "no_better", "as_good_and_cheaper", "better"]
     change = min(changes.arms, key=lambda arm: reasons.index(arm.comparison.decision.because))
     each, advice = change.comparison, ""
@@ -267,12 +267,12 @@ def change_decision(changes: RunChanges) -> DecisionLine:
 
 
 def leading_decision(report: Report, changes: RunChanges | None) -> DecisionLine | None:
-    """A run with one arm has no control, so its decision is the one against the baseline results."""
+    """The run's decision against its control or, with one arm, against the baseline results."""
     return decision_line(report) or (change_decision(changes) if changes else None)
 
 
 def report_lines(changes: RunChanges, most: int | None = None) -> Iterator[str]:
-    """Uses mcpbr's labels, which scripts look for in logs."""
+    """The regression report, with mcpbr's labels, which scripts look for in logs."""
     for change in changes.arms:
         yield f"REGRESSION DETECTION REPORT: {change.arm}, against {changes.before}"
         yield f"Total tasks compared: {change.tasks}"

@@ -18,6 +18,8 @@ from liftbench.reports.next_command import with_command
 
 @dataclass(frozen=True)
 class ArmStop:
+    """Where one arm of a sequential run stopped, and whether it was decided there."""
+
     decided: bool
     tasks: int
     """How many tasks of the planned order the verdict rests on."""
@@ -29,6 +31,8 @@ class ArmStop:
 
 @dataclass(frozen=True)
 class Savings:
+    """The trials and money that a sequential run saved by stopping early."""
+
     tasks_planned: int
     trials_planned: int
     trials_saved: int
@@ -44,7 +48,7 @@ class Savings:
 
 
 def savings_of(run: Run) -> Savings | None:
-    """None for a run of fixed size."""
+    """What a sequential run saved by stopping early. None for a run of fixed size."""
     if not (sequence := sequence_of(run)):
         return None
     trials, readings = trials_by_arm(run), replay(run)
@@ -107,12 +111,12 @@ class Report:
 
     @cached_property
     def savings(self) -> Savings | None:
-        """None for a run of fixed size."""
+        """What a sequential run saved by stopping early. None for a run of fixed size."""
         return savings_of(self.run)
 
     @cached_property
     def leads(self) -> Leads:
-        """Only a `RunRecord` can read the trajectories that they come from."""
+        """Always empty here: leads come from trajectories, which only a `RunRecord` can read."""
         return Leads()
 
     @property
@@ -121,7 +125,7 @@ class Report:
 
     @property
     def search_note(self) -> str | None:
-        """None unless the run is one step of the search of `liftbench tune`."""
+        """The caveat for a run that is one step of the search of `liftbench tune`, or else None."""
         tuning = self.run.metadata.get("tuning")
         if not isinstance(tuning, dict) or tuning.get("part") == "sealed":
             return None
@@ -165,7 +169,7 @@ class Report:
         return arm
 
     def named(self, arm: str) -> str:
-        """The label as it stands in a sentence."""
+        """The arm's label, quoted for use in a sentence."""
         return in_quotes(self.label(arm))
 
     def server_command(self, arm: str) -> dict[str, Any]:

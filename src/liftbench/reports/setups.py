@@ -30,7 +30,10 @@ def origin_sentence(run: Run) -> str:
 
 
 def setups_table(report: Report) -> Table | None:
-    """A column that is empty for all arms is left out, as it is in most imported results."""
+    """A table of each arm's agent, model and what it was given.
+
+    A column that is empty for all arms is left out, as it is in most imported results.
+    """
     arms, facts = report.run.arms, report.run.metadata
     setups = {} if facts.get("only_graded") and "regrades" not in facts else facts.get("arms", {})
     columns = {
@@ -45,7 +48,10 @@ def setups_table(report: Report) -> Table | None:
 
 
 def further_differences(report: Report) -> dict[str, Sequence[Difference]]:
-    """Without those that `setups_table` shows. An arm that differs in nothing stays, to say so."""
+    """Each arm's differences from the control, less those that `setups_table` shows.
+
+    An arm that differs in nothing is kept, so that the report can say so.
+    """
     further: dict[str, Sequence[Difference]] = {}
     for arm, found in differences_in(report).items():
         rest = [each for each in found if (each.kind, each.name) not in _IN_THE_TABLE]
@@ -75,7 +81,10 @@ def _given(setup: Mapping[str, Any]) -> str:
 
 
 def _additions(setup: Mapping[str, Any]) -> Iterator[str]:
-    """A server's command is not shown, since it often holds paths and addresses."""
+    """Names the servers and other treatments that an arm was given.
+
+    A server's command is not shown, since it often holds paths and addresses.
+    """
     for server in setup.get("servers", ()):
         name = " ".join(map(str, filter(None, [server["name"], server.get("version")])))
         tools = len(server["tools"])

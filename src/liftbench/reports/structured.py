@@ -29,7 +29,10 @@ _MAX_TEXT = 4000
 
 
 def yaml_document(data: Any) -> bytes:
-    """Reads the same in YAML 1.1 and 1.2, unlike ruamel.yaml's slower `no` and `1e-05`."""
+    """The data as YAML that reads the same in versions 1.1 and 1.2.
+
+    ruamel.yaml is slower, and writes `no` and `1e-05`, on which the two versions disagree.
+    """
     return "".join(f"{line}\n" for line in _yaml_lines(data)).encode()
 
 
@@ -76,7 +79,7 @@ def _fill(element: Element, value: Any) -> None:
 
 
 def xml_document(root: Element) -> bytes:
-    """Replaces control characters, most of which XML cannot hold even as references."""
+    """Serialises the tree, replacing control characters, most of which XML cannot hold at all."""
     indent(root)
     text = re.sub("[\ufffe\uffff]", "?", printable(tostring(root, encoding="unicode")))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'.encode()
@@ -92,7 +95,7 @@ def trials_csv(report: Report) -> bytes:
 
 
 def _cells(trial: Trial) -> dict[str, Any]:
-    """A figure that an imported trial lacks is left empty."""
+    """A trial's figures for its CSV row. One that an imported trial lacks is left empty."""
     has_steps = trial.run or trial.turns or trial.tool_usage
     is_counted = trial.run or trial.known_tokens is not None
     return {

@@ -17,7 +17,10 @@ def task_name(report: Report, task: str) -> str:
 
 
 def task_rows(report: Report) -> list[list[str]]:
-    """Tasks on which the arms differ come first, then those that did not pass."""
+    """A row for each task, with its outcome in each arm.
+
+    Tasks on which the arms differ come first, then those that did not pass.
+    """
     arms = report.run.arms
     grid: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: {arm: [] for arm in arms})
     for trial in report.run.trials:
@@ -47,7 +50,10 @@ def _cell(trials: Sequence[Trial]) -> str:
 
 
 def lists_of_tests(report: Report) -> dict[str, list[str]]:
-    """Under each title, a line for each task and arm. Titles with no line are left out."""
+    """Lists the tests that failed, were changed or were added, under a title for each kind.
+
+    There is a line for each task and arm. Titles with no line are left out.
+    """
     kinds: dict[str, Callable[[Trial], Iterable[str]]] = {
         "Tests that did not pass": _failing_tests,
         "Changes to tests or their configuration, which were left out of grading": (

@@ -140,7 +140,7 @@ def _spaced(tables: Iterable[Table | None]) -> Iterator[RenderableType]:
 
 
 def further_tables(report: Report) -> list[Table]:
-    """Those that follow the rates and lifts."""
+    """The tables that follow the rates and lifts, such as those of attempts and tool use."""
     # An agent can pass with its own tools even though its server does not work, so both are shown.
     tools = (partial(_tools, of_servers=True), partial(_tools, of_servers=False))
     parts: list[_Part] = [_attempts] if report.is_graded else []
@@ -214,7 +214,10 @@ def lifts_table(report: Report, scope: Scope) -> Table | None:
 
 
 def ratios_table(report: Report, known: str | None = None) -> Table | None:
-    """The reader has been told the ratio in the column `known`, so it holds only the interval."""
+    """A table of each arm's cost, tokens and time relative to the control's.
+
+    The column named `known` holds only the interval, as the reader has been told that ratio.
+    """
     measures, rows = ("Cost", "Tokens", "Time"), []
     for each in report.comparisons:
         if each.token_ratio or report.arms[each.control].seconds > _MEASURABLE_SECONDS:
@@ -291,7 +294,7 @@ def _patches(report: Report) -> Table | None:
 
 
 def _failures(report: Report) -> Table | None:
-    """Counts failures only where reasons vary: for patches, and those the user named."""
+    """A table of failures by arm and reason, where reasons vary: patches, and user-named ones."""
     reasons = Counter(
         (trial.arm, trial.failure_reason or trial.reason or "")
         for trial in report.run.trials

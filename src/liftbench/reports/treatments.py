@@ -24,7 +24,10 @@ _GROUPED = ("tool", "skill file")
 
 
 def differences_in(report: Report) -> dict[str, Sequence[Difference]]:
-    """Empty for imported results and early runs, and where another arm was made the control."""
+    """Each arm's stored differences from the control, by the arm's label.
+
+    Empty for imported results and early runs, and where another arm was made the control.
+    """
     control, *others = report.run.arms
     setups, found = report.run.metadata.get("arms", {}), {}
     for arm in others:

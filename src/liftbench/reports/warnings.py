@@ -79,7 +79,7 @@ def warnings_of(report: Report) -> list[str]:
 
 
 def why_untrusted(report: Report) -> str:
-    """Explains exit code 3."""
+    """Says why the run is incomplete or cannot be trusted, which is what exit code 3 means."""
     reasons = [*_completeness(report)]
     reasons += [line for line in headlines(report) if "has no verdict" in line]
     for name, trials in report.trials.items():
@@ -200,7 +200,10 @@ def _floor_or_ceiling(report: Report) -> Iterator[str]:
 
 
 def _aims_at_price(report: Report) -> bool:
-    """Equal passes are then the aim, and no fault of the tasks."""
+    """Whether any arm is adopted, or costs less than the control.
+
+    Equal passes are then the aim, and no fault of the tasks.
+    """
     return any(
         each.decision.choice == "adopt" or (each.price_ratio and each.price_ratio.value < 1)
         for each in report.comparisons

@@ -85,7 +85,7 @@ def headlines(report: Report) -> list[str]:
 
 
 def origin_of_tasks(report: Report) -> list[str]:
-    """A verdict on generated tasks need not hold for those of real users."""
+    """A note that the tasks were generated, if so: the verdict need not hold for real users'."""
     author = report.run.metadata.get("generated_by")
     return [f"The tasks were generated, by {author}."] if author else []
 
@@ -142,7 +142,7 @@ def history_sentence(history: HistoryUse) -> str:
 
 
 def scopes_shown(report: Report) -> list[Scope]:
-    """The decision's scope comes first. With one attempt, the other would only repeat it."""
+    """The decision's scope, then the other. With one attempt that is left out, as a repeat."""
     scopes = dict.fromkeys([report.run.scope, *SCOPE_NAMES])
     return [*scopes] if report.run.attempts > 1 else [report.run.scope]
 
@@ -201,7 +201,7 @@ def _sentence(report: Report, each: Comparison, scope: Scope) -> str:
 
 
 def loss_not_ruled_out(estimate: Estimate) -> str:
-    """What a gate that passes must own up to."""
+    """Says how large a loss the interval still allows, for the message of a gate that passes."""
     if estimate.low is None or round(estimate.low * 1000) >= 0:
         return "any loss is ruled out"
     return f"a loss of up to {points(-estimate.low).lstrip('+')} points is not ruled out"

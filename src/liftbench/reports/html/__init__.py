@@ -19,7 +19,10 @@ def html_report(record: RunRecord, **frame: Any) -> bytes:
 
 
 def run_page(report: Report, grid: Grid, source: dict[str, Any], **frame: Any) -> bytes:
-    """`source` tells the page's script where a task's details are. `frame` goes to the template."""
+    """Renders a run's HTML page.
+
+    `source` tells the page's script where a task's details are. `frame` goes to the template.
+    """
     return render(
         "report.html",
         report=report,

@@ -18,7 +18,7 @@ class Axis:
     ticks: Sequence[tuple[float, str]]
 
     def share(self, value: float) -> float:
-        """What lies beyond the axis is drawn at its end."""
+        """The value's position on the axis, from 0 to 1. One beyond the axis is put at its end."""
         return min(1, max(0, (value - self.low) / (self.high - self.low)))
 
     def across(self, value: float) -> str:
@@ -48,5 +48,5 @@ RATES = axis([1], say.percent, 0.25)
 
 
 def score_of(arm: ArmSummary) -> float | None:
-    """None where there were too many errors for a verdict."""
+    """The arm's score, or None if it had too many errors for a verdict."""
     return arm.score if arm.error_rate <= MAX_ERROR_RATE else None

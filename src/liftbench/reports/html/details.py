@@ -48,7 +48,10 @@ Artifacts = Callable[[str], bytes | None]
 
 
 def pack_details(record: RunRecord, grid: Grid) -> tuple[list[str], list[int]]:
-    """Returns the packs and each task's pack number. Tasks where arms differ fit in first."""
+    """Compresses the trials' details in batches. Returns those, and each task's batch number.
+
+    Tasks on which the arms differ come first, as those past the size limit get less detail.
+    """
     packs: list[str] = []
     places: dict[str, int] = {}
     waiting: list[bytes] = []

@@ -18,6 +18,8 @@ _MAX_DIFFS = 8
 
 @dataclass(frozen=True)
 class ToolUse:
+    """How much one arm used one server's tools."""
+
     arm: str
     server: str
     trials: int
@@ -30,6 +32,8 @@ class ToolUse:
 
 @dataclass(frozen=True)
 class ArmSetup:
+    """What the page shows of one arm: how it differs from the control, and what its model used."""
+
     label: str
     is_control: bool
     rows: Sequence[Sequence[str]]
@@ -42,7 +46,7 @@ class ArmSetup:
 
 
 def setups(report: Report) -> list[ArmSetup]:
-    """The control comes last. An arm of which nothing is known is left out."""
+    """Each arm's setup, with the control last. An arm of which nothing is known is left out."""
     differences, tools, table = differences_in(report), tool_use(report), reached_table(report)
     reached = contents_of(table)[1] if table else []
     found = []
@@ -66,7 +70,10 @@ def setups(report: Report) -> list[ArmSetup]:
 
 
 def tool_use(report: Report) -> list[ToolUse]:
-    """Counts scored trials only, as the warnings do. Imported results have no tool use."""
+    """Each arm's use of each of its servers. Imported results have none.
+
+    It counts scored trials only, as the warnings do.
+    """
     found = []
     for arm, trials in report.trials.items():
         scored = [t for t in trials if t.status != "error" or t.reason == "not_graded"]

@@ -59,7 +59,7 @@ class RunEntry:
 
     @property
     def verdict(self) -> Verdict | None:
-        """None unless all comparisons agree."""
+        """The verdict that all of the run's comparisons share, or else None."""
         kinds = {each.verdict for each in self.lifts}
         return kinds.pop() if len(kinds) == 1 else None
 
@@ -100,6 +100,6 @@ def entry_of(report: Report, notes: str = "") -> RunEntry:
 
 
 def _task_marks(run: Run) -> tuple[str, ...]:
-    """The lowest digests are a sample that two runs with much the same tasks will share."""
+    """The lowest digests of the run's tasks: a sample that runs with much the same tasks share."""
     rows, tasks = run.metadata.get(ROW_DIGESTS) or {}, {trial.task for trial in run.trials}
     return tuple(sorted({digest(rows.get(task, task))[:8] for task in tasks})[:_MAX_MARKS])

@@ -48,6 +48,8 @@ class FailureGroup:
 
 
 class Grid:
+    """The page's table of tasks by arms, with its filters."""
+
     def __init__(self, report: Report, running: Collection[tuple[str, str]] | None = None) -> None:
         """While a run is going, `running` holds the task and arm of each trial under way."""
         self._report, self._running = report, running or ()
@@ -79,7 +81,7 @@ class Grid:
         return [f"{arm} did {how} than {control}" for how in ("better", "worse")]
 
     def as_data(self) -> dict[str, Any]:
-        """Cells repeat, so each row holds indexes into a list of the distinct cells."""
+        """The table for the page's script. Rows hold indexes into a list of the distinct cells."""
         arms = self._report.run.arms
         numbers = {task: number for number, task in enumerate(self.tasks)}
         cells: dict[GridCell, int] = {}
@@ -123,7 +125,7 @@ def cell(report: Report, attempts: Sequence[Trial]) -> GridCell:
 
 
 def choices_of(trial: Trial) -> list[str]:
-    """The filters that find the trial, so that its task can open on it."""
+    """The labels of the filters that match the trial, so that its task can open on that trial."""
     has_cause = trial.status == "failed" or is_error(trial)
     causes = [_cause_label(cause_of(trial), is_error(trial))] if has_cause else []
     return [*causes, *map(_flag_label, trial.flags)]
@@ -150,7 +152,7 @@ def _state(trials: Sequence[Trial]) -> str:
 
 
 def _arms_differ(trials: Sequence[Trial]) -> bool:
-    """Errors are left out, as they are in the comparisons."""
+    """Whether the arms' mean scores differ. Errors are left out, as in the comparisons."""
     by_arm = defaultdict(list)
     for trial in trials:
         if trial.status != "error":
@@ -159,7 +161,7 @@ def _arms_differ(trials: Sequence[Trial]) -> bool:
 
 
 def _gist(trial: Trial) -> str:
-    """Each line of a difference in state is whole by itself, and several would run together."""
+    """The trial's detail. For a wrong state, only its first line, as several would run together."""
     first, *others = (trial.detail or "").split("\n")
     return f"{first} …" if others and trial.reason == "wrong_state" else trial.detail or ""
 

@@ -9,12 +9,15 @@ from liftbench.reports.html.trends import trends_of
 
 
 def latest_of(entries: Sequence[RunEntry]) -> RunEntry:
-    """`entries` has the newest first. An unfinished run does not take a finished one's place."""
+    """The newest complete run, or else the newest of all. `entries` has the newest first."""
     return next((entry for entry in entries if entry.is_complete), entries[0])
 
 
 def history_page(entries: Sequence[RunEntry], address: Callable[[str], str], **frame: Any) -> bytes:
-    """`entries` has the newest first. `address` gives the link to a run's page."""
+    """Renders the page that lists runs.
+
+    `entries` has the newest first. `address` gives the link to a run's page.
+    """
     values = {"states": {}, "pages": {}, "is_site": False, "trends": (), **frame}
     if values["is_site"]:
         values |= {"latest": latest_of(entries), "trends": list(trends_of(entries))}

@@ -64,7 +64,10 @@ def alone(report: Report) -> Entry | None:
 
 
 def figures(report: Report) -> list[FigureTable | FigureNote]:
-    """The terminal's own tables and notes, so that the two cannot disagree."""
+    """The terminal's tables and notes, less those that the page shows elsewhere.
+
+    Reusing them means that the page and the terminal cannot disagree.
+    """
     differences = list(show_differences(report.label(report.run.arms[0]), differences_in(report)))
     shown_above = {
         *map(printable, [str(decision_line(report)), *headlines(report), *stopping_notes(report)]),
@@ -86,7 +89,7 @@ def figures(report: Report) -> list[FigureTable | FigureNote]:
 
 
 def address_of(example: Example) -> str:
-    """Where the page opens an example's trials. `address.js` describes the keys."""
+    """The URL fragment that opens an example's trials. `address.js` describes the keys."""
     trials = [f"{example.arm}/{example.attempt}"]
     if example.other_arm is not None:
         trials.insert(0, f"{example.other_arm}/{example.other_attempt}")

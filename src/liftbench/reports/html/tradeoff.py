@@ -18,6 +18,8 @@ _FURTHEST_REACH = 2  # A ratio's interval may be endless, and must not squeeze t
 
 @dataclass(frozen=True)
 class Measure:
+    """What the plot sets the lift against, such as cost, with the words for less and more of it."""
+
     name: str
     less: str
     more: str
@@ -45,7 +47,10 @@ _MEASURES = (
 
 @dataclass(frozen=True)
 class Standing:
-    """One arm. The control has no comparison, and an arm with too many errors has no means."""
+    """One arm's point in the plot, and its row in the list.
+
+    The control has no comparison, and an arm with too many errors has no means.
+    """
 
     number: int
     label: str
@@ -66,6 +71,8 @@ class Standing:
 
 @dataclass(frozen=True)
 class Tradeoff:
+    """The plot of each arm's lift against its cost, or against another measure."""
+
     measure: Measure | None
     """None if nothing was metered. The arms then stand side by side, in their order."""
     arms: Sequence[Standing]
@@ -78,7 +85,10 @@ class Tradeoff:
         return [arm for arm in self.arms if arm.is_drawn]
 
     def each_trial(self, means: Entry) -> str:
-        """Money is shown wherever it is known, also if the plot cannot use it."""
+        """A trial's mean cost as text, or else its mean in the plot's measure.
+
+        Money is shown wherever it is known, also if the plot cannot use it.
+        """
         is_priced = any(arm.means and arm.means.cost_usd for arm in self.arms)
         if is_priced and means.cost_usd is not None:
             return say.money(means.cost_usd)
@@ -92,7 +102,7 @@ class Tradeoff:
         return list(pairwise(sorted(best, key=attrgetter("x"))))
 
     def beneath(self, top: Standing) -> list[str]:
-        """The points that this one hides, unless it is hidden itself."""
+        """The labels of the points that `top` covers in the plot. Empty if it is covered itself."""
         close = [
             arm
             for arm in self.drawn
@@ -104,7 +114,10 @@ class Tradeoff:
 
 
 def tradeoff(report: Report) -> Tradeoff | None:
-    """An invalid comparison is listed but not drawn, because its figures cannot be trusted."""
+    """Lays out the plot of lift against cost. None if no comparison is valid.
+
+    An invalid comparison is listed but not drawn, because its figures cannot be trusted.
+    """
     valid = [each for each in report.comparisons if each.verdict != "invalid"]
     if not valid:
         return None

@@ -40,6 +40,8 @@ class TrendChart:
 
 @dataclass(frozen=True)
 class Trend:
+    """The charts of the arms' scores and lifts over the runs on one dataset."""
+
     name: str
     entries: Sequence[RunEntry]
     arms: Sequence[str]
@@ -47,7 +49,10 @@ class Trend:
     charts: Sequence[TrendChart]
 
     def across(self, place: int, arm: str | None = None) -> str:
-        """Arms are drawn slightly apart, so that their intervals do not overlap."""
+        """The horizontal position of a run's point, as a percentage.
+
+        Arms are drawn slightly apart, so that their intervals do not overlap.
+        """
         aside = self.arms.index(arm) - (len(self.arms) - 1) / 2 if arm else 0
         gap = min(0.015, 0.5 / len(self.arms) / len(self.entries))
         return f"{(place + 0.5) / len(self.entries) + aside * gap:.2%}"
@@ -59,7 +64,7 @@ class Trend:
 
 
 def trends_of(entries: Sequence[RunEntry]) -> Iterator[Trend]:
-    """`entries` has the newest first. Incomplete runs are left out."""
+    """A trend for each dataset with two or more complete runs. `entries` has the newest first."""
     scored = [e for e in entries if e.is_complete and {*e.scores.values()} - {None}]
     groups = _by_dataset(scored)
     benchmarks = Counter(group[0].benchmark for group in groups)
@@ -96,7 +101,10 @@ def _dataset(entry: RunEntry) -> str:
 
 
 def _share_tasks(one: RunEntry, other: RunEntry) -> bool:
-    """Two samples of one file may have no task in common, and an edited file keeps most."""
+    """Whether two runs used one dataset: they have the same revision, or mostly the same tasks.
+
+    Two samples of one file may have no task in common, and an edited file keeps most.
+    """
     if one.revision and one.revision == other.revision:
         return True
     shared = {*one.task_marks} & {*other.task_marks}
