@@ -79,7 +79,7 @@ class ArmBuilder:
         return self._with_setup(arm, section, known_options)
 
     def _steps(self, arm: Arm, section: ArmSection, known_options: set[str]) -> tuple[Step, ...]:
-        """A step inherits from its arm, just as an arm inherits from the top of the file."""
+        """Completes a workflow's steps, which inherit from their arm as it does from the file."""
         options = merge(self.file.options, section.options)
         builder = replace(self, file=self.file.model_copy(update={"options": options}))
         known = known_options - set(section.options) | _option_names([arm])
@@ -111,7 +111,10 @@ class ArmBuilder:
         )
 
     def model(self, setup: AgentSetup) -> Model:
-        """An arm inherits the endpoint and the key only within one provider."""
+        """The model that a setup names, or else the one at the top of the file.
+
+        An arm inherits the endpoint and the key only within one provider.
+        """
         file = self.file
         name = setup.model or file.model
         provider, model_name = self._split(name, bool(setup.base_url or file.base_url))
@@ -141,7 +144,10 @@ class ArmBuilder:
 
 
 def _with_direct_access(arm: Arm) -> Arm:
-    """The state then lies in the working directory, which an arm's servers can already share."""
+    """Gives the agent the task's state as a folder, and points the prompt and the servers at it.
+
+    The folder lies in the working directory, which an arm's servers can already share.
+    """
     from liftbench.state import direct
 
     place = f"{{workdir}}/{direct.FOLDER}"

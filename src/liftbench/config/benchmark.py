@@ -69,11 +69,11 @@ class BenchmarkLoader:
         return sections
 
     def built_arm(self, arm: Arm) -> Arm:
-        """Lets it adjust what no key of a file can set."""
+        """Lets the benchmark adjust a built arm, in ways that no key of a file can."""
         return arm
 
     def judge(self, builder: ArmBuilder) -> Model | None:
-        """None leaves the choice of a judge to the experiment's keys."""
+        """The benchmark's own judge model. None leaves the choice to the experiment's keys."""
         return None
 
     def record(self) -> dict[str, Any]:
@@ -92,7 +92,10 @@ def find_loader(file: ExperimentFile) -> BenchmarkLoader:
 
 
 def built_in(file: ExperimentFile) -> Benchmark | None:
-    """None if the experiment names a benchmark file, a suite or a repository's tasks."""
+    """The built-in benchmark that the experiment names. A folder of tasks counts as Harbor's.
+
+    None if the experiment names a benchmark file, a suite or a repository's tasks.
+    """
     name = file.benchmark or ("swe-bench" if file.dataset else "swe-bench-verified")
     if name.lower() in BENCHMARKS.names():
         return BENCHMARKS[name.lower()]
@@ -195,7 +198,10 @@ def load_definition(
     warnings: list[str],
     grader_of: Callable[[Row], Grader] | None = None,
 ) -> LoadedBenchmark:
-    """`data` holds a benchmark file's keys. `grader_of` takes the place of its `evaluation_type`."""
+    """Loads the tasks that a benchmark file's keys, in `data`, define.
+
+    `grader_of` takes the place of the file's `evaluation_type`.
+    """
     if isinstance(data.get("dataset"), list) and "rows" not in data:
         key = key_of(data, "dataset")
         data[YamlScalar.at("rows", key.origin, key.line)] = data.pop("dataset")
@@ -235,7 +241,10 @@ def load_definition(
 
 
 def _task_with_user(to_task: Callable[[Row], Task], columns: Iterable[str], row: Row) -> Task:
-    """A column `user` that is shown in the prompt, or holds the answer, is data like any other."""
+    """Makes the row's task, with the user that its column `user` describes, if any.
+
+    A column `user` that is shown in the prompt, or holds the answer, is data like any other.
+    """
     task = to_task(row)
     # Tasks with state are strict, since a user who is silently ignored would fail every arm.
     is_meant = task.world.has_state or describes_user(row)

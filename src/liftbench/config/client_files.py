@@ -59,7 +59,10 @@ class _MalformedServerError(Exception):
 
 
 def project_folder(path: Path) -> Path:
-    """Clients start servers in the folder that holds the file, or that holds their dot-folder."""
+    """Where a client starts this file's servers: the file's folder, or that above a client's own.
+
+    A client's own folder is one such as `.cursor`.
+    """
     folder = path.absolute().parent
     return folder.parent if folder.name in _CLIENTS_FOLDERS else folder
 

@@ -38,6 +38,8 @@ _LONGEST_LINE = 2000
 
 @dataclass(frozen=True)
 class Origin:
+    """The file, or other source, that a value came from."""
+
     name: str
     folder: Path
     """The folder that paths in the file are relative to."""
@@ -87,7 +89,7 @@ def typed(value: Any) -> Any:
 
 
 def key_of(mapping: dict[Any, Any], name: str) -> YamlScalar:
-    """The key object itself, which knows its line."""
+    """The mapping's own key object for this name, which knows its file and line."""
     found: YamlScalar = next(key for key in mapping if key == name)
     return found
 
@@ -122,7 +124,7 @@ def parse(content: bytes, origin: Origin, *, may_be_empty: bool = False) -> dict
 
 
 def _follows_a_comma(key: Node, value: Node, before: dict[str, Any]) -> bool:
-    """In {answer: 1,250}, YAML reads 250 as a key without a colon."""
+    """Whether the key is really the rest of a value with a comma, as 250 is in {answer: 1,250}."""
     if not before or not isinstance(value, ScalarNode) or value.value or value.style:
         return False
     after = key.end_mark.pointer
@@ -130,6 +132,8 @@ def _follows_a_comma(key: Node, value: Node, before: dict[str, Any]) -> bool:
 
 
 class _Builder:
+    """Turns YAML nodes into dicts, lists and `YamlScalar`s, and refuses likely typing mistakes."""
+
     def __init__(self, origin: Origin) -> None:
         self._origin = origin
 
@@ -181,8 +185,10 @@ class _Builder:
 
 
 class _Representer(RoundTripRepresenter):
+    """Writes YAML with quotes around any text that would not be read back as it is."""
+
     def represent_text(self, text: str) -> Any:
-        """The library would leave `no` without quotes, and turn U+0085 into a space."""
+        """Quotes text where needed. The library would leave `no` bare, and make U+0085 a space."""
         style = '"' if not text.isprintable() else "'" if is_misread(text) else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 

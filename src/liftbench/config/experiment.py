@@ -57,7 +57,10 @@ SUITE_ONLY_FLAGS = {
 def load_experiment(
     path: Path | None, overrides: Mapping[str, Any], only: Only = None, among: Collection[str] = ()
 ) -> Experiment:
-    """Without a path, only the overrides are used. `among` limits the tasks to sample from."""
+    """Builds an experiment from a file and the flags that override it.
+
+    Without a path, only the overrides are used. `among` limits the tasks to sample from.
+    """
     data = _read(path)
 
     def build(
@@ -78,7 +81,7 @@ def load_experiment(
 
 
 def load_dict(keys: Mapping[str, Any], overrides: Mapping[str, Any]) -> Experiment:
-    """`keys` are those of an experiment file in the current folder."""
+    """Builds an experiment from a dict, as if it were an experiment file in the current folder."""
     data = located_experiment(keys, Origin(_A_DICT, Path.cwd()))
     return _build(None, data, overrides, None)
 
@@ -93,7 +96,10 @@ def load_with(
 def load_for_grading(
     path: Path | None, overrides: Mapping[str, Any], arms: Iterable[str], places: Mapping[str, str]
 ) -> Experiment:
-    """Uses only the file's task keys. `places` maps each wanted task to where it was named."""
+    """Builds an experiment that only grades existing work, from the file's task keys alone.
+
+    `places` maps each wanted task to where it was named.
+    """
     data = {key: value for key, value in _read(path).items() if key in _TASK_KEYS}
     idle = {"agent": "noop", "arms": {name: {} for name in arms}, "task_ids": list(places)}
     try:
@@ -346,7 +352,10 @@ def _choose_tasks(
 
 
 def _judge(loaded: LoadedBenchmark, builder: ArmBuilder, warnings: list[str]) -> Model | None:
-    """All arms share one judge, so it is never taken from an arm's own keys."""
+    """The judge's model, or None if no model grades.
+
+    All arms share one judge, so it is never taken from an arm's own keys.
+    """
     file, definition = builder.file, loaded.definition
     given = {"model": file.judge_model, "base_url": file.judge_base_url}
     if definition and (definition.evaluation_type == "judge" or loaded.needs_judge):
@@ -367,7 +376,10 @@ def _judge(loaded: LoadedBenchmark, builder: ArmBuilder, warnings: list[str]) ->
 def _user_model(
     tasks: Sequence[Task], arms: Sequence[Arm], builder: ArmBuilder, warnings: list[str]
 ) -> Model | None:
-    """All arms share one simulated user, so its model is never taken from an arm's own keys."""
+    """The model that plays the simulated user, or None if none is needed.
+
+    All arms share one simulated user, so its model is never taken from an arm's own keys.
+    """
     file = builder.file
     given = {"model": file.user_model, "base_url": file.user_base_url}
     played = next((task for task in tasks if task.user.needs_model), None)

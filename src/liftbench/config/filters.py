@@ -25,7 +25,7 @@ def wanted_of(file: ExperimentFile, benchmark: Benchmark) -> WantedLabels:
 
 
 def narrowed(benchmark: Benchmark, wanted: WantedLabels) -> Benchmark:
-    """Subsets that a filter rules out are not fetched."""
+    """The benchmark without the subsets that a filter rules out, so that they are not fetched."""
     subsets = benchmark.subset
     for kind, values in wanted.items():
         if benchmark.filters[kind] == "subset" and isinstance(subsets, tuple):
@@ -37,7 +37,7 @@ def narrowed(benchmark: Benchmark, wanted: WantedLabels) -> Benchmark:
 
 
 def filtered(benchmark: Benchmark, wanted: WantedLabels, rows: Iterable[Row]) -> Iterator[Row]:
-    """A row needs one of the difficulties, one of the categories and all of the tags."""
+    """Yields the rows with any of the wanted difficulties, any of the categories and all tags."""
     seen: dict[Filter, set[str]] = {kind: set() for kind in wanted}
     asked = {kind: _normalised(benchmark, values) for kind, values in wanted.items()}
     total = passed = 0
@@ -83,7 +83,10 @@ def _refuse_unknown(
 
 
 def filter_repository_rows(file: ExperimentFile, rows: Iterable[Row]) -> Iterator[Row]:
-    """Refuses a value that no row has: it is a typo, and would quietly shrink the sample."""
+    """Yields the rows that match the filters on repository and difficulty.
+
+    Refuses a value that no row has: it is a typo, and would quietly shrink the sample.
+    """
     repos, levels = [*file.filter_repo, *file.filter_category], file.filter_difficulty
     seen_repos: dict[str, None] = {}
     seen_levels: dict[str, None] = {}
@@ -118,7 +121,10 @@ def _is_level(wanted: str, level: str) -> bool:
 def keep_earlier(
     tasks: Iterable[Task], earlier: Collection[str], sample_size: int | None, warnings: list[str]
 ) -> list[Task]:
-    """Only the baseline's tasks can show a regression. `earlier` has their ids or digests."""
+    """Keeps the tasks that the baseline results hold, since only those can show a regression.
+
+    `earlier` has their ids or digests.
+    """
     kept, others = [], 0
     for task in tasks:
         if task.id in earlier or task.row_digest in earlier:

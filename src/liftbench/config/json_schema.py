@@ -12,7 +12,7 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 
 class _AsTyped(GenerateJsonSchema):
-    """Text may be typed as a bare number, and a number may be a ${VARIABLE}."""
+    """Generates a schema that takes a bare number as text, and a ${VARIABLE} as a number."""
 
     def str_schema(self, schema: Any) -> JsonSchemaValue:
         return {"type": ["string", "number", "boolean"]}

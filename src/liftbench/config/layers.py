@@ -79,7 +79,7 @@ def env_files(folder: Path) -> list[Path]:
 
 
 def read_environment(folder: Path, warnings: list[str]) -> dict[str, str]:
-    """The process's variables win, then the .env beside the file, then the one here."""
+    """Merges the variables: the process's win, then `folder`'s .env, then the current folder's."""
     values: dict[str, str | None] = {}
     for path in env_files(folder):
         text = read_text(path)
@@ -89,7 +89,10 @@ def read_environment(folder: Path, warnings: list[str]) -> dict[str, str]:
 
 
 def _bad_lines(text: str) -> Iterator[int]:
-    """python-dotenv silently accepts `NAME` alone, and PowerShell's `$env:NAME=value`."""
+    """The numbers of the lines of a .env file that are not NAME=value.
+
+    python-dotenv silently accepts `NAME` alone, and PowerShell's `$env:NAME=value`.
+    """
     for each in parse_stream(io.StringIO(text)):
         if each.error or (each.key and (each.value is None or each.key.startswith("$"))):
             written = each.original.string  # The text includes the empty lines above it.

@@ -46,7 +46,7 @@ def located_experiment(keys: Mapping[str, Any], origin: Origin) -> dict[str, Any
 
 
 def refuse_bytes(value: Any, origin: Origin, key: str = "") -> None:
-    """The schema would take bytes for text, which the code that uses a value cannot."""
+    """Raises if the value holds bytes anywhere. The schema would take them for text."""
     if isinstance(value, bytes | bytearray):
         raise YamlScalar.at("", origin).error(f"{key} must be text, not bytes")
     if isinstance(value, Mapping):

@@ -54,7 +54,10 @@ def find_secrets(
     settings: Mapping[str, Any] | None = None,
     tasks: Sequence[Task] = (),
 ) -> frozenset[str]:
-    """`settings` are the experiment file's keys."""
+    """The secrets and private values to hide from everything that is stored or shown.
+
+    `settings` are the experiment file's keys.
+    """
     pairs, endpoints = list(environ.items()), []
     words: list[str] = []
     more: list[str] = []
@@ -123,7 +126,7 @@ def _encodings(secret: str) -> set[str]:
 
 
 def is_shown_in_reports(keys: Sequence[str]) -> bool:
-    """Keys such as `model` are never hidden, since a report without them is useless."""
+    """Whether the setting at this path is never hidden, like `model`, which a report needs."""
     return bool(keys) and keys[-1] in _SHOWN_IN_REPORTS and _FREE_FORM_SECTIONS.isdisjoint(keys)
 
 
@@ -165,7 +168,10 @@ def _expanded(value: Any, keys: tuple[str, ...]) -> Iterator[YamlScalar]:
 
 
 def _is_ordinary(value: str) -> bool:
-    """Hiding values such as "true", "production" or "/testbed" would spoil replies."""
+    """Whether a value is too common to hide, like "true", "production" or "/testbed".
+
+    Hiding those would spoil replies.
+    """
     if not can_be_blanked(value):
         return True
     return bool(_PATH.fullmatch(value)) and not any(map(is_random, re.split("[/:.]", value)))

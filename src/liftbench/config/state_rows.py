@@ -113,6 +113,8 @@ class StateRow(_Keys):
 
 
 class StateRows:
+    """Turns the rows of a benchmark file with `evaluation_type: state` into tasks."""
+
     def __init__(
         self, definition: BenchmarkFile, custom: CustomTasks, environ: Mapping[str, str]
     ) -> None:
@@ -324,7 +326,7 @@ def _right_place(column: str) -> str | None:
 
 
 def _cell(row: Row, name: str) -> Any:
-    """A table's cell holds a list as JSON."""
+    """The value in a row's column. Text that holds a list or an object as JSON is parsed."""
     value = row.raw(name)
     if value is None or (isinstance(value, Cell) and not value.strip()):
         return ""

@@ -36,7 +36,10 @@ OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else
 
 
 def validate(schema: type[Schema], data: Any, file: str, located: Any = None) -> Schema:
-    """`located` is the data as it was read, for when `data` has lost its line numbers."""
+    """Checks the data against the schema. Raises UsageError with each fault's file and line.
+
+    `located` is the data as it was read, for when `data` has lost its line numbers.
+    """
     try:
         return schema.model_validate(data)
     except ValidationError as error:
