@@ -47,7 +47,7 @@ class Backend(Protocol):
     def open(
         self, workspace: Workspace, agent_install: AgentInstall
     ) -> AbstractAsyncContextManager[Sandbox]:
-        """A new sandbox with the workspace's files. Slow work is done once, however many wait."""
+        """Opens a sandbox with the workspace's files. Concurrent callers share any slow set-up."""
 
     async def aclose(self) -> None: ...
 

@@ -26,14 +26,17 @@ def executable() -> str:
 
 
 def without_network(argv: Sequence[str]) -> list[str]:
-    """The host as it is, less its network."""
+    """Wraps a command so that it sees the host's files as they are, but has no network."""
     isolation = ["--unshare-net", "--unshare-pid", "--die-with-parent"]
     return [executable(), "--dev-bind", "/", "/", "--proc", "/proc", *isolation, "--", *argv]
 
 
 @cache
 def system_view(*, network: bool, certificates: bool = False) -> tuple[str, ...]:
-    """The installed programs and this Python, read-only, and nothing of the user's."""
+    """bubblewrap's command line that shows only system programs and settings, read-only.
+
+    It shows nothing of the user's.
+    """
     args = [executable(), "--unshare-all", "--die-with-parent", "--new-session"]
     args += ["--cap-drop", "ALL", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
     for path in map(Path, _SYSTEM):
@@ -82,9 +85,9 @@ def _in_sources(path: Path) -> bool:
 
 
 def masks(hidden: Iterable[Path], mounts: Sequence[Path], data: Sequence[Path] = ()) -> list[str]:
-    """Cover each private path wherever a mounted folder would show it.
+    """bubblewrap's arguments that hide each private path wherever a mounted folder would show it.
 
-    A private folder stays open if a program lives in it, but not for the sake of its `data`.
+    A private folder stays visible if one of `mounts` lies in it, unless that mount is in `data`.
     """
     code = [mount.resolve() for mount in mounts if mount not in data]
     args: list[str] = []

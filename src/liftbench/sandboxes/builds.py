@@ -28,7 +28,7 @@ class BuildError(TrialError):
 
 
 def download_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """Proxies and mirrors, which install steps need as much as the user's own shell does."""
+    """The user's proxy and mirror variables, which install steps need as the user's shell does."""
     return {name: value for name, value in environ.items() if _FOR_DOWNLOADS.fullmatch(name)}
 
 

@@ -135,7 +135,10 @@ async def since(
 
 
 def _succeeded(outcome: Outcome) -> bool:
-    """The same steps worked at the start, so a failure is the agent's doing, or a full disk's."""
+    """Whether a step of capturing the patch succeeded. Raises if the disk was full.
+
+    The same steps worked at the start, so any other failure is the agent's doing.
+    """
     if b"No space left on device" in outcome.stderr:
         files.require(outcome, "capturing the patch")
     return outcome.ok

@@ -14,7 +14,7 @@ _NOT_FOUND = 404
 
 
 def read(place: str, home: Path) -> bytes | None:
-    """From a path, or once from an address. None if there is no such file. Blocks."""
+    """Reads a local file, or a URL through a cache. None if there is no such file. Blocks."""
     if not place.startswith(("http://", "https://")):
         return Path(place).read_bytes() if Path(place).is_file() else None
     place = place.replace(f"{SWE_BENCH_TASKS}/", f"{_PINNED}/")

@@ -132,7 +132,10 @@ async def _copy(
 
 
 async def _git_folder(checkout: Checkout, settings: Settings) -> Path:
-    """A repository elsewhere is cloned once, with the user's own git settings."""
+    """The git folder of the checkout's repository.
+
+    A remote repository is cloned once, with the user's own git settings.
+    """
     env = {name: value for name, value in settings.environ.items() if name != "GIT_DIR"}
     env["GIT_TERMINAL_PROMPT"] = "0"
     if Path(checkout.source).is_dir():

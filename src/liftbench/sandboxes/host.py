@@ -33,7 +33,10 @@ def start_on_host(
 
 
 class HostSandbox:
-    """It shares the host's loopback, so `reach` and `publish` need no work."""
+    """Runs commands directly on the host, in a temporary folder and without isolation.
+
+    It shares the host's loopback, so `reach` and `publish` need no work.
+    """
 
     def __init__(self, folder: Path, settings: Settings, *prefixes: Path | None) -> None:
         self.host_workdir = folder / "work"

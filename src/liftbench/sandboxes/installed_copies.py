@@ -54,7 +54,7 @@ class InstalledCopy:
 @runtime_checkable
 class CanHideCopies(Protocol):
     async def hide(self, copies: Sequence[InstalledCopy]) -> None:
-        """From now on, no command can read these."""
+        """Makes the copies unreadable to all later commands."""
 
 
 def bubblewrap_masks(copies: Iterable[InstalledCopy]) -> list[str]:
@@ -66,7 +66,7 @@ def bubblewrap_masks(copies: Iterable[InstalledCopy]) -> list[str]:
 
 
 class InstalledCopies:
-    """Searches once for each task, however many trials it has."""
+    """Finds and hides installed copies of a task's project. It searches once for each task."""
 
     def __init__(self) -> None:
         self._found: dict[Hashable, list[InstalledCopy]] = {}
@@ -75,9 +75,10 @@ class InstalledCopies:
     async def hide(
         self, sandbox: Sandbox, task_id: str, fix: str, *, is_injected: bool = False
     ) -> None:
-        """Call it once the workspace's history holds no later commit.
+        """Hides the copies that may hold the fix, and deletes those in the workspace.
 
-        If the fault `is_injected`, the environment's builds and earlier releases have the fix too.
+        Call it once the workspace's history holds no later commit. If the fault `is_injected`, the
+        environment's builds and earlier releases have the fix too.
         """
         if not isinstance(sandbox, CanHideCopies):  # `sandbox: host` hides nothing.
             return
@@ -94,6 +95,8 @@ class InstalledCopies:
 
 
 class _Search:
+    """One search of a sandbox for copies of the code that a fix changes."""
+
     def __init__(self, sandbox: Sandbox, fix: str, is_injected: bool) -> None:
         self._sandbox, self._is_injected = sandbox, is_injected
         self._caches = (*_CACHES, *_BUILD_CACHES) if is_injected else _CACHES
@@ -118,7 +121,10 @@ class _Search:
         return sorted(each for each in found if not each.path.startswith(folders))
 
     async def _output(self, script: str, *arguments: str, stdin: str = "") -> str:
-        """A folder that cannot be read is no fault, as the agent cannot read it either."""
+        """Runs a script in the sandbox and returns its stdout, whatever its exit code.
+
+        A folder that cannot be read is no fault, as the agent cannot read it either.
+        """
         argv = ["sh", "-c", f"{{ {script}\n}} 2>/dev/null; exit 0", "sh", *arguments]
         outcome = await self._sandbox.run(Command(argv, stdin.encode(errors="replace"), _SECONDS))
         files.require(outcome, "looking for installed copies of the project")
@@ -158,7 +164,10 @@ class _Search:
         return [path for path in listing if self._is_installed(path)]
 
     def _is_installed(self, path: str) -> bool:
-        """Most of the workspace is the project itself, and what was built from it."""
+        """Whether the path may be an installed copy, and not part of the project itself.
+
+        In the workspace, only paths under `node_modules` or a `*-packages` folder count.
+        """
         if path.startswith(f"{self._sandbox.workdir}/"):
             return "/node_modules/" in path or "-packages/" in path
         return bool(path) and "\n" not in path and "\ufffd" not in path
@@ -184,7 +193,10 @@ class _Search:
         return [_extent(path, change.path, top) for path in later]
 
     async def _is_earlier(self, path: str, change: FileDiff, own: str) -> bool:
-        """pip edits the packages that it carries, so they equal no file in the history."""
+        """Whether a copy predates the fix, judged by its lines.
+
+        pip edits the packages that it vendors, so they equal no file in the history.
+        """
         text = await self._text(path)
         lines, own_lines = set(filter(_is_distinctive, text.splitlines())), set(own.splitlines())
         if lines & ({line.rstrip("\r\n") for line in change.added} - own_lines):
@@ -205,7 +217,10 @@ class _Search:
         return str(PurePosixPath(path).relative_to(PurePosixPath(package).parent))
 
     async def _not_in_history(self, paths: Sequence[str]) -> list[str]:
-        """A file that the project once had is from an earlier release, which other tools may need."""
+        """The files whose content is in none of the project's commits.
+
+        The others are from an earlier release, which other tools may need.
+        """
         if not paths:
             return []
         answers = (await self._output(_IN_HISTORY, stdin="\n".join([*paths, ""]))).splitlines()
@@ -282,7 +297,7 @@ def _extent(path: str, original: str, from_top_package: str) -> InstalledCopy:
 
 
 def _is_distinctive(line: str) -> bool:
-    """Licence headers, imports and short lines are the same in unrelated files."""
+    """Whether a line can identify a file, unlike a comment, an import or a short line."""
     common = ("#", "/", "*", "import ", "from ", "use ")
     return len(line.strip()) > 15 and not line.lstrip().startswith(common)
 

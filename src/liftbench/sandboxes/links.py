@@ -8,7 +8,7 @@ from liftbench.core.errors import UsageError
 
 
 def is_inside(path: Path, folder: Path) -> bool:
-    """Follows all links first. The path need not exist."""
+    """Whether the path is in the folder once all links are followed. The path need not exist."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
@@ -18,7 +18,7 @@ def require_inside(path: Path, folder: Path) -> None:
 
 
 def require_all_inside(folder: Path, skip: Callable[[Path], bool] = lambda _: False) -> None:
-    """`skip` says which folders not to look into."""
+    """Raises if any link in the folder leads out of it. `skip` picks folders not to look into."""
     for parent, folders, files in os.walk(folder):
         if skip(Path(parent)):
             folders.clear()

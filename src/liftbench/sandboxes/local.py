@@ -181,7 +181,7 @@ class LocalSandbox:
             yield process
 
     def _hard_limits(self) -> list[str]:
-        """Kernel limits, which stop a fork bomb that is faster than our own watching."""
+        """A `prlimit` prefix that sets kernel limits, for a fork bomb that outruns our polling."""
         if not (prlimit := shutil.which("prlimit", path=os.defpath)):
             return []
         import resource
@@ -200,7 +200,10 @@ class LocalSandbox:
 async def _beside_relay(
     argv: Sequence[str], command: Command, fds: list[int], stack: AsyncExitStack
 ) -> list[str]:
-    """Opens the host's end of the relay, and adds the descriptor of the other end to `fds`."""
+    """Wraps a command so that the relay runs beside it, and opens the host's end of the relay.
+
+    The descriptor of the other end is added to `fds`.
+    """
     ours, theirs = map(stack.enter_context, socket.socketpair())
     reader, writer = await asyncio.open_connection(sock=ours)
     stack.callback(writer.close)
@@ -248,7 +251,7 @@ class LocalBackend(MachineBackend):
             yield LocalSandbox(folder, self.settings, shared, prefix, environment, network)
 
     async def _build(self, recipe: Recipe, built: Path) -> None:
-        """Builds at the path that trials use, so an editable install leads to their workspace."""
+        """Builds a recipe at the path that trials use, so that editable installs work in them."""
         for name in ("environment", "tmp", "home"):
             (built / name).mkdir()
         environment = built / "environment"
@@ -259,7 +262,7 @@ class LocalBackend(MachineBackend):
             shutil.rmtree(built / name, ignore_errors=True)
 
     async def empty_environment(self) -> Path:
-        """Each build starts from a copy of this one, as making a new one takes seconds."""
+        """An empty virtual environment that each build copies, as making one takes seconds."""
 
         async def run(made: Path, step: Command) -> Outcome:
             with self.settings.scratch.folder() as folder:
@@ -276,7 +279,7 @@ class LocalBackend(MachineBackend):
 
 
 def _copy_tree(source: Path, target: Path) -> None:
-    """Copies on write, where the file system has it."""
+    """Copies a folder's contents, with copy-on-write where the file system has it."""
     argv = ["cp", "-a", "--reflink=auto", f"{source}/.", str(target)]
     done = subprocess.run(argv, capture_output=True, check=False)
     if done.returncode:
@@ -307,7 +310,7 @@ def _may_write(path: Path) -> bool:
 
 
 def _companion_home(writes: Writes, place: str) -> list[str]:
-    """A new home, with whatever the server's first start put in its own. Blocks."""
+    """Mount arguments for a server's new home, with what its first start put in its own. Blocks."""
     own = writes.folder / "home"
     if writes.earlier and not own.exists():
         earlier = PrivateWrites(_NAMESPACE, writes, ())

@@ -29,6 +29,8 @@ Installer = Callable[[Path, Command], Awaitable[Outcome]]
 
 
 class MachineBackend:
+    """The base of the local and host backends, which keeps what they install for later runs."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._installing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)

@@ -43,7 +43,10 @@ async def relaying(
 
 
 def egress_argv(egress: Egress) -> list[str]:
-    """Append the server's own command. The relay has to carry the port of `relay_command`."""
+    """The command prefix that routes a server's connections to the gateway's proxy.
+
+    Append the server's own command. The relay has to carry the port of `relay_command`.
+    """
     ports = ",".join(map(str, sorted({80, 443, *egress.ports})))
     return [*_PYTHON, _source("egress_start.py"), str(egress.proxy_port), egress.token, ports]
 

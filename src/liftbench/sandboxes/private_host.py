@@ -26,7 +26,7 @@ _ROOT_RIGHTS = ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_CHOWN", "CAP_SETUID", "CA
 
 @cache
 def namespace() -> tuple[str, ...] | None:
-    """bubblewrap's first arguments, or None if this machine cannot make the view."""
+    """bubblewrap's namespace arguments for a private view of the host. None if none work here."""
     if not shutil.which("bwrap"):
         return None
     # A server keeps the host's process ids, which it may use to make names unique. The kernel still
@@ -76,7 +76,10 @@ def _command_line(program: Program, workdir: Path, writes: Writes, settings: Set
 
 
 def _make_private(private: PrivateWrites, program: Program) -> None:
-    """Makes likely folders writable in private. The rest is read-only, so the host is safe."""
+    """Makes the folders that a server may write to writable, without changing the host's.
+
+    The rest is read-only.
+    """
     temporary = _folders("/tmp", "/var/tmp", program.env.get("TMPDIR"))
     home = _folders(program.env.get("HOME"))
     under_home = _folders(*(each / name for each in home for name in _UNDER_HOME))

@@ -29,7 +29,10 @@ _MAX_MOUNTS_IN_A_FOLDER = 200
 
 @dataclass
 class PrivateWrites:
-    """Builds bubblewrap's arguments, outer folders first. Its methods may block to copy files."""
+    """Builds bubblewrap's arguments that keep a program's writes from the host's folders.
+
+    Outer folders come first. Its methods may block to copy files.
+    """
 
     namespace: tuple[str, ...]
     """The arguments that make the namespace, on which it depends whether overlays work."""
@@ -135,7 +138,7 @@ def fits(folder: Path, limit: tuple[int, int], hidden: Collection[Path]) -> bool
 
 
 def copy_folder(source: Path, target: Path, hidden: Collection[Path]) -> None:
-    """Leaves out what is hidden or cannot be read, and sockets and pipes."""
+    """Copies a folder, less the `hidden` paths, unreadable files, sockets and pipes."""
     target.mkdir(parents=True, exist_ok=True)
     for entry in _walk(source, hidden):
         copy = target / Path(entry.path).relative_to(source)
@@ -163,7 +166,10 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def _newest_entries(folder: Path) -> list[os.DirEntry[str]]:
-    """bubblewrap takes a limited number of arguments, and each mount slows the next."""
+    """The folder's most recently modified entries, up to the limit on mounts in a folder.
+
+    bubblewrap takes a limited number of arguments, and each mount slows the next.
+    """
 
     def modified(entry: os.DirEntry[str]) -> float:
         with suppress(OSError):
@@ -178,7 +184,10 @@ def _own_folder(writes: Path, place: Path) -> Path:
 
 
 def socket_arguments(replaced: Sequence[Path], namespace: Sequence[str]) -> list[str]:
-    """A socket cannot be reached through an overlay or a copy, so each is mounted again."""
+    """Arguments that mount the host's Unix sockets again inside the `replaced` folders.
+
+    A socket cannot be reached through an overlay or a copy.
+    """
     try:
         lines = Path("/proc/net/unix").read_text(errors="surrogateescape").splitlines()
     except OSError:
@@ -191,7 +200,10 @@ def socket_arguments(replaced: Sequence[Path], namespace: Sequence[str]) -> list
 
 
 def _can_mount(path: Path, is_confined_root: bool) -> bool:
-    """In a user namespace, root cannot enter another user's private folder, and bubblewrap fails."""
+    """Whether the path is a socket that bubblewrap can reach.
+
+    In a user namespace, root cannot enter another user's private folder, and bubblewrap fails.
+    """
     with suppress(OSError):
         folders = (folder.stat() for folder in path.parents if is_confined_root)
         is_open = all(each.st_uid == 0 or each.st_mode & stat.S_IXOTH for each in folders)

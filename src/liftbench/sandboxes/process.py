@@ -40,7 +40,10 @@ _seen_full: Counter[int] = Counter()
 
 
 class _Protocol(SubprocessStreamProtocol):
-    """asyncio's own wait() also waits for the pipes, which a stray child can hold for ever."""
+    """Signals the process's exit at once, even if its pipes are still open.
+
+    asyncio's own wait() also waits for the pipes, which a stray child can hold for ever.
+    """
 
     def __init__(self) -> None:
         super().__init__(limit=_CHUNK, loop=asyncio.get_running_loop())
@@ -103,7 +106,10 @@ class RunningProcesses(set[HostProcess]):
             self.remove(process)
 
     async def footprint(self) -> MemorySample:
-        """Runs in a thread, as finding children reads every process and would delay timed calls."""
+        """The memory that the processes and their descendants use.
+
+        It runs in a thread, as finding children reads every process and would delay timed calls.
+        """
 
         def measure(roots: list[HostProcess]) -> MemorySample:
             total = MemorySample()
@@ -124,7 +130,10 @@ async def started(
     label: str | None = None,
     pass_fds: Sequence[int] = (),
 ) -> AsyncIterator[HostProcess]:
-    """A sandbox with a process namespace needs no `label`: its tree ends with it."""
+    """Starts a process, and kills it and its descendants when the context ends.
+
+    A sandbox with a process namespace needs no `label`: its tree ends with it.
+    """
     spawn = asyncio.get_running_loop().subprocess_exec(
         _Protocol,
         *argv,
@@ -227,7 +236,7 @@ async def finish(process: HostProcess, command: Command, limits: Limits) -> Outc
 
 @lru_cache(maxsize=1)
 def _children(tick: int) -> dict[int, list[psutil.Process]]:
-    """One look at the machine's processes serves every command that is being watched."""
+    """The machine's processes by parent id, cached for a `tick` so that all watchers share them."""
     children = defaultdict(list)
     for process in psutil.process_iter(["ppid"]):
         children[process.info["ppid"]].append(process)
@@ -235,7 +244,7 @@ def _children(tick: int) -> dict[int, list[psutil.Process]]:
 
 
 def _listed_children(pid: int) -> Iterator[int]:
-    """Linux lists each thread's children, which costs far less than a look at every process."""
+    """A process's children from Linux's /proc, far cheaper than a scan of all processes."""
     with suppress(OSError):
         for thread in Path(f"/proc/{pid}/task").iterdir():
             with suppress(OSError):
@@ -262,7 +271,10 @@ def _tree_among_all(pid: int) -> list[psutil.Process]:
 
 
 def _passed_limit(tree: Sequence[psutil.Process], limits: Limits) -> Limit | None:
-    """We check limits ourselves, as rlimits count per process, exempt root and break Node."""
+    """The limit on processes or memory that the tree exceeds, if any.
+
+    We check limits ourselves, as rlimits count per process, exempt root and break Node.
+    """
     if len(tree) > limits.max_processes:
         return "processes"
     allowed = limits.memory_mb * 2**20
@@ -295,7 +307,10 @@ class DiskWatch:
     """Keyed by the disk's size, as a container's folders may be on several disks."""
 
     def note_space(self, free: int, total: int) -> bool:
-        """Returns whether it is full. Some file systems report no size."""
+        """Records the free space, and returns whether the disk is full.
+
+        Some file systems report no size, and never count as full.
+        """
         if total and free < _TIGHT_BYTES:
             change = abs(self._last_free.get(total, free) - free)
             self.is_tight = True
@@ -304,7 +319,10 @@ class DiskWatch:
         return free < LEAST_FREE_BYTES < total
 
     def note_output(self, *streams: bytes | bytearray) -> None:
-        """The message alone is no proof, since a command may only be showing a file that has it."""
+        """Records whether the output reports a full disk.
+
+        The message alone is no proof, since a command may only be showing a file that has it.
+        """
         self.has_failed_write |= any(map(_NO_SPACE.search, streams))
 
     @property

@@ -13,7 +13,10 @@ SCRIPT_SUFFIXES |= {".jar", ".dll"}
 
 
 def find_program(command: str, folder: Path, search_path: str | None = None) -> Path | None:
-    """Links are not resolved: a virtual environment's Python must be called by its link."""
+    """The absolute path of a command's program, or None if it is not found.
+
+    Links are not resolved: a virtual environment's Python must be called by its link.
+    """
     name = os.path.expanduser(command)  # noqa: PTH111
     if os.sep in name:
         name = os.path.normpath(folder / name)
@@ -50,7 +53,10 @@ def named_paths(args: Iterable[str], folder: Path) -> list[Path]:
 
 
 def with_project(path: Path) -> Path:
-    """A script needs the modules beside it, and `build/index.js` the node_modules above it."""
+    """Widens a script's path to its project or its folder, unless that is a shared folder.
+
+    A script needs the modules beside it, and `build/index.js` the node_modules above it.
+    """
     if path.suffix not in SCRIPT_SUFFIXES:
         return path
     for folder in path.parents[:3]:
@@ -99,7 +105,7 @@ def _python_sources(prefix: Path) -> Iterator[Path]:
 
 
 def python_code_in(source: Path) -> list[Path]:
-    """Of a folder on Python's path that is a whole project: its code, but not all else in it."""
+    """The modules and packages in a folder if it is a whole project, or else the folder itself."""
     if is_project(source):
         return [*source.glob("*.py"), *(p.parent for p in source.glob("*/__init__.py"))]
     return [source]

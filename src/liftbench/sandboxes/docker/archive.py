@@ -27,7 +27,7 @@ Skip = Callable[[Path], bool]
 
 
 class Archive(tarfile.TarFile):
-    """Entries get a fixed owner and time by default, so that equal files give equal bytes."""
+    """A tar archive with a fixed owner and time by default, so equal files give equal bytes."""
 
     copied = 0
 
@@ -115,19 +115,22 @@ def _built_for_the_host(path: Path) -> bool:
 
 
 def hiding(hidden: Iterable[Path]) -> Skip:
-    """Skips these exact paths, so a program that lives inside a hidden folder is still copied."""
+    """A filter that skips exactly these paths, so a program in a hidden folder is still copied."""
     return {path.resolve() for path in hidden}.__contains__
 
 
 def is_copied(path: Path) -> bool:
-    """False for the host's system and temporary folders, which would overwrite the image's."""
+    """Whether a file or folder of the host may be copied into a container.
+
+    The host's system and temporary folders may not, as they would overwrite the image's.
+    """
     if not (path.is_file() or path.is_dir()) or str(path) in _SHARED:
         return False
     return any(map(path.is_relative_to, _SOURCES)) or not any(map(path.is_relative_to, _SYSTEM))
 
 
 def first_files(workspace: Workspace, workdir: str, owner: tuple[int, int]) -> bytes:
-    """A new sandbox's own folders, and its workspace."""
+    """A tar archive of a new sandbox's own folders and the workspace's files."""
     buffer = io.BytesIO()
     with Archive(fileobj=buffer, mode="w") as archive:
         if not workspace.stack:  # A stack's folders stay as its image has them.
@@ -145,7 +148,7 @@ def first_files(workspace: Workspace, workdir: str, owner: tuple[int, int]) -> b
 
 
 def ignored_in(folder: Path) -> Skip:
-    """Applies the folder's `.dockerignore`, which the engine leaves to its client."""
+    """A filter that skips what the folder's `.dockerignore` lists, as the engine does not."""
     root, listing = folder.resolve(), folder / ".dockerignore"
     lines = listing.read_text("utf-8-sig", "replace").splitlines() if listing.is_file() else []
     rules = [

@@ -65,6 +65,8 @@ _CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"]
 
 @dataclass(frozen=True)
 class ImageProfile:
+    """How sandboxes run on one image: its platform, user, preparation script and variables."""
+
     platform: Platform
     user: str
     """A name or `uid:gid`, as the engine takes it. A name brings its other groups with it."""

@@ -50,10 +50,10 @@ class BuildRequest:
 
 
 def classic_builder_fails(info: Mapping[str, Any], platform: str | None) -> bool:
-    """With the containerd image store, the classic builder fails on another platform's base.
+    """Whether the classic builder may fail on this engine, so that BuildKit is needed.
 
-    On arm64 that can be any build, since many tasks have only amd64 bases. Docker Desktop uses
-    that store by default.
+    With the containerd image store, it fails on a base image of another platform. On arm64 that can
+    be any build, since many tasks have only amd64 bases. Docker Desktop uses that store by default.
     """
     native = _ARCHITECTURES.get(info["Architecture"], info["Architecture"])
     may_be_foreign = native != "amd64" or (platform is not None and native not in platform)
@@ -71,7 +71,7 @@ def read_dockerfile(context: Path, name: str) -> str:
 
 
 def replace_dockerfile(context: Path, name: str, text: str) -> None:
-    """Appends it: when two entries have one name, the builder gets the later."""
+    """Appends a new Dockerfile to the archive. Of two entries with one name, the later is used."""
     with Archive(context, "a") as tar:
         tar.file(name, text.encode(errors="surrogateescape"))
 
@@ -115,7 +115,10 @@ async def buildkit_client(environ: Mapping[str, str]) -> str | None:
 async def with_buildkit(
     request: BuildRequest, program: str, environ: Mapping[str, str]
 ) -> AsyncGenerator[str, None]:
-    """Runs the `docker` command, since BuildKit needs a session that only its client speaks."""
+    """Builds with BuildKit, and yields the output.
+
+    It runs the `docker` command, since BuildKit needs a session that only its own client provides.
+    """
     argv = [program, "build", "--progress=plain", f"--tag={request.tag}"]
     argv += [f"--file={request.dockerfile}"]
     argv += [f"--platform={request.platform}"] * bool(request.platform)
@@ -153,7 +156,10 @@ async def with_buildkit(
 
 
 def protect(dockerfile: str, variables: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """The Dockerfile to build, and the build arguments that stand for `variables`."""
+    """Rewrites a Dockerfile so that the logins in `variables` stay out of the image's history.
+
+    Returns the Dockerfile to build, and the build arguments to pass in place of `variables`.
+    """
     declarations = map(_ARG.match, _INSTRUCTION.findall(dockerfile))
     declared = {
         word.partition("=")[0] for found in declarations if found for word in found[1].split()

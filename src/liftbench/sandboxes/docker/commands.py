@@ -29,7 +29,7 @@ _LAST_OUTPUT_SECONDS = 5
 
 
 class _Output(CappedOutput):
-    """The first line of stdout is not the command's own: it is the process id."""
+    """A command's output, less the first line of stdout, which gives its process id."""
 
     def __init__(self, command: Command) -> None:
         super().__init__(command)
@@ -50,6 +50,8 @@ class _Output(CappedOutput):
 
 
 class _Execution:
+    """One command that is being run in a container through `docker exec`."""
+
     def __init__(self, engine: Engine, command: Command, container: str, user: str, workdir: str):
         self.output = _Output(command)
         self.reading: asyncio.Task[None] | None = None
@@ -89,7 +91,7 @@ class _Execution:
             self.reading.cancel()
 
     async def exit_code(self) -> int:
-        """Call it once the command's processes are gone."""
+        """Waits for the last output, and returns the exit code. The processes must be gone."""
         assert self.reading and self._channel
         try:
             async with asyncio.timeout(_ENDING_SECONDS):
@@ -118,7 +120,7 @@ class _DiskCheck:
         self._checked_at = time.monotonic()
 
     async def check_if_due(self) -> None:
-        """Each look starts a process, so a disk with plenty of room gets fewer."""
+        """Checks the disk if it is time: less often with ample room, as it starts a process."""
         pause = _WATCH_SECONDS if self._disk.is_tight else _DISK_SECONDS
         if time.monotonic() - self._checked_at >= pause:
             await self._check()
@@ -139,6 +141,8 @@ class _DiskCheck:
 
 @dataclass
 class Commands:
+    """Runs commands in one sandbox's container, under the supervisor and within the limits."""
+
     _engine: Engine
     _shell: Supervisor
     user: str
@@ -175,7 +179,10 @@ class Commands:
         return _Execution(self._engine, command, self._shell.name, user or self.user, self.workdir)
 
     async def create(self, path: str, content: bytes, owner: tuple[int, int]) -> bool:
-        """The supervisor is root, so it writes only while no command could put a link there."""
+        """Has the supervisor write a file. False if that fails, or if any command is running.
+
+        The supervisor is root, so it writes only while no command could put a link there.
+        """
         async with self._clearing:
             return not self._running and await self._shell.create(path, content, owner)
 
@@ -274,7 +281,7 @@ async def started_inside(
     user: str | None = None,
     env: Mapping[str, str] | None = None,
 ) -> AsyncIterator[Container]:
-    """Starts a program that no supervisor watches. Leaving only closes its streams."""
+    """Starts an unsupervised program in a container. On exit only its streams are closed."""
     exec_id, channel = await engine.start_exec(container, argv, user, env or {})
 
     async def exit_code() -> int:

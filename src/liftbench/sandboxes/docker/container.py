@@ -31,7 +31,10 @@ def new_name() -> str:
 
 @cache
 def process_table() -> str | None:
-    """Names where our process id means us, which a host's name does not. Only Linux can tell."""
+    """An id for this boot and PID namespace, in which our process id is unique. Linux only.
+
+    A host's name would not identify that.
+    """
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}/{Path('/proc/self/ns/pid').stat().st_ino}"
@@ -92,7 +95,7 @@ class ContainerSpec:
 
 
 class _FlowControl(asyncio.ReadTransport):
-    """Lets a StreamReader that is full hold back the container."""
+    """Lets a full StreamReader pause the reading of the container's output."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -137,7 +140,7 @@ class Container:
         return await asyncio.shield(self._exited)
 
     async def terminate(self) -> None:
-        """The engine can signal only a container's main process."""
+        """Sends SIGTERM if this is the container's main process. The engine can signal no other."""
         if self.is_main:
             with suppress(EngineError):  # It has just ended.
                 await self._engine.call("POST", f"containers/{self.name}/kill", signal="SIGTERM")
@@ -161,7 +164,7 @@ class Container:
 async def running(
     engine: Engine, spec: ContainerSpec, prepare: Prepare | None = None
 ) -> AsyncIterator[Container]:
-    """`prepare` is called when the container is there, but has not started."""
+    """Starts a container, and removes it on exit. `prepare` is called just before it starts."""
     stack = AsyncExitStack()
     # Not cancelled with us: the engine would finish creating it after we had tried to remove it.
     starting = asyncio.create_task(_start(engine, spec, stack, prepare))
@@ -220,7 +223,10 @@ async def output_of(engine: Engine, image: str, script: str, user: str = "0:0") 
 
 
 async def footprint_of(engine: Engine, container: str) -> MemorySample | None:
-    """Asks `ps` on the engine's machine, as the container's own count includes cached files."""
+    """The memory that a container's processes use, or None if that cannot be read.
+
+    It asks `ps` on the engine's machine, as the container's own count includes cached files.
+    """
     try:
         top = await engine.call("GET", f"containers/{container}/top", ps_args="-o pid,rss,vsz")
         sizes = [MemorySample(int(rss) * 1024, int(vsz) * 1024) for _, rss, vsz in top["Processes"]]

@@ -128,7 +128,10 @@ def registry_of(image: str) -> str:
 
 
 def login(registry: str, environ: Mapping[str, str]) -> dict[str, str]:
-    """Empty if there is no login, since the image may be public. Blocks while a helper runs."""
+    """The user's Docker credentials for a registry. Blocks while a credential helper runs.
+
+    Empty if there are none, since the image may be public.
+    """
     config = read_config(environ)
     helper = config.get("credHelpers", {}).get(registry) or config.get("credsStore")
     with suppress(OSError, ValueError, KeyError, subprocess.SubprocessError):

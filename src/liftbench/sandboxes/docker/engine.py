@@ -105,7 +105,10 @@ class Channel:
         return not self._input_ended and not self._transport.is_closing()
 
     def drop_unread_input(self) -> None:
-        """asyncio holds back the output's end until the input is sent, which may be never."""
+        """Aborts a closing connection, and so discards any input that is still unsent.
+
+        asyncio holds back the output's end until the input is sent, which may be never.
+        """
         if self._transport.is_closing():
             self._transport.abort()
 
@@ -116,6 +119,8 @@ class Channel:
 
 
 class Engine:
+    """A client for the Docker Engine API."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.endpoint = find_endpoint(environ)
         self._environ = environ
@@ -183,7 +188,7 @@ class Engine:
         headers: Mapping[str, str] | None = None,
         **params: Any,
     ) -> aiohttp.ClientResponse:
-        """Returns as soon as the reply begins. Bytes and files are tar archives."""
+        """Sends a request, and returns once the reply begins. Bytes and files are tar archives."""
         headers = dict(headers or {})
         data: Any = None
         with self._noting_loss(), _engine_errors():
@@ -254,7 +259,10 @@ class Engine:
         await self.result(await self.send("PUT", route, archive, path=folder))
 
     async def download(self, container: str, path: str, limit: int) -> bytes | None:
-        """A tar archive, or None if nothing is there. Raises OverflowError past `limit` bytes."""
+        """A path in a container as a tar archive, or None if nothing is there.
+
+        Raises OverflowError past `limit` bytes.
+        """
         try:
             response = await self.send("GET", f"containers/{container}/archive", path=path)
         except EngineError as error:
@@ -292,7 +300,7 @@ class Engine:
         return await asyncio.shield(task)
 
     async def remove_volumes(self, group: str, names: Iterable[str]) -> None:
-        """First waits for the group's shielded work, which removes the containers that use them."""
+        """Removes the volumes, once the group's shielded work has removed their containers."""
         if tasks := [task for task, its in self._unfinished.items() if its == group]:
             await asyncio.wait(tasks)
         for name in names:
@@ -308,7 +316,7 @@ class Engine:
         return result
 
     def forget(self, part: Hashable) -> None:
-        """Have `once` do again whatever has this in its key."""
+        """Drops the finished results of `once` whose keys contain `part`, so they are made anew."""
         for key, task in list(self._once.items()):
             if isinstance(key, tuple) and part in key and task.done():
                 del self._once[key]

@@ -26,6 +26,8 @@ Flagged = tuple[DockerImage, str | None]
 
 
 class Environments:
+    """Provides the image of each workspace or service, by pulling or building it."""
+
     def __init__(self, images: Images) -> None:
         self._images, self._engine, self._settings = images, images.engine, images.settings
 
@@ -56,7 +58,10 @@ class Environments:
         return any([await self._images.find(name) for name in names if name])
 
     async def free_gb(self) -> float | None:
-        """Measures inside a container, since the engine's disk need not be this machine's."""
+        """The free space on the engine's disk, or None if it cannot be measured.
+
+        It is measured inside a container, since that disk need not be this machine's.
+        """
         with suppress(TrialError, ValueError, IndexError):
             image = await self._images.named(self._settings.docker.image)
             return int((await output_of(self._engine, image.id, "df -Pk /")).split()[-3]) / 2**20
@@ -102,7 +107,10 @@ class Environments:
         return _tag_for(made_of)
 
     async def _build_service(self, build: Build, service: Service, seconds: float) -> Flagged:
-        """Builds in every run, as the base may have changed. The engine's cache makes that quick."""
+        """Builds a service's image in every run, as the base may have changed.
+
+        The engine's cache makes that quick.
+        """
         root = build.context.path if build.context else None
         image = await self._build_with(
             build.dockerfile,
@@ -123,7 +131,10 @@ class Environments:
         arguments: Iterable[tuple[str, str]],
         seconds: float = INSTALL_SECONDS,
     ) -> DockerImage:
-        """`tree` is a folder to copy, its name in the build context, and what to leave out."""
+        """Builds an image from a Dockerfile's text.
+
+        `tree` is a folder to copy, its name in the build context, and what to leave out.
+        """
         text, files = heredocs.rewrite(dockerfile)
         # Both are named in the second, so the builder keeps them out of a `COPY . .`.
         files[_DOCKERFILE] = text.encode()

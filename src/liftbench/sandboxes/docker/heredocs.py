@@ -54,7 +54,7 @@ def rewrite(dockerfile: str) -> tuple[str, dict[str, bytes]]:
 def _classic(
     found: re.Match[str], body: str, shell: str | None, files: dict[str, bytes]
 ) -> str | None:
-    """One instruction for the classic builder. None where only BuildKit could do the same."""
+    """Rewrites one heredoc instruction for the classic builder. None if it needs BuildKit."""
     before, after = found["before"], found["after"]
     text = re.sub(r"(?m)^\t+", "", body) if found["tabs"] else body
     if found["verb"].upper() == "COPY":

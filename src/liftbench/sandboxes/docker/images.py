@@ -44,7 +44,7 @@ class DockerImage:
 
 
 def run_line(script: str) -> str:
-    """As a list, a step may span lines and does not depend on the image's SHELL."""
+    """A Dockerfile RUN line in exec form, in which a script may span lines and ignores SHELL."""
     return f"RUN {json.dumps(['/bin/sh', '-c', script])}"
 
 
@@ -101,7 +101,7 @@ class Images:
         arguments: Iterable[tuple[str, str]] = (),
         seconds: float = INSTALL_SECONDS,
     ) -> DockerImage:
-        """`dockerfile` is the text of the file `name` in the archive `context`."""
+        """Builds and tags an image. `dockerfile` is the text of the file `name` in `context`."""
         registries = {endpoint.registry_of(a or b) for a, b in _BASES.findall(dockerfile)}
         logins = {registry: await self._login(registry) for registry in registries}
         await self._on_some_platform(
@@ -206,7 +206,10 @@ class Images:
                 said = time.monotonic()
 
     async def _from_folder(self, folder: Path) -> DockerImage:
-        """Builds in every run, as the base may have changed. The engine's cache makes that quick."""
+        """Builds the folder's Dockerfile in every run, as the base may have changed.
+
+        The engine's cache makes that quick.
+        """
         try:
             dockerfile = (folder / "Dockerfile").read_text("utf-8-sig", "replace")
         except OSError as error:

@@ -32,6 +32,8 @@ Kind = Literal["container", "volume", "network"]
 
 @dataclass(frozen=True)
 class Leftover:
+    """A container, volume or network that a dead run left on the engine."""
+
     kind: Kind
     name: str
     owner: str
@@ -41,7 +43,7 @@ class Leftover:
 
 
 async def find(engine: Engine) -> list[Leftover]:
-    """Containers come first, since they hold the rest."""
+    """Lists what dead runs left. Containers come first, as they keep the rest in use."""
 
     async def containers() -> list[dict[str, Any]]:
         return list(await engine.call("GET", "containers/json", all=True, filters=_LABELLED))
@@ -90,7 +92,7 @@ def _may_be_live(container: dict[str, Any], now: float) -> bool:
 
 
 async def remove(engine: Engine, leftovers: Iterable[Leftover]) -> dict[Leftover, str]:
-    """Returns the leftovers that the engine would not remove, with its reasons."""
+    """Removes the leftovers. Returns those that the engine would not remove, with its reasons."""
     refused = {}
     for each in leftovers:
         try:

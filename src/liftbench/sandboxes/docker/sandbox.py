@@ -38,7 +38,10 @@ _START_SECONDS = 120
 
 
 def workspace_mount(name: str, workdir: str, *, is_new: bool) -> dict[str, Any]:
-    """The engine makes the volume with its first container, so none exists without an owner."""
+    """The Engine API's entry that mounts the workspace's volume in a container.
+
+    The engine makes the volume with its first container, so none exists without an owner.
+    """
     options = {"Labels": labels(name), "NoCopy": not is_new}
     return {"Type": "volume", "Source": name, "Target": workdir, "VolumeOptions": options}
 

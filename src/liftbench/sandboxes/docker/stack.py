@@ -43,6 +43,8 @@ done"""
 
 
 class Networks:
+    """A stack's Docker networks: one among its services, and one for when it is online."""
+
     def __init__(self, engine: Engine, group: str, *, has_sidecars: bool, online: bool) -> None:
         self._engine = engine
         self._group = group
@@ -106,7 +108,7 @@ class Networks:
 
 
 class StackServices:
-    """The containers, volumes and networks of one stack. The main container heads their group."""
+    """The containers, volumes and networks of one stack, in the main container's group."""
 
     def __init__(
         self, stack: Stack, engine: Engine, environments: Environments, settings: Settings
@@ -137,7 +139,10 @@ class StackServices:
         return supervisor.Supervisor(await self._run(main, spec, workdir))
 
     async def start(self, image: DockerImage, shell: supervisor.Supervisor) -> None:
-        """`image` is the main service's, as the task made it."""
+        """Starts the services in order of their dependencies, and waits until all are ready.
+
+        `image` is the main service's, as the task made it.
+        """
         stack = self._stack
         by_name = {each.name: each for each in stack.services}
         order = TopologicalSorter({each.name: each.after for each in stack.services})
@@ -165,7 +170,7 @@ class StackServices:
         return await execute(self._engine, self.containers[service.name], command, user)
 
     async def copy(self, container: str, source: Path, target: str) -> None:
-        """Unpacks in the container's root, which also makes the target's parent folders."""
+        """Copies a path of the host into a container, and makes the target's parent folders."""
 
         def fill(tar: archive.Archive) -> None:
             tar.tree(source, target.rstrip("/") or ".", lambda _: False)
@@ -289,7 +294,7 @@ class StackServices:
 
 
 def _argv(service: Service, image: DockerImage) -> tuple[str, ...]:
-    """As in Compose, an entrypoint of its own drops the image's command."""
+    """A service's command line. As in Compose, its own entrypoint drops the image's command."""
     if service.entrypoint is not None:
         return (*service.entrypoint, *(service.command or ()))
     return (*image.entrypoint, *(image.command if service.command is None else service.command))

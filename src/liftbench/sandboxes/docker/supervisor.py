@@ -54,6 +54,8 @@ class ProcessState:
 
 
 class Supervisor:
+    """Sends requests to the root shell that is a sandbox container's main process."""
+
     def __init__(self, container: Container) -> None:
         self.name = container.name
         self._container = container
@@ -77,7 +79,7 @@ class Supervisor:
         return answer.removesuffix(_END).decode(errors="replace").strip()
 
     async def is_full(self, watch: DiskWatch, *folders: str) -> bool:
-        """An image without `stat` gives no figures, and goes unchecked."""
+        """Whether the disk of any of the folders is full. False in an image without `stat`."""
         # Without `command eval`, the shell would exit if it could start no more processes.
         look = join(["stat", "-f", "-c", "%a %b %S", *folders])
         answer = await self.ask(f"command eval {quote(look)}")
@@ -118,10 +120,11 @@ class Supervisor:
 
 
 async def raise_if_destroyed(engine: Engine, container: str, error: TrialError) -> None:
-    """Tells a container that its own commands ruined from one that the engine lost.
+    """Raises SandboxDestroyedError if the container's own commands ruined it.
 
-    Only the second is retried, or an agent that is root could get a second try whenever it liked.
-    Call it with the error that the sandbox raised, before the container is removed.
+    Only a container that the engine lost is retried, or an agent that is root could get a second
+    try whenever it liked. Call it with the error that the sandbox raised, before the container is
+    removed.
     """
     if _RUINED.search(str(error)):
         raise SandboxDestroyedError(f"its container can start no more commands ({error})")
@@ -135,14 +138,17 @@ async def raise_if_destroyed(engine: Engine, container: str, error: TrialError) 
 
 
 async def _is_shell_suspended(engine: Engine, container: str) -> bool:
-    """SIGSTOP gives a process the state T, which `docker pause` does not."""
+    """Whether the supervisor is in state T, as after SIGSTOP but not after `docker pause`."""
     listing = await engine.call("GET", f"containers/{container}/top", ps_args="-eo pid,stat,args")
     shell = " ".join(ARGV)
     return any(row[1].startswith("T") and row[-1] == shell for row in listing["Processes"] or ())
 
 
 async def _has_ended_by_itself(engine: Engine, container: str) -> bool:
-    """The engine logs `kill` for `docker kill`, `docker stop` and its own shutdown."""
+    """Whether the container died without being killed by the engine or for lack of memory.
+
+    The engine logs `kill` for `docker kill`, `docker stop` and its own shutdown.
+    """
     filters = json.dumps({"container": [container], "event": ["die", "kill", "oom"]})
     response = await engine.send("GET", "events", since="1", filters=filters)
     out_of_memory_at = 0
