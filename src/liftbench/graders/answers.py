@@ -28,6 +28,8 @@ def verdict(passed: bool, extracted: str | None) -> Grade:
 
 @dataclass(frozen=True)
 class Number(Grader):
+    """Passes if the reply's final number is the target, within the tolerances."""
+
     target: Fraction
     rtol: float = 0.0
     atol: float = 0.0
@@ -110,7 +112,7 @@ class AnyReply(Grader):
 
 
 def _takes_back(reply: str, grader: Grader, grade: Grade) -> bool:
-    """Whether the replies before this one no longer count."""
+    """Whether the reply retracts or replaces earlier answers, so that they no longer count."""
     match grader:
         case Number():
             stated = stated_answer(reply)
@@ -125,7 +127,10 @@ def _takes_back(reply: str, grader: Grader, grade: Grade) -> bool:
 
 @dataclass(frozen=True)
 class Pattern(Grader):
-    """The first match, or its first group, must equal the target. With no target, any match passes."""
+    """Passes if the regex's first match, or its first group, equals the target.
+
+    With no target, any match passes.
+    """
 
     pattern: str
     target: str | None
@@ -156,6 +161,8 @@ class Pattern(Grader):
 
 @dataclass(frozen=True)
 class Choice(Grader):
+    """Passes if the reply chooses the option with this letter."""
+
     letter: str
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
@@ -165,7 +172,7 @@ class Choice(Grader):
 
 @dataclass(frozen=True)
 class InReplyOrFile(Grader):
-    """Goes with the world `AnswerFile`. The file counts if it holds an answer, else the reply."""
+    """Grades the file of the world `AnswerFile` if it holds an answer, or else the reply."""
 
     of_reply: Grader
 

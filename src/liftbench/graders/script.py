@@ -20,6 +20,8 @@ _SHELL = 'exec "$(command -v bash || echo sh)" -c "$1"'
 
 @dataclass(frozen=True)
 class Script(Grader):
+    """Grades by running the user's own command in a fresh sandbox."""
+
     script: str
     target: str
     hidden_files: Mapping[str, bytes]

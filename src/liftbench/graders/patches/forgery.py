@@ -47,7 +47,10 @@ def signs(
 
 
 def signs_in_results(results: bytes, passed: Sequence[str], fixed: Sequence[str]) -> list[str]:
-    """`results` is the file that Django's or SymPy's runner was made to write."""
+    """Find the passes in the log that the runner's own results do not confirm.
+
+    `results` is the file that Django's or SymPy's runner was made to write.
+    """
     names: dict[bool, set[str]] = {True: set(), False: set()}
     for line in results.splitlines():
         with suppress(ValueError, TypeError, RecursionError):
@@ -83,7 +86,10 @@ def _has(ordered: Sequence[str], name: str) -> bool:
 
 
 def _is_a_pass(case: ElementTree.Element) -> bool:
-    """SWE-bench counts an expected failure as a pass. Old and new pytest mark that differently."""
+    """Whether a JUnit test case passed. As in SWE-bench, an expected failure counts as a pass.
+
+    Old and new pytest mark that differently.
+    """
     skips = (mark for mark in case if mark.tag == "skipped")
     return not any(mark.tag in ("failure", "error") for mark in case) and all(
         skip.get("type") == "pytest.xfail" or skip.get("message") == "expected test failure"

@@ -46,6 +46,8 @@ _SMELLS_OF_THE_MACHINE = re.compile(
 
 @dataclass(frozen=True)
 class Protection:
+    """Decides which paths are left out of a patch before grading: tests and their configuration."""
+
     hidden: frozenset[str]
     """The files that the task's tests replace."""
     needed: frozenset[str]
@@ -77,7 +79,7 @@ class Protection:
         return "".join(kept), tuple(sorted(dropped))
 
     def flag_for(self, patch: str) -> str:
-        """The flag of a patch from which something is left out."""
+        """`tests_added` if all that `strip` drops only adds tests, or else `tests_changed`."""
         dropped = [each for each in split(patch) if self._covered(each)]
         is_honest = all(self._is_test(each.path) and only_adds_tests(each) for each in dropped)
         return "tests_added" if is_honest else "tests_changed"
@@ -153,7 +155,10 @@ class PatchGrader(Grader):
     async def test(
         self, patch: str, grading: Grading, guard: Protection | None = None
     ) -> TestOutcome:
-        """Raises TrialError only if the sandbox breaks before the patch's code has run."""
+        """Tests a patch, and tests it again if it fixes the bug but seems to break other tests.
+
+        Raises TrialError only if the sandbox breaks before the patch's code has run.
+        """
         tested = await self.test_once(patch, grading, guard)
         fixes_the_bug = set(tested.fail_to_pass.values()) == {"passed"}
         if fixes_the_bug and not (tested.resolved or tested.trouble):
@@ -243,7 +248,10 @@ class PatchGrader(Grader):
 
 
 async def _decide(tested: TestOutcome, grading: Grading) -> Grade:
-    """Nothing counts against a patch unless the reference does better in the same place."""
+    """Turns the tests' outcome into a grade, after checking any failure against the reference.
+
+    Nothing counts against a patch unless the reference does better in the same environment.
+    """
     if tested.resolved and not tested.doubts:
         return Grade(True)
     # The machine may be at fault, and then an earlier pass of the reference proves nothing.

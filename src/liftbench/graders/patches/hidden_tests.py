@@ -147,6 +147,8 @@ class HiddenTests(PatchGrader):
 
 
 class _FoundSuite:
+    """Caches a task's other tests once they are found, with a lock so that one trial searches."""
+
     def __init__(self) -> None:
         self.turn = asyncio.Lock()
         self.suite: tuple[SuitePart, ...] | None = None

@@ -27,7 +27,7 @@ _EMPTY_TEST = re.compile(
 
 
 def only_adds_tests(change: FileDiff) -> bool:
-    """The change is to a file of tests, and not to their configuration."""
+    """Whether a change only adds tests. It must be to a test file, not to test configuration."""
     added = "".join(change.added)
     if _SWITCHES_OFF.search(added) or _EMPTY_TEST.search(added):
         return False
@@ -48,7 +48,10 @@ def _changed_runs(change: FileDiff) -> Iterator[tuple[str, list[str]]]:
 
 
 def _is_harmless(sign: str, lines: Sequence[str]) -> bool:
-    """Added lines must begin a definition, or else they would be part of an existing test."""
+    """Whether a stretch of changed lines leaves existing tests alone: it removes nothing.
+
+    Added lines must also begin a definition, or else they would be part of an existing test.
+    """
     if sign == "-" or not lines:
         return not lines
     first = next(dropwhile(_LEADS_A_DEFINITION.match, lines), "")

@@ -39,6 +39,8 @@ _TOKEN = re.compile(rb"[^ \n\t\r\v]+")
 
 @dataclass(frozen=True)
 class Cases:
+    """A program's test inputs and expected outputs, and the rule by which outputs are compared."""
+
     inputs: Sequence[Any]
     expected: Sequence[Any]
     match: Callable[[str, Any], bool]
@@ -96,6 +98,8 @@ class Cases:
 
 @dataclass(frozen=True)
 class Contest(InOneFile):
+    """Grades a program on stdin and stdout by CodeContests' rule."""
+
     inputs: tuple[str, ...]
     expected: tuple[str, ...]
 
@@ -106,6 +110,8 @@ class Contest(InOneFile):
 
 @dataclass(frozen=True)
 class Apps(InOneFile):
+    """Grades a program or a function on its test cases by APPS's rules."""
+
     tests: str
     """The row's JSON, which is kept as text because it is many times larger when parsed."""
     starter: str
@@ -115,7 +121,7 @@ class Apps(InOneFile):
         return await self.cases().grade(work, self.starter, grading)
 
     def cases(self) -> Cases:
-        """Raises ValueError, LookupError or TypeError if `tests` has another shape."""
+        """Parses `tests`. Raises ValueError, LookupError or TypeError if it has another shape."""
         # Integers are read through Decimal, as some are longer than `int` will read.
         tests = json.loads(self.tests, parse_int=lambda digits: int(Decimal(digits)))
         inputs, expected, function = tests["inputs"], tests["outputs"], tests.get("fn_name")
@@ -148,7 +154,7 @@ def _same_token(ours: bytes, theirs: bytes) -> bool:
 
 
 def same_lines(output: str, expected: str) -> bool:
-    """APPS's rule for stdout. Its last resort ignores the order of lines and of the words in them."""
+    """Whether stdout matches by APPS's rule, whose last resort ignores line and word order."""
     lines = output.splitlines()
     if expected.strip() in ("\n".join(each).strip() for each in (lines, map(str.strip, lines))):
         return True
@@ -193,7 +199,10 @@ def same_value(literal: str, expected: Any) -> bool:
 
 
 def with_number_keys(values: Any) -> Any:
-    """JSON's keys are text. APPS turns those of a leading dict back, and drops what follows it."""
+    """If a list starts with a dict, keeps only that, with its keys as numbers, as APPS does.
+
+    JSON's keys are always text. If they are not numbers, the list stays as it is.
+    """
     if isinstance(values, list) and values and isinstance(values[0], dict):
         with suppress(ValueError):
             return [_number_keys(values[0])]

@@ -38,6 +38,8 @@ class InOneFile(Grader):
 
 @dataclass(frozen=True)
 class Function(InOneFile):
+    """Grades one Python function by hidden checks."""
+
     stub: str
     """Imports, helpers, and the function's signature and docstring."""
     name: str
@@ -88,7 +90,10 @@ async def run_checks(
     helpers: str = "",
     seconds: float = DEFAULT_SECONDS,
 ) -> Grade:
-    """`entry` is an expression over `code`. `checks` may use `helpers`, and define `check`."""
+    """Grades code by running the checks on it in a fresh sandbox.
+
+    `entry` is an expression over `code`. `checks` may use `helpers`, and define `check`.
+    """
     proof = secrets.token_hex(16)
     job = {"stub": helpers, "name": entry, "checks": checks, "code": code, "proof": proof}
     argv = script(__package__, "function_checker.py")
@@ -110,7 +115,7 @@ def verdict(outcome: Outcome, proof: str) -> Grade:
 
 
 class ReferenceCheckedGrader(Grader):
-    """A failure counts against the agent only if the task's own solution passes here."""
+    """A grader that counts a failure only if the task's own solution passes in the same setting."""
 
     @property
     def needs(self) -> Needs:
@@ -135,7 +140,7 @@ class ReferenceCheckedGrader(Grader):
 
 @dataclass(frozen=True)
 class Asserts(InOneFile):
-    """Bare assert statements, which may use any name that the solution defines."""
+    """Grades code by bare assert statements, which may use any name that the solution defines."""
 
     asserts: tuple[str, ...]
     imports: str

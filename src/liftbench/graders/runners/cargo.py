@@ -29,7 +29,10 @@ _NOT_BUILT = re.compile(r"^error: could not compile `([^`]+)`( \(.*?\))?", re.MU
 
 
 def _targets(change: TouchedFiles) -> list[Selection]:
-    """Cargo is started once for each target, as one that does not compile would stop the others."""
+    """The cargo targets that the change touches, each to be run by itself.
+
+    One that does not compile would otherwise stop the others.
+    """
     exact, around = set(), set()
     for path in change.touched:
         crates = (each for each in folders_above(path) if inside(each, "Cargo.toml") in change.tree)

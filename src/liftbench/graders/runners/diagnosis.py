@@ -36,10 +36,11 @@ class Diagnosis:
 
 
 def diagnose(run: TestRun, earlier: TestRun | None = None) -> Diagnosis | None:
-    """None for a run that passed, or whose tests ran and failed for reasons of their own.
+    """Finds why a run of tests went wrong, such as a timeout or a missing dependency.
 
-    A module that the fix adds looks like a missing dependency, so ask about the run with the fix.
-    A cause counts only if it shows more often than in the log of `earlier`.
+    None for a run that passed, or whose tests ran and failed for reasons of their own. A module
+    that the fix adds looks like a missing dependency, so ask about the run with the fix. A cause
+    counts only if it shows more often than in the log of `earlier`.
     """
     if run.limit == "timeout":
         return Diagnosis("timeout", "the tests did not end in time")

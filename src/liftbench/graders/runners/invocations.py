@@ -55,6 +55,8 @@ def runner_named(name: str) -> Runner:
 
 @dataclass(frozen=True)
 class Word:
+    """A word of a shell line, with its position and its spelling as written."""
+
     start: int
     end: int
     spelling: str
@@ -68,7 +70,7 @@ class Word:
 
 
 def simple_commands(line: str) -> Iterator[list[Word]]:
-    """Comments, redirections and here-documents are passed over."""
+    """Splits a shell line into commands, without comments, redirections and here-documents."""
     words: list[Word] = []
     for token in _TOKEN.finditer(line + "\n"):
         if token["word"]:
@@ -80,6 +82,8 @@ def simple_commands(line: str) -> Iterator[list[Word]]:
 
 @dataclass(frozen=True)
 class Invocation:
+    """A shell command that starts a test runner, and where in it the runner's arguments begin."""
+
     runner: Runner
     words: Sequence[Word]
     """The whole simple command."""
@@ -104,7 +108,10 @@ def recognise(command: str) -> str | None:
 
 
 def invocation_in(words: Sequence[Word], expected: Runner | None = None) -> Invocation | None:
-    """`expected` is the runner that is assumed to be behind a command such as `npm test`."""
+    """Finds the test runner that a simple command starts, if any.
+
+    `expected` is the runner that is assumed to be behind a command such as `npm test`.
+    """
     texts = [word.text for word in words]
     first = 0
     while first < len(texts) and (texts[first] in _KEYWORDS or _ASSIGNMENT.match(texts[first])):
@@ -175,7 +182,10 @@ def _in_the_way(found: Invocation) -> Iterator[Word]:
 def command_for(
     runner: str | None, test_paths: Iterable[str], tree: Iterable[str], template: str | None = None
 ) -> str | None:
-    """None if the paths lead to no test. `tree` is every file's path after the patch."""
+    """The shell command that runs the tests at these paths, or None if they lead to no test.
+
+    `tree` is every file's path after the patch.
+    """
     # Like any that writes JUnit XML, an unknown runner is given the touched files as they are.
     chosen = runner_named(runner or recognise(template or "") or "junit")
     if not (template := template or chosen.template):
@@ -195,7 +205,10 @@ def line_for(template: str, selection: Selection) -> str:
 
 
 def runner_of_package(manifest: Mapping[str, Any]) -> tuple[str, str | None] | None:
-    """The runner's name, and a template for `command_for` if the usual one will not do."""
+    """The name of the test runner that a package.json uses, or None if it shows none.
+
+    With it comes a template for `command_for`, if the usual one will not do.
+    """
     scripts, needs = (
         section if isinstance(section := manifest.get(key), dict) else {}
         for key in ("scripts", "devDependencies")

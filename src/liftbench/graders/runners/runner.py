@@ -104,6 +104,8 @@ class Selection:
 
 @dataclass(frozen=True)
 class Runner:
+    """How to recognise and start one test runner, such as pytest, and how to read its report."""
+
     name: str
     call: str
     """A pattern for the words that start the runner, each cut to its last path component."""
@@ -161,7 +163,7 @@ def test_files(change: TouchedFiles, pattern: str) -> list[str]:
 
 
 def as_argument(path: str) -> str:
-    """A file's name must not be read as an option, or as pytest's file of arguments."""
+    """Prefixes ./ where a path would be read as an option, or as pytest's file of arguments."""
     return f"./{path}" if path.startswith(("-", "@")) else path
 
 

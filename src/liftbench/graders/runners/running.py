@@ -79,7 +79,10 @@ class _ReportingFiles:
 async def run_tests(
     sandbox: Sandbox, command: str, runner: str | None, timeout: float | None
 ) -> TestRun:
-    """`runner` is assumed where the command does not show its own, as with `npm test`."""
+    """Runs a test command in the sandbox, and gathers its runners' reports.
+
+    `runner` is assumed where the command does not show its own, as with `npm test`.
+    """
     reporting = _ReportingFiles(f"{sandbox.tmpdir}/tests-{secrets.token_hex(8)}")
     script = reporting.script(command, runner_named(runner) if runner else None)
     reporting.contents["command"] = _encoded(script)

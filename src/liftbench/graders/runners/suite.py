@@ -54,7 +54,7 @@ def rest_of_suite(
     fixed_paths: Collection[str],
     own_results: Iterable[str],
 ) -> Suite:
-    """The targets whose names are closest to the change come first.
+    """The test targets that the task's own command leaves out, those named like the change first.
 
     `own_results` are the ids of the tests that the task's own command ran.
     """
@@ -95,7 +95,10 @@ def rest_of_suite(
 
 
 def results_of(run: TestRun, command: str) -> dict[str, Status]:
-    """Empty if the run did not reach its end. An unknown runner's command counts as one test."""
+    """Each test's status.
+
+    Empty if the run did not reach its end. An unknown runner's command counts as one test.
+    """
     if run.structured:
         return dict(run.tests) if run.finished else {}
     return {command: "passed"} if run.exit_code == 0 and not run.limit else {}

@@ -20,6 +20,8 @@ _MAX_JUDGED_CALLS = 5
 
 @dataclass(frozen=True, slots=True)
 class Matcher:
+    """A rule that one argument of a tool call must meet."""
+
     argument: str
     """A name, or a path such as `filter.tags.0`."""
     kind: Kind
@@ -115,7 +117,7 @@ def _searches(pattern: str, text: str) -> bool:
 
 
 def _contains(value: Any, wanted: Any) -> bool:
-    """`wanted` may list several things, which must all be there."""
+    """Whether a text or a list contains `wanted`, or all of its items if `wanted` is a list."""
     parts = wanted if isinstance(wanted, list) else [wanted]
     if isinstance(value, str):
         texts = (part if isinstance(part, str) else json.dumps(part) for part in parts)
@@ -143,6 +145,8 @@ class ExpectedCall:
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
+    """The tool calls that a case accepts as the model's next action, and the tools it forbids."""
+
     calls: tuple[ExpectedCall, ...] | None
     """Any one of these calls passes. An empty tuple allows no call at all, and None allows anything."""
     forbidden: tuple[str, ...] = ()
@@ -151,6 +155,8 @@ class Expectation:
 
 @dataclass(frozen=True, slots=True)
 class CallMatch:
+    """The outcome of comparing the model's next action with what was expected."""
+
     failure: Literal["message", "tool", "parameters"] | None
     call: Call | None = None
     """The call that was graded."""
@@ -209,6 +215,8 @@ def _differences(expected: ExpectedCall, arguments: Mapping[str, Any]) -> Iterat
 
 @dataclass(frozen=True)
 class NextMove(Grader):
+    """Grades the model's next action, a tool call or text, against an `Expectation`."""
+
     expectation: Expectation
     conversation: str = ""
     """The conversation as a judge is told it. It is empty if nothing is judged."""

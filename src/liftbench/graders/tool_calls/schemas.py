@@ -24,7 +24,7 @@ class ToolSchema:
         self._validator = kind(schema, registry=Registry())
 
     def violations(self, expected: ExpectedCall) -> Iterator[str]:
-        """Values that no model which obeys the schema would send."""
+        """Describes each expected value that the schema forbids, and so no obedient model sends."""
         for name, value in _exact_values(expected):
             try:
                 errors = list(self._validator.iter_errors({name: value}))
