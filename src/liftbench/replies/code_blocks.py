@@ -52,7 +52,10 @@ def programs(reply: str) -> list[CodeBlock]:
 
 
 def _until_closed(lines: Iterator[str], fence: str, indent: int) -> Iterator[str]:
-    """The code may hold fences of its own, as in a docstring or a template of Markdown."""
+    """Yields a code block's lines up to its closing fence.
+
+    The code may hold fences of its own, as in a docstring or a template of Markdown.
+    """
     in_long_string = False
     for line in lines:
         bare, depth = line.strip(), len(line) - len(line.lstrip())

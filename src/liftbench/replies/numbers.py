@@ -121,6 +121,8 @@ def in_digits(text: str) -> str:
 
 @dataclass(frozen=True)
 class ReadNumber:
+    """A number that was found in a reply, with its text."""
+
     text: str
     value: Fraction
     is_percentage: bool = False
@@ -156,7 +158,7 @@ def _stated(text: str) -> Iterator[str]:
 
 
 def _after_arithmetic(said: str) -> str:
-    """Of "9 * 2 = 18", only 18 is the answer."""
+    """The text after any leading arithmetic: "18" of "9 * 2 = 18"."""
     start = 0
     while working := _ARITHMETIC.match(said, start, start + 200):
         start = working.end()

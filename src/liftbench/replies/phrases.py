@@ -120,7 +120,10 @@ def _whole(wanted: str) -> str:
 
 
 def _says_yes_or_no(reply: str, wanted: str) -> bool:
-    """ "No, it is not" says no. "I have no access" and "yes or no" do not."""
+    """Whether the reply gives `wanted`, a word such as yes or no, as its answer.
+
+    "No, it is not" says no. "I have no access" and "yes or no" do not.
+    """
     text = re.sub(r"\b(?:yes|no|true|false)(?: or |/)(?:yes|no|true|false)\b", "", reply.casefold())
     ending = r"(?!\w|-\w| (?:positive|negative|alarm))"
     if wanted == "no":
@@ -129,7 +132,10 @@ def _says_yes_or_no(reply: str, wanted: str) -> bool:
 
 
 def _names_everyday_word(text: str, target: str) -> bool:
-    """Whether the text names an answer like "US". Capitals show that, except in a first word."""
+    """Whether the text gives as an answer a target that is also a common word, such as "US".
+
+    Capitals show that, except in a first word.
+    """
     ends_clause = r"(?=\s*(?:[^\w\s'-]|$))"
     whole = rf"(?<![\w-]){target}(?![\w#+-]|'[a-rt-z])"
     if target.lower() in ("all", "none") and re.match(rf"(?i){target} of the(?:m|se)?\b", text):

@@ -32,7 +32,10 @@ def takes_back_text(reply: str, answer: str) -> bool:
 
 
 def takes_back_phrase(reply: str, phrase: str) -> bool:
-    """A denial alone may be about something else, as in "Order 8 is not refunded"."""
+    """Whether the reply both corrects itself and denies the phrase.
+
+    A denial alone may be about something else, as in "Order 8 is not refunded".
+    """
     is_correction = admits_an_error(reply) or _SECOND_THOUGHT.search(_bare(reply)) is not None
     return is_correction and denies(reply, phrase)
 

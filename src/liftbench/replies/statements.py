@@ -50,6 +50,8 @@ _MAX_CHARACTERS = 10_000
 
 
 class Weight(IntEnum):
+    """How firmly a statement gives the reply's answer."""
+
     IN_PASSING = 0
     """As in "one might think the answer is 3"."""
     STATED = 1
@@ -59,6 +61,8 @@ class Weight(IntEnum):
 
 @dataclass(frozen=True)
 class Statement:
+    """A place where a reply says what its answer is."""
+
     text: str
     """What the box, the tag or the field holds, or else the rest of the line."""
     weight: Weight
@@ -113,7 +117,7 @@ def inside_braces(text: str) -> str | None:
 
 
 def _first_line(rest: str) -> str:
-    """The answer may stand below its label, and there in a code block or a displayed formula."""
+    """The first line with content after a label, skipping a code fence or a formula's opening."""
     rest = re.sub(r"\A:?[*_]*:?(?=\s)|\A:", "", rest)
     lines = (line.strip() for line in rest.split("\n"))
     return next((line for line in lines if not re.fullmatch(r"|```\w*|\$\$|\\\[", line)), "")

@@ -38,7 +38,10 @@ def names_thinking_tag(text: str) -> bool:
 
 
 def _after_templates_block(text: str) -> str:
-    """A chat template may open the block in the prompt, so that the reply only closes it."""
+    """The text after the end of a thinking block that the reply closes but never opened.
+
+    A chat template may open the block in the prompt. Any other text is returned whole.
+    """
     closing = _CLOSES_TEMPLATES_BLOCK.search(text)
     if closing is None or _OPENS_BLOCK.search(text, 0, closing.start()):
         return text

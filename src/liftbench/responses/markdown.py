@@ -48,7 +48,7 @@ def _leaves(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def _spell(value: Any) -> str:
-    """A string loses its quotes wherever that cannot make it look like something else."""
+    """A value as compact JSON. A string loses its quotes unless it could then be misread."""
     spelled = compact(value)
     if not isinstance(value, str) or not value or value != value.strip():
         return spelled

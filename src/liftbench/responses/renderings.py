@@ -21,7 +21,10 @@ Result = dict[str, Any]
 
 
 def render_result(result: Result, tool: str, rendering: Rendering) -> Result | None:
-    """None if it has nothing to convert. Raises RenderError if its JSON cannot be converted."""
+    """The tool's result with its JSON text converted, or None if it has nothing to convert.
+
+    Raises RenderError if its JSON cannot be converted.
+    """
     if result.get("isError") or not rendering.covers(tool):
         return None
     result = with_text(result)
@@ -39,7 +42,7 @@ def texts_of(result: Result) -> list[str]:
 
 
 def with_text(result: Result) -> Result:
-    """A model is shown `structuredContent` as text where the result has no other."""
+    """Moves `structuredContent` into a text block for the model, if the result has no text."""
     if texts_of(result) or "structuredContent" not in result:
         return result
     rest = dict(result)
@@ -63,7 +66,10 @@ def repeats_its_text(result: Result) -> bool:
 
 
 def render(text: str, rendering: Rendering) -> str | None:
-    """None unless the text is a JSON object or array, with some of the fields that are wanted."""
+    """Converts JSON text to the rendering's format, with only the wanted fields.
+
+    None unless the text is a JSON object or array that has some of those fields.
+    """
     if rendering.format == "as_sent" or not text.lstrip().startswith(("{", "[")):
         return None
     if len(text) > MAX_CHARACTERS:
@@ -89,7 +95,10 @@ def _tree(paths: Iterable[str]) -> dict[str, Any]:
 
 
 def _filtered(value: Any, wanted: dict[str, Any]) -> Any:
-    """Looks through wrappers, such as {total, items}, for the records. None if there are none."""
+    """The value with only the wanted fields of its records, or None if it has no such records.
+
+    It looks through wrappers, such as {total, items}, for the records.
+    """
     members = value if isinstance(value, list) else [value]
     if any(isinstance(each, dict) and each.keys() & wanted.keys() for each in members):
         return _kept(value, wanted)

@@ -17,11 +17,16 @@ class RenderError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Number:
+    """A JSON number, kept as the text that spelled it."""
+
     text: str
 
 
 def parse(text: str) -> Any:
-    """Raises ValueError for text that is not JSON. NaN is accepted, as Python servers send it."""
+    """Parses JSON, and keeps each number's spelling. Raises ValueError if it is not JSON.
+
+    NaN is accepted, as Python servers send it.
+    """
     try:
         value = _DECODER.decode(text)
         if all(depth <= MAX_DEPTH for depth, _ in enumerate(levels(value))):
