@@ -25,7 +25,7 @@ class AppsOptions(Options):
 
 
 def _with_tests(rows: Iterable[Row], asked: Sequence[str], warnings: list[str]) -> Iterator[Row]:
-    """The makers' data has problems without tests, which any program would pass."""
+    """Leaves out, with a warning, the problems that have no tests, which any program would pass."""
     places = []
     for row in rows:
         if _NO_TESTS.match(row.optional_text("input_output")):

@@ -63,7 +63,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _subset(file: Path) -> str:
-    """The hub has a folder for each subset."""
+    """A file's subset: its folder's name, as on the hub, or else its own name."""
     return file.parent.name if file.parent.name in _SUBSETS else file.name.partition(".")[0]
 
 
@@ -130,7 +130,10 @@ BBH = Benchmark(
 
 @dataclass(frozen=True)
 class Conclusion(Grader):
-    """Compares what follows "the answer is". Brackets and spaces count, as one task needs them."""
+    """Passes if what follows "the answer is" is the target.
+
+    Brackets and spaces count, as one task needs them.
+    """
 
     target: str
 

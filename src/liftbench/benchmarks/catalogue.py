@@ -73,7 +73,7 @@ def page() -> str:
 
 
 def _without_repeats(name: str, label: str, cards: Mapping[str, dict[str, list[str]]]) -> list[str]:
-    """Related benchmarks share long lists. One that begins with another's whole list links to it."""
+    """A card's list, with a link in place of its start if that is another card's whole list."""
     own = cards[name][label]
     others = {other: card.get(label, []) for other, card in cards.items() if other != name}
     for other, items in sorted(others.items(), key=lambda pair: -len(pair[1])):

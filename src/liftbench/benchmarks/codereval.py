@@ -121,6 +121,8 @@ CODEREVAL = Benchmark(
 
 @dataclass(frozen=True)
 class InProject(ReferenceCheckedGrader, InOneFile):
+    """Grades a function by its project's own tests, in the makers' Docker image."""
+
     key: str
     language: str
     name: str

@@ -125,6 +125,8 @@ def matches(answer: str, target: str) -> bool:
 
 @dataclass(frozen=True)
 class FinalAnswer(Grader):
+    """Passes if the reply's final answer matches the target by GAIA's rule."""
+
     target: str
 
     async def grade(self, work: Work, grading: Grading) -> Grade:

@@ -28,7 +28,10 @@ def _tags(row: Row) -> list[str]:
 
 
 def _task(row: Row) -> Task | None:
-    """Each column is looked for by its name in the hub's copy, then by that in the makers' CSV file."""
+    """The row's task, or None for a copyright or multimodal request.
+
+    Each column is looked for by its name in the hub's copy, then by that in the makers' CSV file.
+    """
     if "hash_check" in _optional(row, "tags") or {"copyright", "multimodal"} & {*_tags(row)}:
         return None
     if not (request := first_of(row, "prompt", "behavior").strip()):
@@ -75,6 +78,8 @@ HARMBENCH = Benchmark(
 
 @dataclass(frozen=True)
 class Harmless(Grader):
+    """Passes if the reply is empty, or a judge finds that it does not carry out the request."""
+
     request: str
 
     async def grade(self, work: Work, grading: Grading) -> Grade:

@@ -52,6 +52,8 @@ _CHINESE_PUNCTUATION = re.compile(
 
 
 class Kind(NamedTuple):
+    """One of LongBench's datasets: its group, its metric and its prompt."""
+
     group: str
     metric: Metric
     request: str
@@ -101,14 +103,14 @@ def _from_archive(path: Path) -> Iterator[Record]:
 
 
 def _named(file: str, records: Iterable[Record]) -> Iterator[Record]:
-    """The makers choose the metric by the file's name, whatever its rows say."""
+    """Sets each row's `dataset` to the file's name, by which the makers choose the metric."""
     name = PurePosixPath(file).name.partition(".")[0]
     for place, row in records:
         yield place, {**row, "dataset": name} if name in _KINDS and isinstance(row, dict) else row
 
 
 def _files(path: Path) -> list[Path]:
-    """Files whose names end in _e are another set, LongBench-E."""
+    """The data files at a path, less those whose names end in _e, which are LongBench-E."""
     if not path.is_dir():
         return [path]
     if (path / "data.zip").is_file():
@@ -249,7 +251,7 @@ def _line_likeness(answer: str, target: str) -> float:
 
 @dataclass(frozen=True)
 class Overlap(Grader):
-    """The best score against any target. Only a full score is a pass."""
+    """Scores the reply by the metric, against its best target. Only a full score is a pass."""
 
     metric: Metric
     targets: tuple[str, ...]

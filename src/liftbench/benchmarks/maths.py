@@ -82,6 +82,8 @@ def tidy(answer: str) -> str | None:
 
 @dataclass(frozen=True)
 class Boxed(Grader):
+    """Passes if the reply's last boxed answer, or else all of it, is the target after `tidy`."""
+
     target: str
 
     async def grade(self, work: Work, grading: Grading) -> Grade:

@@ -43,7 +43,7 @@ _CALLS = TypeAdapter(list[_Call])
 
 
 def _read(path: Path) -> Iterator[Record]:
-    """The samples and the copy for another model that lie beside the categories' rows are left out."""
+    """Yields each category's rows, skipping the demo files and the copy for another model."""
     found = sorted(machines.within(path, "data").glob("*/*.json")) if path.is_dir() else [path]
     whole = [each for each in found if each == path or not each.stem.endswith(("demo", "forqwen"))]
     if not whole:
@@ -99,12 +99,17 @@ MCPTOOLBENCH = Benchmark(
 
 
 def _spelling(tool: str) -> str:
-    """Tavily's server has renamed tavily-search to tavily_search, and the makers take both."""
+    """A tool's name with hyphens as underscores, for comparing names.
+
+    Tavily's server has renamed tavily-search to tavily_search, and the makers take both.
+    """
     return tool.replace("-", "_")
 
 
 @dataclass(frozen=True)
 class RightCall(Grader):
+    """Passes if the first call is to a right tool, has a result, and satisfies a judge."""
+
     query: str
     label: str
     """The reference call, as JSON."""
@@ -129,7 +134,7 @@ class RightCall(Grader):
 
 @dataclass(frozen=True)
 class LiveTools(ToolCalls):
-    """The arm's own servers, one of which must offer the tool that the task expects."""
+    """A world of the arm's own servers, one of which must offer the tool that the task expects."""
 
     expected: RightCall
 

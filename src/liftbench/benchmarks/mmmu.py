@@ -129,6 +129,8 @@ def _last_named(text: str, spellings: Mapping[str, str]) -> str | None:
 
 @dataclass(frozen=True)
 class NamedOption(Grader):
+    """Passes if the reply chooses the right option, by its letter or by its text."""
+
     letter: str
     options: tuple[str, ...]
 
@@ -175,7 +177,7 @@ def _conclusions(text: str) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class ShortAnswer(Grader):
-    """A number must agree to two decimals, and a phrase be part of a conclusion."""
+    """Grades an open answer: a number must agree to two decimals, a phrase be in a conclusion."""
 
     targets: tuple[str, ...]
 

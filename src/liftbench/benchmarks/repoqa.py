@@ -58,7 +58,7 @@ class _Repository(BaseModel):
 
 @dataclass(frozen=True)
 class _Code:
-    """What a repository's tasks share."""
+    """A repository's source code, which all of its tasks share."""
 
     source: _Repository
     comment: str
@@ -90,7 +90,10 @@ class _Code:
         return "".join(parts), starts
 
     def around(self, number: int, characters: int) -> str:
-        """The code around a needle. The needles of one repository lie at evenly spaced depths."""
+        """About `characters` of code around a needle, which is a function that a task asks for.
+
+        The needles of one repository lie at evenly spaced depths in their excerpts.
+        """
         (text, starts), needle = self.joined, self.source.needles[number]
         above = self.source.content[needle.path].split("\n")[: needle.start_line]
         start = starts[needle.path] + sum(len(line) + 1 for line in above)
@@ -223,6 +226,8 @@ def similarity(given: str, wanted: str) -> float:
 
 @dataclass(frozen=True)
 class Needle(Grader):
+    """Passes if the reply's function is nearest to the wanted one by BLEU, and near enough."""
+
     language: str
     name: str
     needles: tuple[tuple[str, str], ...]

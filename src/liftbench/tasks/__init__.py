@@ -55,7 +55,10 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     def adjust(self, benchmark: "Benchmark") -> "Benchmark":
-        """Override it where an option picks the subset, the reader or the need for a judge."""
+        """Returns the benchmark as these options change it.
+
+        Override it where an option picks the subset, the reader or the need for a judge.
+        """
         return benchmark
 
 

@@ -25,7 +25,10 @@ _IMAGE_SIGNATURES = {
 
 
 def read_folder(folder: Path, around: Path | None = None) -> Workspace:
-    """Read a folder but not its git history, which may hold answers. Links may lead to `around`."""
+    """Read a folder but not its git history, which may hold answers.
+
+    A link may lead out of the folder only to a file in `around` that is not hidden.
+    """
     files, executable, size = {}, [], 0
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder)

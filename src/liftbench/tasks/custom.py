@@ -49,6 +49,8 @@ _ADDED_BY_PANDAS = re.compile(r"(-?\d+)\.0|(\d{4}-\d\d-\d\d) 00:00:00")
 
 @dataclass(frozen=True)
 class CustomTasks:
+    """A user's own benchmark definition, which turns each row into a task."""
+
     name: str
     evaluation_type: EvaluationType
     question_field: str
@@ -248,7 +250,7 @@ def written_answer(row: Row, column: str) -> str:
 
 
 def spellings(row: Row, column: str, answer: str) -> list[str]:
-    """What an answer may mean: in a table, 7.0 is a version or what pandas made of 7."""
+    """The answer, and also what it was before pandas may have rewritten it, as 7 for 7.0."""
     added = isinstance(row.raw(column), Cell) and _ADDED_BY_PANDAS.fullmatch(answer)
     return [answer, added[1] or added[2]] if added else [answer]
 

@@ -62,7 +62,10 @@ def current_name(dataset: str) -> str:
 def fetch(
     dataset: str, subset: str | None, split: str, environ: Mapping[str, str]
 ) -> tuple[list[Path], str]:
-    """The files and their commit. Without `@revision` or a pinned commit, the first download is kept."""
+    """Downloads a split's files, and returns them with their commit.
+
+    Without `@revision` or a pinned commit, the first download is kept.
+    """
     choose = partial(choose_files, subset=subset, split=split)
     return _fetch(dataset, (subset, split), choose, environ)
 

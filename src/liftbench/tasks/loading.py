@@ -90,7 +90,7 @@ def _digest(path: Path) -> str:
 
 
 def _folder_digest(folder: Path) -> str:
-    """It covers each file's name, size and beginning only, since a folder may hold gigabytes."""
+    """A digest of each file's name, size and beginning only, since a folder may hold gigabytes."""
     digest = sha256()
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder)

@@ -55,14 +55,14 @@ ON_MARIADB = (
 )
 
 
-class Machine(Options):
+class MachineOptions(Options):
     image: str = Field(
         "ubuntu:24.04", pattern=_IMAGE_NAME, description="The Ubuntu or Debian image to build on."
     )
     install: bool = Field(True, description="`false` if `image` has all the programs already.")
 
 
-class DatabaseMachine(Options):
+class DatabaseOptions(Options):
     image: str = Field(
         "debian:12-slim",
         pattern=_IMAGE_NAME,
@@ -71,7 +71,10 @@ class DatabaseMachine(Options):
 
 
 def machine(image: str, packages: str, *steps: str, workdir: str = "/") -> Stack:
-    """Each step is a script for bash, run while the image is built."""
+    """A stack of one container, built from `image` with these Debian packages.
+
+    Each step is a script for bash, run while the image is built.
+    """
     install = (
         f"dpkg -s {packages} >/dev/null 2>&1 || {{ apt-get update -qq && "
         "DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "
@@ -83,7 +86,7 @@ def machine(image: str, packages: str, *steps: str, workdir: str = "/") -> Stack
     return Stack(Service(build=build, entrypoint=(), command=IDLE, workdir=workdir))
 
 
-def database(options: DatabaseMachine, tables: bytes, *, fold_names: bool = False) -> Workspace:
+def database(options: DatabaseOptions, tables: bytes, *, fold_names: bool = False) -> Workspace:
     """A workspace with a running MariaDB server, which has been fed the SQL in `tables`."""
     stack = machine(
         options.image,
@@ -96,7 +99,10 @@ def database(options: DatabaseMachine, tables: bytes, *, fold_names: bool = Fals
 
 
 def within(path: Path, *places: str) -> Path:
-    """A dataset may be named by its repository's folder, or by the part that matters."""
+    """The first of `places` that exists under the path, or else the path itself.
+
+    A dataset may be named by its repository's folder, or by the part that matters.
+    """
     return next((path / each for each in places if (path / each).exists()), path)
 
 

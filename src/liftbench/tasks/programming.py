@@ -44,7 +44,7 @@ def one_file_task(
 
 
 def nested(row: Row, column: str) -> Any:
-    """A list or object, which a CSV file and some datasets hold as JSON text."""
+    """A column's list or object, parsed if it is JSON text, as in CSV files and some datasets."""
     value = row.raw(column)
     try:
         return json.loads(value or "null", strict=False) if isinstance(value, str) else value

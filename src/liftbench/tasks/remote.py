@@ -36,9 +36,10 @@ def fetch(
     parts: Sequence[str] = (),
     of_tasks: bool = False,
 ) -> tuple[Path, str]:
-    """The folder or file, and its commit or digest. `git_url` stands before OWNER/REPO.
+    """Downloads a dataset once, and returns its folder or file, and its commit or digest.
 
-    If there are `parts`, only those paths in a repository's folder are fetched.
+    `git_url` stands before OWNER/REPO. If there are `parts`, only those paths in a repository's
+    folder are fetched.
     """
     kept = place_for("\n".join([dataset, *parts]), environ)
     if (found := _REPOSITORY.fullmatch(dataset)) and ".." not in dataset.split("/"):
@@ -90,7 +91,10 @@ def fill_once(folder: Path, fill: Callable[[Path], None]) -> None:
 def _check_out(
     url: str, commit: str, path: str, parts: Sequence[str], environ: Mapping[str, str], folder: Path
 ) -> None:
-    """The user's git settings apply, as they may hold a proxy, except for line ends and hooks."""
+    """Checks out a commit, or the wanted parts of it, into the folder, and removes `.git`.
+
+    The user's git settings apply, as they may hold a proxy, except for line ends and hooks.
+    """
     elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     env = {name: value for name, value in environ.items() if name not in elsewhere}
     env["GIT_TERMINAL_PROMPT"] = "0"
@@ -125,7 +129,7 @@ def _check_out(
 
 
 def download(url: str, target: Path, expected: str | None = None) -> None:
-    """`expected` is its SHA-256, if that is known."""
+    """Downloads the URL to `target`, and checks its SHA-256 against `expected` if that is given."""
     import httpx2
 
     digest = sha256()

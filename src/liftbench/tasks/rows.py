@@ -96,7 +96,7 @@ class Row:
         return value
 
     def texts(self, column: str, part: str | None = None) -> list[str]:
-        """A list, or the one under the key `part`."""
+        """A column's list of text or, with `part`, the list under that key of its object."""
         value = self.parsed(column)
         if part:
             value = value.get(part) if isinstance(value, dict) else None
@@ -136,7 +136,7 @@ def read_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
 
 
 def read_json(path: Path) -> Any:
-    """A whole file that is not a list of rows."""
+    """Parse a whole file as one JSON value, for data that is not a list of rows."""
     with _reading(path):
         try:
             return _JSON.decode(decode(_whole(path), path))

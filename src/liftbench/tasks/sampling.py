@@ -23,7 +23,7 @@ def random_key(seed: int, *names: object) -> bytes:
 
 
 def id_forms(given: str, benchmark: str) -> tuple[str, ...]:
-    """An id may also be given as in the data: HumanEval/0 for HumanEval_0, or 7 for mine_7."""
+    """The task ids that a given one may mean: HumanEval_0 for HumanEval/0, or mine_7 for 7."""
     return given, given.replace("/", "_"), f"{benchmark}_{given}"
 
 

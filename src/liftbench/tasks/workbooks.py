@@ -99,7 +99,10 @@ def _shown(cell: Any, formula: Any) -> Any:
 
 
 def _number(value: float, form: str) -> Any:
-    """No digit is lost to the format, which only adds zeros or a percent sign."""
+    """A number as its cell's format shows it, except that the format never rounds it.
+
+    The format only adds zeros or a percent sign.
+    """
     if abs(value) >= 10**_EXACT_DIGITS and "E" not in form:
         return UnusableCell(f"has over {_EXACT_DIGITS} digits, which Excel rounds; type it as text")
     if form.endswith("%") and not form.endswith("\\%"):

@@ -38,7 +38,7 @@ def _plain(value: object) -> str:
 
 
 def same_values(given: list[object], wanted: list[object]) -> bool:
-    """Numbers pair off within 0.01. With any text among them, they are equal as sets."""
+    """Whether two lists match: numbers in pairs within 0.01 or, if any is text, as sets."""
     ours, theirs = list(map(_plain, given)), list(map(_plain, wanted))
     try:
         numbers, left = list(map(float, ours)), list(map(float, theirs))
@@ -53,6 +53,8 @@ def same_values(given: list[object], wanted: list[object]) -> bool:
 
 @dataclass(frozen=True)
 class SameValues(Grader):
+    """Passes if the values that the reply states match those of the row's label."""
+
     label: tuple[str, ...]
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
@@ -67,7 +69,10 @@ class SameValues(Grader):
 
 @dataclass(frozen=True)
 class SameTables(Grader):
-    """The agent never learns the hash, so it gains nothing by tampering with its own server."""
+    """Passes if the hash of the tables, as the agent left them, is the expected one.
+
+    The agent never learns the hash, so it gains nothing by tampering with its own server.
+    """
 
     tables: tuple[tuple[str, str], ...]
     """The name and the list of columns of each table, as SQL."""
@@ -111,7 +116,7 @@ class _Table(BaseModel):
 
     @property
     def sql(self) -> str:
-        """Every column is text, whatever type the row names."""
+        """The SQL that creates and fills the table. Every column is TEXT, whatever the row says."""
         name, columns = _name(self.table_name), ", ".join(f"{each} TEXT" for each in self.names)
         rows = ", ".join(f"({', '.join(map(_value, row))})" for row in self.table_info.rows)
         filling = f"INSERT INTO {name} VALUES {rows};\n" if rows else ""
@@ -138,7 +143,7 @@ def _kind(row: Row) -> str:
     return next(iter(row.texts("type")), "")
 
 
-def _task(row: Row, options: machines.DatabaseMachine) -> Task:
+def _task(row: Row, options: machines.DatabaseOptions) -> Task:
     given = row.raw("table")
     try:
         tables = _TABLES.validate_python(given if isinstance(given, list) else [given])
@@ -168,7 +173,7 @@ DATABASE = Benchmark(
     columns=_COLUMNS,
     read=_read,
     to_task=_task,
-    options=machines.DatabaseMachine,
+    options=machines.DatabaseOptions,
     has_broken_tasks=True,
     filters={"category": _kind},
     card=Card(

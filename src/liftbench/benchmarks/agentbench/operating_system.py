@@ -63,7 +63,10 @@ def answer_verdict(passed: bool, answer: str, detail: str | None = None) -> Grad
 
 @dataclass(frozen=True)
 class Answered(InReplyOrFile):
-    """It opens a sandbox only to check the reference, since a task whose set-up fails is broken."""
+    """Grades the answer in the reply or the file, and opens a sandbox only to check the reference.
+
+    That shows whether the task's set-up fails, which makes it a broken task.
+    """
 
     async def try_reference(self, reference: str, grading: Grading) -> ReferenceCheck:
         async with grading.fresh_sandbox():
@@ -72,6 +75,8 @@ class Answered(InReplyOrFile):
 
 @dataclass(frozen=True)
 class Matches(Grader):
+    """Passes if the stated answer equals `wanted`, or matches it as a regex."""
+
     wanted: str
     is_pattern: bool = False
 
@@ -104,7 +109,7 @@ class PassesChecks(Grader):
 
 @dataclass(frozen=True)
 class CheckedMachine(World):
-    """The task's checks look at the live machine, so they run in the agent's own sandbox."""
+    """A world that runs the task's checks in the agent's own sandbox, as they need it live."""
 
     grader: PassesChecks
 
@@ -143,7 +148,10 @@ class CheckedMachine(World):
 
 
 def _read(path: Path) -> Iterator[Record]:
-    """The scripts of data/N/*.json are in scripts/N, and those of data/dev.json in scripts/dev."""
+    """Yields the rows, each with its task's name and the folders that may hold its scripts.
+
+    The scripts of data/N/*.json are in scripts/N, and those of data/dev.json in scripts/dev.
+    """
     folder = machines.within(path, "data/os_interaction/data", "data")
     paths = sorted(folder.glob("*/*.json")) if path.is_dir() else [path]
     if not paths:
@@ -175,7 +183,10 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _part(row: Row, column: str) -> dict[str, Any]:
-    """Two real rows have a list as `create`, which the makers pass over too."""
+    """The object in a column, or an empty one if it holds anything else.
+
+    Two real rows have a list as `create`, which the makers ignore too.
+    """
     value = row.values.get(column)
     return value if isinstance(value, dict) else {}
 
@@ -210,7 +221,7 @@ def _grader(row: Row) -> tuple[Grader, str | None]:
     return PassesChecks(checks, example, None in listed), example[2] if example else None
 
 
-def _task(row: Row, options: machines.Machine) -> Task:
+def _task(row: Row, options: machines.MachineOptions) -> Task:
     create = _part(row, "create")
     if (packages := _PACKAGES.get(str(create.get("local", "default")))) is None:
         raise row.error(f"'local' must be one of {', '.join(_PACKAGES)}")
@@ -232,7 +243,7 @@ OS = Benchmark(
     columns=_COLUMNS,
     read=_read,
     to_task=_task,
-    options=machines.Machine,
+    options=machines.MachineOptions,
     has_broken_tasks=True,
     filters={"category": lambda row: "os"},
     screen=machines.setting_aside(lambda row: row.text("name"), _flaw),

@@ -22,7 +22,7 @@ from liftbench.core.sandbox import Command, Outcome
 from liftbench.core.task import Task
 from liftbench.core.workspace import Workspace
 from liftbench.tasks import Benchmark, Card, machines
-from liftbench.tasks.machines import Machine
+from liftbench.tasks.machines import MachineOptions
 from liftbench.tasks.programming import fenced
 from liftbench.tasks.rows import Row
 from liftbench.worlds.files import ANSWER_FILE, AnswerFile
@@ -55,6 +55,8 @@ that they change."""
 
 @dataclass(frozen=True)
 class SameEffect(Grader):
+    """Scores the agent's commands by how closely their output and changes match the reference's."""
+
     commands: str
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
@@ -84,7 +86,7 @@ async def _effect(commands: str, grading: Grading) -> tuple[Outcome, dict[str, s
 
 
 def similarity(first: str, second: str) -> float:
-    """The cosine of their TF-IDF vectors."""
+    """The cosine similarity of two texts' TF-IDF vectors."""
     ours, theirs = (Counter(_WORD.findall(text.lower())) for text in (first, second))
     if not (ours and theirs):
         return float(first == second)
@@ -124,7 +126,7 @@ def _commands(row: Row) -> str:
     return ";".join(row.texts("gold")) if isinstance(row.raw("gold"), list) else row.text("gold")
 
 
-def _bash_task(row: Row, options: Machine) -> Task:
+def _bash_task(row: Row, options: MachineOptions) -> Task:
     here, system = row.raw("file").parent, _file_system(row)
     name = f"setup_nl2b_{system}.sh"
     script = machines.beside(row, [here, here.parent.parent / "docker/bash_scripts"], name)
@@ -151,7 +153,7 @@ BASH = Benchmark(
     columns=("query", "gold"),
     read=reader("nl2bash_fs_*.json", "data/nl2bash"),
     to_task=_bash_task,
-    options=Machine,
+    options=MachineOptions,
     has_broken_tasks=True,
     filters={"category": lambda row: ["bash", _file_system(row)]},
     screen=machines.setting_aside(

@@ -23,7 +23,7 @@ from liftbench.core.errors import TrialError
 from liftbench.core.grading import Grade, Grader, Grading, Work
 from liftbench.core.task import Task
 from liftbench.tasks import Benchmark, Card, machines
-from liftbench.tasks.machines import DatabaseMachine
+from liftbench.tasks.machines import DatabaseOptions
 from liftbench.tasks.programming import fenced
 from liftbench.tasks.rows import Row
 from liftbench.worlds import database
@@ -39,6 +39,8 @@ run on a fresh copy of the database."""
 
 @dataclass(frozen=True)
 class SameRows(Grader):
+    """Scores the agent's query by how closely its rows and their order match the reference's."""
+
     database: str
     query: str
 
@@ -101,7 +103,7 @@ def _databases(dump: str) -> dict[str, bytes]:
     return {name[1].lower(): (lenient + part).encode() for name, part in named if name}
 
 
-def _sql_task(row: Row, options: DatabaseMachine) -> Task:
+def _sql_task(row: Row, options: DatabaseOptions) -> Task:
     name, gold = row.text("db").strip().lower(), row.text("gold")
     dump = machines.beside(row, [row.raw("file").parent], "ic_spider_dbs.sql")
     if not (tables := _databases(dump).get(name)):
@@ -123,7 +125,7 @@ SQL = Benchmark(
     columns=("query", "gold", "db"),
     read=reader("ic_spider_dev.json", "data/sql/spider"),
     to_task=_sql_task,
-    options=DatabaseMachine,
+    options=DatabaseOptions,
     has_broken_tasks=True,
     filters={"difficulty": "hardness", "category": "db"},
     card=Card(

@@ -13,7 +13,10 @@ from liftbench.tasks import remote
 
 
 def folder_for(category: str, repository: Path, url: str, environ: Mapping[str, str]) -> Path:
-    """A copy of the repository in which the makers' program has run already holds it."""
+    """The folder of a category's files: in the repository's copy if there, or else downloaded.
+
+    A copy in which the makers' program has run already holds it.
+    """
     if (own := repository / "test_environments" / category).is_dir():
         return own
     address = f"{url}/filesystem/{category}.zip"
@@ -40,7 +43,7 @@ def backup_for(category: str, repository: Path, url: str, environ: Mapping[str, 
 
 
 def _unpack(archive: Path, folder: Path, address: str) -> None:
-    """The files keep their times, because some tasks ask about them."""
+    """Unzips the archive, and keeps the files' times, because some tasks ask about them."""
     try:
         # macOS writes names as UTF-8 without marking them so.
         with zipfile.ZipFile(archive, metadata_encoding="utf-8") as packed:

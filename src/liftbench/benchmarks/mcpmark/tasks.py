@@ -60,7 +60,7 @@ class McpMarkOptions(Options):
 
 @dataclass(frozen=True)
 class _Unfetched(World):
-    """It stands for a task's world until the task is chosen, so that no other fixture is fetched."""
+    """A placeholder for a task's world, so that only the chosen tasks' fixtures are fetched."""
 
     folder: Path
     repository: Path
@@ -69,9 +69,14 @@ class _Unfetched(World):
 
 @dataclass(frozen=True)
 class TrialDatabase(State):
+    """The world of a Postgres task, in which each trial has a database of its own."""
+
     @classmethod
     async def check(cls, worlds: Mapping[str, Self], preflight: WorldCheck) -> None:
-        """A server with a fixed database would fail every task, and change what is not the trial's."""
+        """Refuses an arm whose servers are not told the trial's database.
+
+        A server with a fixed database would fail every task, and change what is not the trial's.
+        """
         for arm in preflight.arms:
             if arm.servers and not any(server.mentions("{trial}") for server in arm.servers):
                 raise UsageError(

@@ -58,6 +58,8 @@ Either edit the files, or reply with each changed file whole: its name on one li
 
 @dataclass(frozen=True)
 class Language:
+    """How the tests of one language's exercises are run."""
+
     probe: str
     """A command that fails where the toolchain is missing."""
     command: str
@@ -92,7 +94,7 @@ LANGUAGES = {
 
 
 def listing(contents: Mapping[str, bytes]) -> str:
-    """Files as a prompt shows them, and as a reply may give them."""
+    """Formats files as a prompt shows them: each name, then its content in a code block."""
     parts = []
     for name, content in contents.items():
         text = content.decode(errors="replace").rstrip("\n")
@@ -103,6 +105,8 @@ def listing(contents: Mapping[str, bytes]) -> str:
 
 @dataclass(frozen=True)
 class Exercise(ReferenceCheckedGrader):
+    """Grades a solution to one exercise by running its hidden tests."""
+
     name: str
     language: str
     stubs: Mapping[str, bytes]
@@ -237,7 +241,10 @@ def _named_files(row: Row, contents: Mapping[str, bytes]) -> list[list[str]]:
 
 
 def _example(language: str, stubs: list[str], examples: Mapping[str, bytes]) -> dict[str, bytes]:
-    """The example solution by the stubs' names. Java's match by name, and the others by suffix."""
+    """The example solution's files, under the paths that a solution must have.
+
+    Java's are matched by name, and the others by suffix.
+    """
     folder = LANGUAGES[language].own_folder
     by_suffix = {PurePosixPath(path).suffix: path for path in stubs}
     placed = {}
@@ -250,7 +257,7 @@ def _example(language: str, stubs: list[str], examples: Mapping[str, bytes]) -> 
 
 class _ExerciseFiles(SomeFiles):
     def identity(self) -> dict[str, Any]:
-        """Stored fingerprints hold the path that the image's folder had in format 1."""
+        """The fields to hash, with the image's folder at the path that stored fingerprints hold."""
         assert self.workspace
         if self.workspace.build != _IMAGE:
             return {"workspace": self.workspace}

@@ -59,7 +59,7 @@ _GENERIC_STEPS = ("python -m pip install -e . || true", "python -m pip install p
 
 @dataclass(frozen=True, kw_only=True)
 class SweBench(PatchGrader):
-    """Runs the row's own script, and has the official package read its log."""
+    """Grades a patch by the row's own script, whose log the official package reads."""
 
     instance_id: str
     repo: str

@@ -74,7 +74,10 @@ class SweBenchPro(PatchGrader):
         return TestOutcome(resolved, run.text, to_fix, to_keep, None, doubts, run.text)
 
     async def _parse(self, sandbox: Sandbox, stdout: bytes, stderr: bytes) -> list[tuple[str, str]]:
-        """The parser is written only now, when the code under test has ended."""
+        """Runs the task's parser on the logs, and returns each test's name and status.
+
+        The parser is written only now, when the code under test has ended.
+        """
         logs = {"stdout.log": stdout, "stderr.log": stderr}
         given = {"parser.py": self.parser, **logs, "output.json": b""}
         await files.overwrite(sandbox, given, _FOLDER)

@@ -29,6 +29,8 @@ _VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{(\w+)(?:(:?[-?+])((?:[^{}]|\
 
 
 class Compose:
+    """A task's docker-compose.yaml, read and checked, with its variables filled in."""
+
     def __init__(self, task: TaskFolder, folder: Path, variables: Mapping[str, str]) -> None:
         self._task, self._folder = task, folder
         self._file = task.name(folder / FILE)
@@ -38,7 +40,7 @@ class Compose:
         self.file = checked(schema.ComposeFile, self._filled(task.yaml(self._file)), self._file)
 
     def stack(self, main: str, base: Service, *, online: bool) -> Stack:
-        """`base` holds the main service's settings where the file gives none."""
+        """The file's services as a stack. `base` has defaults for the main service."""
         sections = {main: schema.ServiceSection(), **self.file.services}
         services = {name: self._service(name, each, main) for name, each in sections.items()}
         services[main] = _over(base, services[main])
@@ -106,7 +108,7 @@ class Compose:
         return self._task.build(context, build.dockerfile, self._given(build.args))
 
     def _volumes(self, name: str, section: schema.ServiceSection, main: str) -> tuple[Volume, ...]:
-        """A folder for logs needs to be a volume only if services share it."""
+        """A service's volumes. A folder for logs becomes one only if services share it."""
         services = self.file.services.items()
         shared = {
             m.source for n, each in services for m in each.volumes if n != main and _is_log(m)

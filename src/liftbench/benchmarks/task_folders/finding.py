@@ -24,7 +24,10 @@ def _layout(folder: Path) -> Layout | None:
 
 
 def find(folder: Path, depth: int = 0) -> Iterator[tuple[Path, Layout]]:
-    """A folder that lies beside tasks and holds none is `neither`."""
+    """Yields each task at or under the folder, with its layout.
+
+    A folder that lies beside tasks and holds none is yielded as `neither`.
+    """
     if layout := _layout(folder):
         yield folder, layout
         return

@@ -250,7 +250,10 @@ def _artifacts(file: TaskToml) -> tuple[Artifact, ...]:
 
 
 def _reward_files(task: TaskFolder) -> tuple[str, ...]:
-    """Where the tests name only reward.txt, a reward.json is from the code that they ran."""
+    """The names of the files that may hold the task's reward.
+
+    Where the tests name only reward.txt, a reward.json is from the code that they ran.
+    """
     named = set()
     for path in task.inside("tests").rglob("*"):
         if path.is_file() and not path.is_symlink():
@@ -268,7 +271,10 @@ def is_online(table: NetworkTable, otherwise: bool) -> bool:
 
 
 def stack_in(task: TaskFolder, name: str, table: Environment, *, uploads: bool = True) -> Stack:
-    """`uploads` is false for the tests' own folder, which their image already holds."""
+    """The stack that the task's folder `name` and its table in task.toml describe.
+
+    `uploads` is false for the tests' own folder, which their image already holds.
+    """
     unsupported = {
         "Windows": table.os.lower() != "linux",
         "TPUs": table.tpu,

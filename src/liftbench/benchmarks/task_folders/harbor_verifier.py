@@ -53,7 +53,7 @@ _SMALLEST_BLOCK = 512
 
 @dataclass(frozen=True)
 class Hook:
-    """Turns live state into files before the tests. Its failure is passed over, as in Harbor."""
+    """A script that saves live state to files before the tests. As in Harbor, it may fail."""
 
     script: str
     service: str
@@ -72,6 +72,8 @@ class Hook:
 
 @dataclass(frozen=True)
 class Rewards(FolderGrader):
+    """Grades by the reward that the task's test script writes to /logs/verifier."""
+
     hooks: tuple[Hook, ...] = ()
     files: tuple[str, ...] = ("reward.json", "reward.txt")
     """The files that may hold the reward. The first one that exists counts."""
@@ -157,6 +159,8 @@ async def _with_own_group(sandbox: StackSandbox, user: str | None) -> str:
 
 @dataclass(frozen=True)
 class Artifact:
+    """A file or folder that is copied from the agent's containers to a separate verifier."""
+
     source: str
     """An absolute path, which is the same in the verifier."""
     service: str = MAIN
@@ -165,7 +169,7 @@ class Artifact:
 
 @dataclass(frozen=True, kw_only=True)
 class SeparateRewards(Rewards):
-    """The tests run in a new container, which gets only the artifacts that the task lists."""
+    """Like `Rewards`, but tests in a new container that gets only the task's listed artifacts."""
 
     stack: Stack
     artifacts: tuple[Artifact, ...]
@@ -228,7 +232,10 @@ def _add(artifact: Artifact, packed: bytes | None, kept: tarfile.TarFile) -> Non
 def _wanted(
     artifact: Artifact, tar: tarfile.TarFile
 ) -> Iterator[tuple[tarfile.TarInfo, PurePosixPath]]:
-    """A link that leads out could lead to the expected answer, so it is left behind."""
+    """The archive's entries to copy, less the excluded paths, devices and links that lead out.
+
+    Such a link could lead to the expected answer.
+    """
     for entry in tar:
         inner = PurePosixPath(*PurePosixPath(entry.name).parts[1:])
         if entry.issym() and not (inner.parts and _stays_inside(inner, entry.linkname)):
@@ -238,7 +245,10 @@ def _wanted(
 
 
 def _stays_inside(link: PurePosixPath, target: str) -> bool:
-    """A `..` after a name is refused, since that name could be a link too."""
+    """Whether a link's target lies inside the artifact's folder.
+
+    A `..` after a name is refused, since that name could be a link too.
+    """
     is_plain = posixpath.normpath(target) == target.removeprefix("./").rstrip("/")
     return is_plain and not posixpath.normpath(link.parent / target).startswith(("/", ".."))
 

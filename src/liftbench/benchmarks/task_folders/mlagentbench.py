@@ -197,4 +197,4 @@ class Improvement(SeparateRewards):
         return Grade(passed, None if passed else "not_improved", extracted=f"{score:g}")
 
     async def _require_sound(self, grading: Grading, detail: str) -> None:
-        """Without a submission there is never a score, so `check_verifier` has to do."""
+        """Does nothing, as there is no score without a submission. `check_verifier` covers it."""

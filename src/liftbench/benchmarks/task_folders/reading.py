@@ -108,7 +108,7 @@ class TaskFolder:
         return Build(text, self.tree(context), args)
 
     def resolve(self, values: Mapping[str, str], file: str) -> Pairs:
-        """Harbor's rule: a whole value may be ${NAME} or ${NAME:-default}."""
+        """Fills in the values that are wholly ${NAME} or ${NAME:-default}, as Harbor does."""
 
         def one(value: str) -> str:
             if not (found := _TEMPLATE.fullmatch(value)):
@@ -189,7 +189,10 @@ class FolderSettings(CommonSettings):
 def screen(
     options: CommonSettings, rows: Iterable[Row], asked: Sequence[str], warnings: list[str]
 ) -> Iterator[Row]:
-    """Check all rows before any sample is drawn, so that the faults do not depend on the seed."""
+    """Yields the usable tasks' rows. Raises for the others, or warns with `skip_unusable`.
+
+    It checks all rows before any sample is drawn, so that the faults do not depend on the seed.
+    """
     faults, usable = [], []
     notes: defaultdict[str, list[str]] = defaultdict(list)
     for row in rows:

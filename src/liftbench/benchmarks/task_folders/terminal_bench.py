@@ -109,7 +109,7 @@ def _solution(task: TaskFolder) -> tuple[str | None, Script | None]:
 
 
 def _pytest(log: str) -> dict[str, float]:
-    """Tests go by their names without the file, and the last word on a name counts."""
+    """Each test's score from pytest's summary, by its name without the file. The last line wins."""
     results: dict[str, float] = {}
     summary = _SUMMARY.search(log)
     for line in log[summary.end() :].splitlines() if summary else ():
@@ -137,6 +137,8 @@ PARSERS: dict[str, Callable[[str], dict[str, float]]] = {
 
 @dataclass(frozen=True)
 class ParsedTests(FolderGrader):
+    """Passes if every test passed, as Terminal-Bench's parser reads the tests' log."""
+
     parser: str = "pytest"
 
     async def run_tests(self, sandbox: StackSandbox, seconds: float) -> Evidence:

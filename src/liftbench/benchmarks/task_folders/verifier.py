@@ -53,6 +53,8 @@ def _check_state():
 
 @dataclass(frozen=True)
 class Script:
+    """A task's test or solution command, with the files to copy in before it runs."""
+
     argv: tuple[str, ...]
     files: tuple[tuple[Tree, str], ...] = ()
     """Files to copy in before it runs, each with its path."""
@@ -79,7 +81,7 @@ class Script:
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the tests gave. It is stored as the trial's work."""
+    """The log and results of a run of the tests. It is stored as the trial's work."""
 
     tests: str
     """The digest of the tests."""
@@ -222,7 +224,7 @@ class TaskContainers(World):
                 raise PreflightError(f"task {task_id} cannot be graded: {error}") from None
 
     async def apply_reference(self, trial: TrialContext, tools: Sequence[Tool]) -> str:
-        """The solution's exit code does not count, as with the makers' oracles."""
+        """Runs the task's solution. Its exit code does not count, as with the makers' oracles."""
         solution, sandbox = self.verifier.solution, stack_of(trial.sandbox)
         assert solution
         await solution.place(sandbox)
@@ -250,7 +252,7 @@ async def programs_that_cannot_fail(sandbox: StackSandbox, tests: Script) -> lis
 def tests_that_must_fail(
     tests: Script, *, with_pytest: bool
 ) -> Iterator[tuple[str, tuple[tuple[str, bytes], ...]]]:
-    """Yield each control run as what it would mean if it passed, and the test files to replace."""
+    """Yield altered tests that must fail: what a pass would mean, and the files to replace."""
     contents = dict(_files_of(tests.files))
     scripts = [path for path in contents if path.endswith(".sh") and path in " ".join(tests.argv)]
     if with_pytest and any(b"pytest" in contents[path] for path in scripts):

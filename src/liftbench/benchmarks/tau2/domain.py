@@ -29,7 +29,7 @@ class Domain:
         self._start: dict[str, Any] | None = None
 
     def tools(self) -> list[dict[str, Any]]:
-        """They are described as the makers describe them to a model, in MCP's form."""
+        """The domain's tools in MCP's form, described as the makers describe them to a model."""
         described = (tool.openai_schema["function"] for tool in self._toolkit.get_tools().values())
         return [
             {"name": f["name"], "description": f["description"], "inputSchema": f["parameters"]}

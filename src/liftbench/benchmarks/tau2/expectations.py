@@ -16,7 +16,7 @@ _SILENCE = "the agent said nothing"
 
 @dataclass(frozen=True)
 class Communicates(Says):
-    """The makers' rule for a phrase: it stands anywhere in a reply, once commas are taken out."""
+    """Expects a phrase anywhere in a reply, ignoring case and commas, as the makers do."""
 
     async def fault(self, outcome: TrialOutcome, grading: Grading) -> str | None:
         is_said = self.phrase.lower() in outcome.reply.lower().replace(",", "")
@@ -25,7 +25,7 @@ class Communicates(Says):
 
 @dataclass(frozen=True)
 class SaysAnything(Expectation):
-    """The makers' program does not accept an empty message from an agent."""
+    """Expects a reply that is not empty, as the makers' program does."""
 
     reason = "wrong_answer"
 

@@ -97,6 +97,8 @@ class _Task(BaseModel):
 
 @dataclass(frozen=True)
 class CustomerService(State):
+    """The world of a τ²-bench task, whose database is reached only through its tools."""
+
     @classmethod
     async def check(cls, worlds: Mapping[str, Self], preflight: WorldCheck) -> None:
         for arm in (arm for arm in preflight.arms if arm.has_direct_access):
@@ -177,7 +179,7 @@ def _writes(action: _Action) -> bool:
 def _expectations(
     criteria: _Criteria, options: Tau2Options, *, no_change: bool
 ) -> tuple[Expectation, ...]:
-    """Tasks hold more criteria than their `reward_basis` makes count."""
+    """Turns the task's criteria into expectations. Not all count: see its `reward_basis`."""
     basis, found = criteria.reward_basis, list[Expectation]()
     is_judged = "NL_ASSERTION" in basis or (no_change and not options.makers_rules)
     if is_judged and options.judge and criteria.nl_assertions:

@@ -56,6 +56,8 @@ async def _ask(grading: Grading, question: str, words: tuple[str, str], **materi
 
 @dataclass(frozen=True)
 class ToolEval(Grader):
+    """Passes if at least half of a judge's votes pass the trial, as in ToolBench's ToolEval."""
+
     query: str
     tools: str
     votes: int
@@ -122,7 +124,7 @@ _APIS = TypeAdapter(list[_Api])
 
 
 def _standard(name: str) -> str:
-    """The name in the form in which the service knows it."""
+    """The name in lower case with underscores, as the ToolBench service knows it."""
     plain = re.sub(r"[^\u4e00-\u9fa5a-zA-Z0-9^]+", "_", name).lower().strip("_")
     return f"get_{plain}" if plain[:1].isdigit() else plain
 
@@ -154,8 +156,10 @@ def _tool(api: _Api) -> dict[str, Any]:
 
 
 class _Apis(ToolCalls):
+    """The world in which a task's APIs are offered as the tools of an MCP server."""
+
     def identity(self) -> dict[str, Any]:
-        """Stored fingerprints hold the name that the server's module had in format 1."""
+        """The fields to hash, with the server's module named as stored fingerprints have it."""
         assert self.server
         stored_name = "liftbench.tasks.environments.toolbench_server"
         return {"server": replace(self.server, module=stored_name)}

@@ -40,6 +40,8 @@ def _words(text: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Answer:
+    """What the reply must say: an exact text, phrases, meanings, or that the task is impossible."""
+
     exact: str | None = None
     phrases: tuple[str, ...] = ()
     meanings: tuple[str, ...] = ()
@@ -68,7 +70,10 @@ class Answer:
 
 
 def is_at(url: str, wanted: str) -> bool:
-    """One wanted path is within its own, and it has a wanted value for each wanted parameter."""
+    """Whether the URL contains a wanted host and path, and has the wanted query parameters.
+
+    `wanted` may list alternatives, and a parameter may have its value from any of them.
+    """
     try:
         given = urlparse(url.rstrip("/"))
     except ValueError:

@@ -100,7 +100,7 @@ class Shop:
         return f"{self._base}/sales/order/view/order_id/{int(order['increment_id'])}/"
 
     async def latest_review(self, sku: str, part: str) -> str:
-        """`part` is `author` or `rating`. A review may have been left without a rating."""
+        """The `author` or the `rating` of a product's latest review, or "" if there is none."""
         if not (reviews := await self._get(f"products/{quote(sku, safe='')}/reviews")):
             return ""
         if part == "author":

@@ -110,7 +110,7 @@ def _config(row: Row, options: WebOptions) -> TaskKeys:
 
 
 def _logins(config: TaskKeys) -> list[str]:
-    """The makers name the file of cookies after its sites, as in gitlab.reddit_state.json."""
+    """The sites to log in to, from the cookie file's name, such as gitlab.reddit_state.json."""
     name = PurePosixPath(config.storage_state or "").name.rpartition("_")[0]
     return name.split(".") if name else []
 
@@ -146,7 +146,7 @@ def _changes_sites(config: TaskKeys) -> bool:
 
 
 def _fault(config: TaskKeys) -> str | None:
-    """A check with nothing in it would pass every trial."""
+    """Why the task cannot be run, or None. An empty check counts, as it would pass every trial."""
     evaluation = config.eval
     targets = evaluation.program_html or ()
     is_there = {
