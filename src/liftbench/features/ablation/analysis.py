@@ -47,7 +47,7 @@ def unused(survey: Run, arm: str) -> set[ToolId]:
 def tool_effects(
     run: Run, parts: Sequence[ToolGroup], sizes: Mapping[ToolId, int]
 ) -> list[ToolEffect]:
-    """Expects the control to have every tool. Returns the most useful part first."""
+    """The effect of each tool or group, the most useful first. The control must have every tool."""
     trials = trials_by_arm(run)
     whole = run.arms[0]
     found = []

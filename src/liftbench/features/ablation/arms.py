@@ -33,7 +33,10 @@ def choose_arm(experiment: Experiment, name: str | None) -> Arm:
 
 
 def survey(experiment: Experiment, arm: Arm) -> Experiment:
-    """The survey's trials choose the tools, so they cannot also be the evidence about them."""
+    """The experiment that runs the arm once on each task, to see which tools it calls.
+
+    Its trials choose the tools to hide, so they cannot also be the evidence about them.
+    """
     return _stage(experiment, "survey", [arm]).with_design(attempts=1)
 
 
@@ -97,7 +100,10 @@ def _without(arm: Arm, part: ToolGroup, tools: Collection[ToolId]) -> Arm:
 
 
 def _with_descriptions_for(arm: Arm, tools: Collection[str]) -> Arm:
-    """Preflight refuses a new description for a tool that is not there."""
+    """The arm with its `tool_descriptions`, and those of its steps, narrowed to these tools.
+
+    Preflight refuses a new description for a tool that is not there.
+    """
     options = dict(arm.options)
     if wordings := options.get("tool_descriptions"):
         options["tool_descriptions"] = {name: w for name, w in wordings.items() if name in tools}
