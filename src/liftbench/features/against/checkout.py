@@ -23,6 +23,8 @@ _SHOWN_OF_A_BUILD = 2_000
 
 @dataclass(frozen=True)
 class Checkout:
+    """A commit whose files are written to a folder, and the working tree that it belongs to."""
+
     ref: str
     commit: str
     tree: Path
@@ -33,7 +35,7 @@ class Checkout:
     """The working tree's files and whole folders that git does not track."""
 
     def inside(self, path: Path) -> Path | None:
-        """The path from the top of either, or None if it is in neither."""
+        """The path relative to the checkout or the working tree, or None if it is outside both."""
         for each in (
             Path(os.path.normpath(path)),
             path.parent.resolve() / path.name,
@@ -53,7 +55,10 @@ class Checkout:
 
 @contextmanager
 def check_out(ref: str, folder: Path, build: str | None) -> Iterator[Checkout]:
-    """`folder` is anywhere in the repository. The files are removed afterwards."""
+    """Writes the commit's files to a folder, runs `build` there, and removes them afterwards.
+
+    `folder` is anywhere in the repository.
+    """
     tree = Path(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n"))
     commit = _commit_of(ref, tree)
     untracked = tuple(_untracked(tree))
@@ -109,7 +114,11 @@ def _commit_of(ref: str, tree: Path) -> str:
 
 @contextmanager
 def _own_folder(tree: Path) -> Iterator[Path]:
-    """It is the same folder in each run, since a server's paths are part of a trial's fingerprint."""
+    """Locks and yields an empty cache folder for a checkout, and removes it afterwards.
+
+    It is the same folder in each run, since a server's paths are part of a trial's fingerprint. A
+    run that finds it locked takes the next one.
+    """
     (parent := user_cache_path("liftbench", appauthor=False) / "against").mkdir(
         parents=True, exist_ok=True
     )
@@ -130,7 +139,10 @@ def _own_folder(tree: Path) -> Iterator[Path]:
 
 
 def _write_files(repository: Path, commit: str, target: Path) -> None:
-    """`git archive` would leave out the files marked export-ignore."""
+    """Writes the commit's files into `target`, with those of its initialised submodules.
+
+    `git archive` would leave out the files marked export-ignore.
+    """
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         index = f"{scratch}/index"
@@ -159,7 +171,10 @@ def _build(command: str, checkout: Checkout) -> None:
 
 
 def _link_packages(folder: Path, checkout: Checkout) -> None:
-    """Lends the commit the installed packages. A workspace's own ones lead to the commit's code."""
+    """Links the packages of a working tree's `node_modules` into the checkout.
+
+    A link to one of the workspace's own packages leads to the commit's code.
+    """
     target = checkout.then(folder)
     if target.exists() or not target.parent.is_dir():
         return

@@ -29,7 +29,10 @@ class AgainstFlags(Flags):
     def control_maker(
         self, file: Path | None, overrides: Mapping[str, Any]
     ) -> Callable[["Experiment"], "Experiment"]:
-        """The commit is checked out at the first call, and stays until the command ends."""
+        """A function that turns an experiment into the comparison that --against asks for, if any.
+
+        The commit is checked out at its first call, and stays until the command ends.
+        """
         if (ref := self.ref) is None:
             if self.arm or self.build:
                 raise UsageError(f"--against-{'arm' if self.arm else 'build'} needs --against")

@@ -28,7 +28,10 @@ _SHORT_COMMIT = 12
 def against(
     experiment: Experiment, checkout: Checkout, overrides: Mapping[str, Any], name: str | None
 ) -> Experiment:
-    """`name` chooses the arm. `overrides` are the flags, which hold for both arms."""
+    """The experiment with two arms: one arm as it was at the commit, and as it is now.
+
+    `name` chooses the arm. `overrides` are the flags, which hold for both arms.
+    """
     execution = experiment.execution
     if execution.infrastructure:
         raise UsageError("--against runs on this machine only, so it cannot go with infrastructure")
@@ -74,6 +77,8 @@ def _chosen_arm(experiment: Experiment, maker: "_ControlMaker", name: str | None
 
 @dataclass
 class _ControlMaker:
+    """Builds the control: an arm whose paths lead to the commit's files."""
+
     checkout: Checkout
     environ: Mapping[str, str]
     private: tuple[Path, ...]
@@ -143,7 +148,7 @@ class _ControlMaker:
         )
 
     def _files(self, option: str, arm: Arm) -> Iterator[str]:
-        """The control goes without those that are new since the commit."""
+        """The commit's paths for the arm's skills or instructions, without those added since."""
         for path in (self.checkout.then(Path(each)) for each in arm.options[option]):
             with suppress(UsageError):
                 if skills_in([path]) if option == "skills" else path.exists():

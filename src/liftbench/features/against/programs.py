@@ -58,7 +58,7 @@ class Program:
         return {each.word: each for each in found if not runtime.is_project(each.path)}
 
     def _is_own(self, path: Path) -> bool:
-        """Whether it is the repository's, and not a package that is only installed there."""
+        """Whether the path is in the repository, but outside `node_modules` and virtualenvs."""
         if (inside := self.checkout.inside(path)) is None:
             return False
         above = (self.checkout.tree / each for each in inside.parents)
@@ -96,7 +96,7 @@ class Program:
         return [path for path in dict.fromkeys(editable) if self._is_own(path)]
 
     def _is_of(self, project: Path) -> bool:
-        """Whether it is one of the project's own commands or modules, however that was installed."""
+        """Whether this program is one of the project's commands or modules, however installed."""
         if self._module and _has_module(self._module, [project, project / "src"]):
             return True
         with suppress(OSError, ValueError, LookupError, TypeError):
@@ -179,7 +179,10 @@ class Program:
         )
 
     def lend_data(self, private: Collection[Path]) -> Iterator[Path]:
-        """Copies the untracked data that its code names, such as a database, and yields each."""
+        """Copies untracked data that the program's code names into the checkout; yields each path.
+
+        A database is an example of such data. `.env` files are copied too, whether named or not.
+        """
         entries = code.find_entry_files(self._found or Path(), self.words[1:], self._now)
         files = [*entries, *code.files_used_by(entries, self._now, self._python_folders)]
         sources = (_source(each) for each in files if each.suffix in SCRIPT_SUFFIXES)
@@ -234,7 +237,7 @@ def _is_program(path: Path) -> bool:
 def program_of(
     owner: Server | CustomAgent, checkout: Checkout, environ: Mapping[str, str]
 ) -> Program | None:
-    """None unless it runs the repository's own code."""
+    """The command of a server or an agent, or None unless it runs the repository's own code."""
     if isinstance(owner, CustomAgent):
         program = Program(owner.command, owner.folder, checkout, environ)
     elif owner.command:
