@@ -64,7 +64,10 @@ def _unpack(archive: bytes, code: Path) -> None:
 
 
 async def _run_worker_process(comm: Any, code: Path) -> None:
-    """The worker process stops at the end of its stdin, and so also when this process is killed."""
+    """Starts the worker process, and relays bytes between it and `comm` until either ends.
+
+    The process stops at the end of its stdin, and so also when this process is killed.
+    """
     search_path = os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryFile() as log:
         process = await asyncio.create_subprocess_exec(

@@ -35,6 +35,8 @@ class RemotePath:
 
 @dataclass(frozen=True)
 class Packed:
+    """A pickled value, and the task files that a worker needs in order to use it."""
+
     packed: bytes
     needs: tuple[RemotePath, ...]
 
@@ -118,7 +120,7 @@ def _add(tar: tarfile.TarFile, place: RemotePath, hidden: set[Path]) -> None:
 
 
 def extract(data: bytes, root: Path) -> None:
-    """Files that exist already are left alone, as a trial may be reading them."""
+    """Unpacks a tar archive into `root`. Existing files stay, as a trial may be reading them."""
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
         new = (entry for entry in tar if not os.path.lexists(root / entry.name))
         tar.extractall(root, new, filter="tar")

@@ -25,6 +25,8 @@ Inbox = Callable[[m.TrialEvent | m.Record | None], None]
 
 
 class Fleet:
+    """The workers of one run. Each passes preflight before it gets a trial."""
+
     def __init__(
         self, prepared: Prepared, setup: WorkerSetup, client: Any, *, dry_run: bool
     ) -> None:
@@ -50,7 +52,10 @@ class Fleet:
         self._experiment: Packed
 
     async def start(self) -> m.Ready:
-        """Run preflight on one worker first, so that a fault of the experiment is told once."""
+        """Runs preflight on the workers, and returns what the first one to pass it found.
+
+        One worker goes ahead of the rest, so that a fault of the experiment is reported once.
+        """
         self._services.resources.push_async_callback(self._close)
         addresses, experiment = await self._wait_for_workers(), self._prepared.experiment
         self._experiment = self._setup.pack(experiment, is_first=True)
@@ -206,7 +211,7 @@ def _distinct(faults: list[LiftbenchError]) -> str:
 
 
 def _treatment(ready: m.Ready) -> dict[str, object]:
-    """The parts of a trial's fingerprint that a worker decides, by how messages name them."""
+    """The parts of a trial's fingerprint that depend on the worker, keyed by a label for errors."""
     servers = {
         f"the code or tool list of a server in arm '{arm}'": [each.offer.version for each in proven]
         for arm, proven in ready.servers.items()

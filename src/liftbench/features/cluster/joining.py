@@ -29,7 +29,10 @@ _CONNECT_SECONDS = 10
 async def join(
     experiment: Experiment, services: Services, observer: Observer, *, dry_run: bool
 ) -> tuple[Prepared, Executor] | None:
-    """Returns None if the user would rather not have machines created."""
+    """Creates or connects to the cluster, and runs preflight on its workers.
+
+    Returns None if the user would rather not have machines created.
+    """
     infrastructure = experiment.execution.infrastructure
     assert infrastructure
     mode, is_rented = infrastructure.mode, infrastructure.mode != "dask"
@@ -73,7 +76,7 @@ def _warn_of_loopback(experiment: Experiment, services: Services) -> None:
 
 
 def _security(infrastructure: Infrastructure) -> Any:
-    """What the file leaves out comes from Dask's own configuration."""
+    """Dask's TLS settings. What the experiment leaves out comes from Dask's configuration."""
     from distributed import Security
 
     options = infrastructure.options

@@ -19,6 +19,8 @@ _PACKAGE = Path(__file__).parents[2]
 
 
 class Link:
+    """The connection to liftbench's process on one worker."""
+
     def __init__(self, address: str) -> None:
         self.address = address
         self.is_lost = False
@@ -87,7 +89,10 @@ def _why_it_ended(stderr: str) -> str:
 
 @cache
 def _code() -> tuple[bytes, str]:
-    """Workers run this very copy of liftbench, whichever they have installed."""
+    """A zip archive of this copy of liftbench, and its digest.
+
+    Workers run this copy, whichever they have installed.
+    """
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
         for path in sorted(_PACKAGE.rglob("*")):

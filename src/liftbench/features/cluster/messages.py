@@ -24,6 +24,8 @@ def frame(message: object) -> bytes:
 
 
 class Frames:
+    """Splits a stream of bytes back into the messages that were sent."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 
@@ -48,6 +50,8 @@ class Files(NamedTuple):
 
 @dataclass(frozen=True)
 class Prepare:
+    """Tells a worker to run preflight."""
+
     packed: bytes = field(repr=False)
     """The experiment, with only the tasks that preflight needs."""
     packages: Mapping[str, str]
@@ -56,6 +60,8 @@ class Prepare:
 
 
 class Begin(NamedTuple):
+    """Tells a worker to run one try of a trial. Later messages name that try by `number`."""
+
     number: int
     run_id: str
     packed: bytes
@@ -67,6 +73,8 @@ class Cancel(NamedTuple):
 
 
 class Balance(NamedTuple):
+    """The answer to `AskBalance`: the run's spend in USD, and whether some of it is unknown."""
+
     spent: float
     unmetered: bool
 
@@ -80,11 +88,15 @@ class DropImages(NamedTuple):
 
 
 class Note(NamedTuple):
+    """A line or a warning for the client to show to the user."""
+
     text: str
     is_warning: bool = False
 
 
 class ProvenServer(NamedTuple):
+    """What a worker's preflight found out about one server."""
+
     offer: "ServerOffer"
     isolation: "Isolation"
     package_version: str | None
@@ -115,6 +127,8 @@ class TrialEvent(NamedTuple):
 
 
 class Record(NamedTuple):
+    """A worker's report of the try `number`, with its events and artifacts."""
+
     number: int
     trial: Trial
     events: list[Event]
@@ -125,13 +139,17 @@ class Record(NamedTuple):
 
 
 class Charge(NamedTuple):
+    """Adds the cost of a model call on a worker to the client's ledger."""
+
     cost_usd: float | None
 
 
 class AskBalance(NamedTuple):
-    pass
+    """Asks the client what the whole run has spent, so that a worker can keep to the budget."""
 
 
 class Abort(NamedTuple):
+    """Tells the client to stop the run, because the model's provider has stopped answering."""
+
     cause: str
     detail: str

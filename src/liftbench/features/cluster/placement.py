@@ -11,7 +11,7 @@ _MAX_ROUNDS_OVERTAKEN = 4
 
 
 class Placement(Generic[Worker]):
-    """Shares out the workers' places for trials. The image None is one that every worker has."""
+    """Assigns waiting trials to workers with a free slot. Every worker has the image None."""
 
     def __init__(self) -> None:
         self._limit: int | None = None
@@ -40,7 +40,7 @@ class Placement(Generic[Worker]):
         self._match_soon()
 
     def forget(self, image: Hashable) -> list[Worker]:
-        """Returns the workers that had it."""
+        """Records that no worker has the image any more, and returns the workers that had it."""
         holders = [worker for worker, images in self._images.items() if image in images]
         for worker in holders:
             self._images[worker].remove(image)
@@ -89,7 +89,10 @@ class Placement(Generic[Worker]):
                 self._holders[image] += 1
 
     def _best(self) -> tuple[Worker, Hashable]:
-        """A worker fetches an image that another has only if it would otherwise be idle."""
+        """The next worker to get a trial, and the image of the trial that it gets.
+
+        A worker fetches an image that another has only if it would otherwise be idle.
+        """
         idlest = [worker for worker, _ in self._free.most_common()]
         nobodys = (image for image in self._waiting if not self._holders[image])
         new = next(nobodys, next(iter(self._waiting)))

@@ -130,7 +130,10 @@ class Cluster(Executor):
             self._count(trial.planned.position, trial.to_trial())
 
     async def _run_until_reported(self, trial: _RemoteRecord) -> None:
-        """Once the agent's work is here it is paid for, and only grading moves to another worker."""
+        """Runs the trial on a worker. If that is lost during grading, grades it on another.
+
+        Once the agent's work has reached this machine it is paid for, so it is not done again.
+        """
         for _ in range(1 + CAUSES["worker_lost"].retries):
             link = await self._worker_for(trial.task)
             try:

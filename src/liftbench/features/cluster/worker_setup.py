@@ -26,7 +26,10 @@ _FIRST_TASKS = 3
 
 
 class WorkerSetup:
-    """The arms' files are read once, so that a worker which joins late gets the same code."""
+    """Packs the experiment, and the files that its arms need, for the workers.
+
+    The arms' files are read once, so that a worker which joins late gets the same code.
+    """
 
     def __init__(self, experiment: Experiment) -> None:
         execution = experiment.execution
@@ -38,7 +41,10 @@ class WorkerSetup:
         self.files = archive(map(_setup, _outermost(self._paths)), private)
 
     def pack(self, experiment: Experiment, *, is_first: bool) -> Packed:
-        """The first worker also makes the checks that go through every task."""
+        """Pickles the experiment as a worker gets it, with only the tasks that preflight needs.
+
+        The first worker also makes the checks that go through every task.
+        """
         check_reference = is_first and experiment.execution.check_reference
         names_tools = experiment.design.suite or isinstance(experiment.tasks[0].world, ToolCalls)
         needs_all = check_reference or (is_first and names_tools)
@@ -123,7 +129,10 @@ def _setup(path: Path) -> Any:
 
 
 def _own(words: Iterable[str], folder: Path) -> list[Path]:
-    """The user's own files among the words. Other absolute paths, and virtualenvs, are the worker's."""
+    """The user's own files that a command's words name, which must be sent to the workers.
+
+    Absolute paths outside `folder`, and virtualenvs, are taken to be the worker's.
+    """
     return [
         path
         for word in words
@@ -145,7 +154,10 @@ def _words(words: Iterable[str], folder: Path) -> tuple[Any, ...]:
 
 
 def _outermost(paths: set[Path]) -> list[Path]:
-    """A file that is asked for by name is sent, even if its folder's copy would leave it out."""
+    """The paths, without each folder that lies inside another of them.
+
+    A file that is asked for by name is sent, even if its folder's copy would leave it out.
+    """
     return sorted(path for path in paths if path.is_file() or paths.isdisjoint(path.parents))
 
 

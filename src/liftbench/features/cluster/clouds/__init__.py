@@ -52,7 +52,7 @@ class CloudMachines:
         self._creating: asyncio.Task[None]
 
     def _say(self, line: str) -> None:
-        """Never fail: after Ctrl-C the output may be a closed pipe, and deletion must go on."""
+        """Prints a line, and ignores a closed output, as after Ctrl-C: deletion must go on."""
         with suppress(OSError, SystemExit):
             self._services.settings.say(line)
 
@@ -113,12 +113,14 @@ class CloudMachines:
 
 @dataclass(frozen=True)
 class CloudLeftover:
+    """The cloud resources that an ended run left behind, and the file that records them."""
+
     cloud: Cloud
     note: Path
     resources: list[Resource]
 
     async def remove(self) -> list[str]:
-        """Returns what is left, and why."""
+        """Deletes the resources. Returns an error message if that fails, or else an empty list."""
         if not self.resources:
             return []
         try:

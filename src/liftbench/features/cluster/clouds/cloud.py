@@ -96,7 +96,10 @@ def requirements() -> list[str]:
 
 
 def dask_command(role: str, keys: str) -> list[str]:
-    """Dask serves plain HTTP even without a dashboard, so that is kept to loopback."""
+    """The arguments of `dask` that start a scheduler or a worker with the TLS files in `keys`.
+
+    Dask serves plain HTTP even without a dashboard, so that is kept to loopback.
+    """
     cert, key = f"{keys}/cert.pem", f"{keys}/key.pem"
     tls = [f"--tls-ca-file={cert}", f"--tls-cert={cert}", f"--tls-key={key}"]
     of_worker = ["--no-nanny", "--nthreads=1", "--memory-limit=0", "--death-timeout=1800"]
@@ -105,10 +108,11 @@ def dask_command(role: str, keys: str) -> list[str]:
 
 
 class Machines(Cloud):
-    """A cloud of virtual machines. The first one also has the scheduler.
+    """A cloud of virtual machines. The first machine also runs the scheduler.
 
-    dask-cloudprovider creates each, and takes this as its `cluster`. Its own cluster classes wait
-    without limit, lose a machine whose creation fails half-way, and open the dashboard to all.
+    dask-cloudprovider creates each machine, and takes this object as its `cluster`. That library's
+    own cluster classes wait without limit, lose a machine whose creation fails half-way, and open
+    the dashboard to all.
     """
 
     debug = False
@@ -126,7 +130,10 @@ class Machines(Cloud):
         """Returns its private and its public address."""
 
     def size(self, given: str, pattern: str, cores: Sequence[int]) -> str:
-        """The smallest of a family that has 4 GB for each core."""
+        """The machine type in the option `given`, or else the smallest with enough cores and RAM.
+
+        `pattern` names a family that has 4 GB for each core, and `cores` lists its sizes.
+        """
         options = self.options
         if options[given]:
             return str(options[given])
@@ -186,7 +193,11 @@ class Machines(Cloud):
         return [public.read_text(errors="replace").strip()]
 
     def _start_script(self) -> str:
-        """The script ends with the scheduler, which ends once no client has called for a while."""
+        """The shell script that starts a machine's Dask worker, and on the first the scheduler.
+
+        The script ends with the scheduler, which under `auto_shutdown` ends once no client has
+        called for a while.
+        """
         scheduler, options = dask_command("scheduler", "."), self.options
         if options["auto_shutdown"]:
             scheduler.append(f"--idle-timeout={'24h' if options['preserve_on_error'] else '1h'}")

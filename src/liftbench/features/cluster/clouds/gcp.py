@@ -85,7 +85,10 @@ class Gcp(Machines):
             await self._finish(await self._do(request))
 
     async def create_machine(self, name: str) -> tuple[str, str]:
-        """The library's `create_vm` does not wait for the operation, so it misses a refusal."""
+        """Creates an instance, waits for it, and returns its private and its public address.
+
+        The library's `create_vm` does not wait for the operation, so it misses a refusal.
+        """
         options = self.options
         machine = GCPInstance(
             self,

@@ -154,7 +154,7 @@ class Kubernetes(cloud.Cloud):
         ]
 
     async def delete(self, resources: Sequence[cloud.Resource]) -> None:
-        """Its pods and service belong to the DaskCluster, so Kubernetes deletes them with it."""
+        """Deletes the resources. Kubernetes deletes a DaskCluster's pods and service with it."""
         for each in resources:
             namespace = self.options["namespace"]
             await (await _KINDS[each.kind](each.name, namespace, api=self._api)).delete()
