@@ -89,7 +89,7 @@ def sections(report: Report) -> dict[str, Any]:
 
 
 def _tasks(run: Run) -> Iterator[dict[str, Any]]:
-    """mcpbr has one attempt for each task, so the first attempt is reported."""
+    """mcpbr's entry for each task. It holds each arm's first attempt, as mcpbr makes only one."""
     firsts: dict[str, tuple[Trial, ...]] = defaultdict(tuple)  # A dict each takes far more memory.
     for trial in sorted(run.trials, key=lambda trial: trial.attempt):
         if all(first.arm != trial.arm for first in firsts[trial.task]):
@@ -195,7 +195,7 @@ def _statistics(report: Report) -> dict[str, Any]:
 
 
 def significance(each: Comparison) -> dict[str, Any]:
-    """mcpbr's key for significance holds our paired test, in place of its unpaired chi-square."""
+    """The comparison under mcpbr's keys. It is our paired test, not mcpbr's unpaired chi-square."""
     sizes = {"small_sample": each.tasks < 30, "n_a": each.tasks, "n_b": each.tasks}
     is_significant = each.verdict != "invalid" and not (each.low or 0) <= 0 <= (each.high or 0)
     return {**asdict(each), "significant": is_significant, **sizes}

@@ -57,7 +57,10 @@ class Evaluation:
         refuse_forges(self.project.allow_hosts, f"agent.allow_hosts of {self.project.config_file}")
 
     def _distinct(self, found: Iterator[MatrixSetup]) -> dict[str, MatrixSetup]:
-        """Running one setup twice would spend twice, and weaken every comparison."""
+        """Drops repeated setups with a warning, and gives each of the others a unique name.
+
+        Running one setup twice would spend twice, and weaken every comparison.
+        """
         kept: dict[str, MatrixSetup] = {}
         names: dict[str, str] = {}
         for entry in found:
@@ -165,7 +168,10 @@ def load_evaluation(
 
 
 def _literal(value: Any, place: YamlScalar) -> Any:
-    """Gives text a line for messages, and escapes ${NAME} so that the shell expands it."""
+    """The value with a source line on each text, for errors, and without keys that are None.
+
+    It escapes ${NAME}, so that the shell expands it and liftbench does not.
+    """
     if isinstance(value, dict):
         return {
             YamlScalar.at(key, place.origin, place.line): _literal(item, place)
@@ -219,7 +225,10 @@ def create_evaluation(
 
 
 def _block(setup: str) -> dict[str, Any]:
-    """A model's name may hold a slash, so the last part is an effort only if it is a word."""
+    """Parses TOOL/MODEL/EFFORT into one block of an evaluation's `tools`.
+
+    A model's name may hold a slash, so the last part is an effort only if it is a word.
+    """
     tool, *rest = setup.split("/")
     has_effort = len(rest) > 1 and re.fullmatch(r"[a-z]+", rest[-1])
     effort = [rest.pop()] if has_effort else []

@@ -34,6 +34,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ToolChoice:
+    """One agent, which BERBench calls a tool, with the model, effort and options chosen for it."""
+
     name: YamlScalar
     """The tool's name, with the line where the evaluation asked for it."""
     tool: ToolDefinition

@@ -20,6 +20,8 @@ _SHORT_PROMPT = 1000
 
 @dataclass(frozen=True)
 class _Login:
+    """Where an agent's subscription login is usually kept: in a variable or a file."""
+
     provider: str
     variable: str | None
     file: str
@@ -32,6 +34,8 @@ _LOGINS = {
 
 
 class Keyring:
+    """Finds each agent's credentials from the user's config.yaml, and adds them to its setup."""
+
     def __init__(self, project: Project, environ: Mapping[str, str], warnings: list[str]) -> None:
         self.advice: dict[str, str] = {}
         self._path = project.user_folder / CONFIG
@@ -45,7 +49,10 @@ class Keyring:
             self._places = {str(tool): place for tool, place in named.items()}
 
     def add_to(self, setup: dict[str, Any], tool: str) -> None:
-        """If the named variable or file is empty, the provider's usual variable is used."""
+        """Adds to the setup the API key or login that the user's config.yaml names for the tool.
+
+        If the named variable or file is empty, the provider's usual variable is used.
+        """
         provider = (setup["model"] or "").partition("/")[0]
         login, place = _LOGINS.get(tool), self._places.get(tool, Credential())
         if login is None and (named := place.env or place.file):
@@ -76,7 +83,10 @@ class Keyring:
         )
 
     def _offer(self, tool: str, login: _Login) -> None:
-        """Only suggests a login that was found: the agent could read it, so the user decides."""
+        """If the tool's usual login exists, adds advice on how to use it.
+
+        The login is not used unasked: the agent could read it, so the user decides.
+        """
         if login.variable and self._environ.get(login.variable):
             place = f"env: {login.variable}"
         elif Path(login.file).expanduser().is_file():

@@ -23,14 +23,17 @@ _TOOL_LOOPS = ("llm-agent", "openai-agent", "openai-acp")
 
 
 def at(place: YamlScalar, text: str) -> YamlScalar:
-    """A value of our own, whose errors name the line that it was made from."""
+    """`text` as a YAML value with the file and line of `place`, which its errors will name."""
     return YamlScalar.at(text, place.origin, place.line)
 
 
 def agent_keys(
     config: Config, environ: Mapping[str, str], overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """An agent or a model that a flag replaces need not be supported."""
+    """The experiment's keys for the eval file's agent and its model.
+
+    An agent or a model that a flag replaces need not be supported.
+    """
     named = config.agent
     if not named and config.agentFile:  # Older files have this key.
         named = AgentReference(type=at(config.agentFile, "file"), path=config.agentFile)
@@ -100,7 +103,7 @@ def _model(
 
 
 def _compatible(model: YamlScalar, url: YamlScalar, key: str | None) -> dict[str, Any]:
-    """mcpchecker speaks chat completions to an endpoint of the user's own."""
+    """The keys for a model at the user's own endpoint, where mcpchecker uses chat completions."""
     return {"model": at(model, f"openai-compatible/{model}"), "base_url": url, "api_key_env": key}
 
 

@@ -49,6 +49,8 @@ class EvalOptions(Section):
 
 @dataclass
 class Eval(BenchmarkLoader):
+    """Loads the tasks of an mcpchecker eval file as a benchmark."""
+
     path: Path
     config: Config
     written: dict[str, Any]
@@ -58,7 +60,7 @@ class Eval(BenchmarkLoader):
     needs_judge: bool = False
 
     def readers(self, environ: Mapping[str, str], *, with_assertions: bool) -> list[TaskReader]:
-        """A task that is in several task sets has the assertions of each."""
+        """A reader for each task file. A task in several task sets has the assertions of each."""
         found: dict[Path, TaskReader] = {}
         for selection in self.config.taskSets:
             assertions = _call_assertions(selection.assertions) if with_assertions else None
@@ -110,7 +112,10 @@ class Eval(BenchmarkLoader):
     def arms(
         self, sections: Mapping[str, ArmSection], builder: ArmBuilder
     ) -> Mapping[str, ArmSection]:
-        """An arm without the server would fail `toolsUsed` whatever it did, and never `toolsNotUsed`."""
+        """Returns the arms unchanged, but refuses one that lacks a server named in an assertion.
+
+        Such an arm would fail `toolsUsed` whatever it did, and never `toolsNotUsed`.
+        """
         named = [server for each in self.config.taskSets for server in _servers_in(each.assertions)]
         for name, section in sections.items() if _options(builder.file).assertions else ():
             servers = [each.name or key for key, each in section.mcp_servers.items()]
@@ -133,7 +138,11 @@ class Eval(BenchmarkLoader):
 
 
 def _beside_the_scripts(server: Server) -> Server:
-    """Scripts must see a server's writes, and a variable such as KUBECONFIG must lead both alike."""
+    """Runs a local server on the host with the user's variables, unless it asks for isolation.
+
+    The task's scripts must see the server's writes, and a variable such as KUBECONFIG must mean the
+    same to both.
+    """
     if server.url or server.wants_sandbox or server.mounts or not server.network:
         return server
     return replace(server, where="host", inherits_env=True)

@@ -64,7 +64,10 @@ class ToolMatch:
 
 @dataclass(frozen=True)
 class CallAssertions(Expectation):
-    """As in mcpchecker, only calls to MCP servers count, and they count even if they fail."""
+    """mcpchecker's assertions on a trial's tool calls: which, how many and in what order.
+
+    As in mcpchecker, only calls to MCP servers count, and they count even if they fail.
+    """
 
     used: tuple[ToolMatch, ...] = ()
     any_used: tuple[ToolMatch, ...] = ()

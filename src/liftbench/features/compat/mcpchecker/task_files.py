@@ -38,7 +38,7 @@ _MAX_ENCODED_BYTES = 100_000  # Linux starts no program that has an argument of 
 
 
 def _refuse_windows_text(name: YamlScalar, script: bytes) -> None:
-    """A shell would fail on it, and so fail every trial."""
+    """Refuses a script with a BOM, or a shell script with CRLF, which would fail every trial."""
     first_line = script.partition(b"\n")[0]
     is_for_a_shell = not script.startswith(b"#!") or re.search(rb"sh\b", first_line)
     if script.startswith(BOM_UTF8) or (is_for_a_shell and first_line.endswith(b"\r")):
@@ -47,7 +47,10 @@ def _refuse_windows_text(name: YamlScalar, script: bytes) -> None:
 
 @dataclass(frozen=True)
 class BehindServers(State):
-    """mcpchecker gives a task no folder. Its state is whatever its servers and scripts reach."""
+    """The state of a task that has no folder: whatever its servers and scripts reach.
+
+    mcpchecker gives no task a folder.
+    """
 
     @property
     def is_elsewhere(self) -> bool:
