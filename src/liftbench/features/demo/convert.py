@@ -76,13 +76,19 @@ def _add_tensors(writer: gguf.GGUFWriter, settings: dict[str, Any], weights: Pat
 
 
 def _interleave(tensor: Tensor, heads: int) -> Tensor:
-    """Transformers pairs a head's two halves for rotary embedding; llama.cpp pairs neighbours."""
+    """Reorders a weight's rows within each attention head, as llama.cpp expects them.
+
+    Transformers pairs a head's two halves for rotary embedding; llama.cpp pairs neighbours.
+    """
     halves = tensor.reshape(heads, 2, -1, tensor.shape[1])
     return np.stack([halves[:, 0], halves[:, 1]], axis=2).reshape(tensor.shape)
 
 
 def _read_safetensors(path: Path) -> Iterator[tuple[str, Tensor]]:
-    """Read here because numpy has no bfloat16, which is simply the top half of a float32."""
+    """Yields each bfloat16 tensor of a safetensors file by name, as float32.
+
+    It is read by hand because numpy has no bfloat16, which is simply the top half of a float32.
+    """
     with path.open("rb") as file:
         header_size = int.from_bytes(file.read(8), "little")
         if header_size > path.stat().st_size:

@@ -88,6 +88,8 @@ arms:
 
 @dataclass(frozen=True)
 class Written:
+    """The paths of the demo's files, once they are written."""
+
     first: Path
     """The experiment with and without the calculator."""
     improving: Path
@@ -101,7 +103,7 @@ def check_size(questions: int) -> None:
 
 
 def write_experiments(folder: Path, base_url: str, questions: int, seed: int) -> Written:
-    """A seed fixes the questions."""
+    """Writes the demo's experiments, questions and server. `seed` fixes the questions."""
     signs = [*islice(cycle(SIGNS), questions), *"x" * IMPROVING_QUESTIONS]
     rows = [
         json.dumps({"question": question, "answer": str(answer)}) + "\n"
@@ -139,7 +141,7 @@ def write_experiments(folder: Path, base_url: str, questions: int, seed: int) ->
 
 
 def _draw(signs: Sequence[str], seed: int) -> dict[str, int]:
-    """One question for each sign. No two are alike."""
+    """A different arithmetic question for each operator in `signs`, with its answer."""
     rng = random.Random(seed)
     answers: dict[str, int] = {}
     while len(answers) < len(signs):

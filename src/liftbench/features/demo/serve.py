@@ -56,7 +56,7 @@ def _start(model: Path, log: IO[bytes]) -> subprocess.Popen[bytes]:
 
 
 def _handshake(child: subprocess.Popen[bytes], key: str) -> str:
-    """The child's address, or nothing if it died or took too long."""
+    """Sends the child its key, and returns its address, or "" if it died or took too long."""
     assert child.stdin and child.stdout
     # The key goes through the pipe, because other users can read a command line.
     with suppress(OSError):

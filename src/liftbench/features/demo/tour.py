@@ -33,7 +33,7 @@ _NOTHING_TO_IMPROVE = "The server refused no x this time, so the demo has no rem
 def walk(
     files: Written, model: LocalModel, output: Path | None, *, verbose: int, improves: bool
 ) -> int:
-    """Returns the exit code. It ends early if a run does not finish."""
+    """Runs the demo's steps, and returns the exit code. It ends early if a run does not finish."""
 
     def run(path: Path, output: Path | None = None) -> int:
         experiment = load_experiment(path, {})
