@@ -20,7 +20,10 @@ def validator_kind(schema: Mapping[str, Any]) -> Any:
 
 
 class ArgumentCheck:
-    """A server wrote the schema, so no pattern or chain of references in it may hold up a report."""
+    """Checks a call's arguments against a tool's JSON Schema.
+
+    A server wrote the schema, so no pattern or chain of references in it may hold up a report.
+    """
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
         self._schema = schema

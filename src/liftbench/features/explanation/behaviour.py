@@ -34,13 +34,18 @@ class Difference:
 
 @dataclass(frozen=True)
 class Tested:
+    """A pattern with its statistical tests: of differences between arms, and of failure."""
+
     pattern: Pattern
     differences: Sequence[Difference]
     of_failure: Sequence[Test]
 
 
 def tested_patterns(seen: Observations) -> Iterator[Tested]:
-    """Each spread is dropped once it is tested, since a large run has many and each is large."""
+    """Yields each pattern that some trial shows, with its statistical tests.
+
+    Each `Spread` is dropped once it is tested, since a large run has many and each is large.
+    """
     patterns = {pattern for each in seen.patterns.values() for pattern in each}
     patterns |= {Pattern(SKIPPED, each.subject) for each in patterns if each.kind == CALLED}
     for pattern in sorted(patterns):
@@ -73,7 +78,11 @@ def _differences(spread: Spread) -> Iterator[Difference]:
 
 
 def _fits_own_trials(spread: Spread, arm: str, *, is_gain: bool) -> bool:
-    """An arm may use a tool differently and lose for another reason, which its other trials show."""
+    """Whether the arm's own trials agree that the pattern explains its gain or loss.
+
+    They do if nearly all show it or, for a loss, if those without it did clearly better. An arm may
+    use a tool differently and lose for another reason.
+    """
     tally = spread.tally(arm)
     if tally.showing >= _NEARLY_ALWAYS * tally.trials:
         return True
@@ -84,7 +93,10 @@ def _fits_own_trials(spread: Spread, arm: str, *, is_gain: bool) -> bool:
 def candidates_from(
     seen: Observations, tested: Tested, for_difference: float, for_failure: float
 ) -> Iterator[Candidate]:
-    """The two numbers are the p that a test of each sort must reach."""
+    """Yields the candidate leads that a pattern's tests, or else its frequency, support.
+
+    `for_difference` and `for_failure` are the p-values that a test of each sort must reach.
+    """
     spread = Spread(seen, tested.pattern)
     is_linked = any(test.p <= for_failure for test in tested.of_failure)
     passed = (each for each in tested.differences if each.test.p <= for_difference)

@@ -10,6 +10,8 @@ from liftbench.reports.leads import Lead
 
 @dataclass(frozen=True)
 class Candidate:
+    """A possible lead, with the trials that show it, before it is ranked and given examples."""
+
     lead: Lead
     strength: float
     """Roughly the share of the arm's trials that is at stake. It only orders the leads."""

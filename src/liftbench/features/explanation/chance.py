@@ -13,6 +13,8 @@ GroupOf = Callable[[str], str]
 
 
 class Test(NamedTuple):
+    """The result of a statistical test."""
+
     p: float
     least: float
     """The smallest p that this much data could have given."""
@@ -22,7 +24,7 @@ class Test(NamedTuple):
 
 
 def above_zero(by_task: Mapping[str, float], group_of: GroupOf) -> Test:
-    """Whether the values lean above zero, against each group's sign being a coin's flip."""
+    """A one-sided sign-flip test of whether the values, summed by group, lean above zero."""
     totals: defaultdict[str, float] = defaultdict(float)
     for task, value in by_task.items():
         totals[group_of(task)] += value
@@ -36,7 +38,7 @@ def above_zero(by_task: Mapping[str, float], group_of: GroupOf) -> Test:
 
 
 def more_often(these: Mapping[str, bool], those: Mapping[str, bool], group_of: GroupOf) -> Test:
-    """Fisher's test of whether more of `these` tasks are true. One task speaks for each group."""
+    """Fisher's test of whether more of `these` tasks are true. Only one task of a group counts."""
     cells = {group_of(t): (side is these, side[t]) for side in (those, these) for t in side}
     table = Counter(cells.values())
     drawn, true = table[True, True] + table[True, False], table[True, True] + table[False, True]
@@ -50,7 +52,7 @@ def more_often(these: Mapping[str, bool], those: Mapping[str, bool], group_of: G
 
 
 def all_of(*tests: Test) -> Test:
-    """A claim that needs each of several things to hold is as weak as the weakest."""
+    """The test of a claim that needs all these tests to pass. It has their largest p-value."""
     return Test(max(test.p for test in tests), max(test.least for test in tests))
 
 

@@ -33,7 +33,7 @@ class Explanation:
 
     @property
     def notes(self) -> list[str]:
-        """What the run's records do not allow."""
+        """Sentences that say what could not be analysed, because the run's records lack it."""
         record = self.seen.record
         trials = [each.trial for arm in self.seen.by_arm for each in self.seen.of_arm(arm)]
         servers = [server for arm in record.run.arms for server in record.servers(arm)]

@@ -66,7 +66,7 @@ def _counted(seen: Observations, arm: str) -> dict[str, Attempts]:
 
 
 def _log_tokens(seen: Observed) -> float:
-    """On this scale, a few costly tasks do not outweigh the rest."""
+    """The logarithm of the trial's tokens, so that a few costly tasks do not outweigh the rest."""
     return math.log(seen.trial.tokens.total)
 
 
@@ -110,7 +110,7 @@ def _candidate(
 
 
 def _extra_by_part(pairs: Sequence[tuple[Attempts, Attempts]]) -> dict[Part, float]:
-    """The parts add up to the whole difference for one trial."""
+    """The costlier arm's mean extra tokens for one trial, in parts that add up to the whole."""
     extra: defaultdict[Part, float] = defaultdict(float)
     for ours, theirs in pairs:
         firsts = [each.first_request or 0 for each in (*ours, *theirs)]
@@ -123,7 +123,10 @@ def _extra_by_part(pairs: Sequence[tuple[Attempts, Attempts]]) -> dict[Part, flo
 
 
 def _parts_of(seen: Observed, usual_request: float | None) -> Iterator[tuple[Part, float]]:
-    """`usual_request` is the size of the cheaper arm's first request, if both arms' are known."""
+    """Splits a trial's tokens into output, turns, a larger opening, tool results and other input.
+
+    `usual_request` is the size of the cheaper arm's first request, if both arms' are known.
+    """
     tokens, turns = seen.trial.tokens, seen.trial.turns
     rest: float = tokens.total - tokens.output
     yield ("output", None), tokens.output

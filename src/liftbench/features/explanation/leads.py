@@ -48,7 +48,10 @@ def find_leads(seen: Observations, most: int | None = None) -> Leads:
 
 
 def _added(new: Candidate, found: Sequence[Candidate]) -> list[Candidate]:
-    """The new lead ranks as high as the strongest of those that it replaces."""
+    """`found` with the new lead added, and without the leads that it replaces.
+
+    The new lead ranks as high as the strongest of those.
+    """
     kept, strength = [], new.strength
     for each in found:
         if each.pattern in new.replaces and each.lead.arm in new.lead.counts:
@@ -67,7 +70,11 @@ def _distinct(ranked: Sequence[Candidate]) -> list[Candidate]:
 
 
 def _repeats(later: Candidate, earlier: Candidate) -> bool:
-    """That a tool's use goes with failure is no news once a lead says what went wrong in those trials."""
+    """Whether the later lead adds nothing to the earlier one.
+
+    For example, that a tool's use goes with failure is no news once a lead says what went wrong in
+    those trials.
+    """
     ours, theirs = later.lead, earlier.lead
     if ours.arm != theirs.arm:
         return False
@@ -83,7 +90,10 @@ def _repeats(later: Candidate, earlier: Candidate) -> bool:
 
 
 def _with_examples(seen: Observations, found: Candidate) -> Lead:
-    """The best example went the way that the lead says, beside a trial of its task that did not."""
+    """The candidate's lead, with the trials that show it and a few examples.
+
+    The best example went the way that the lead says, beside a trial of its task that did not.
+    """
     sign = -1 if found.lead.kind == "tool_with_passes" else 1
     is_of_outcomes = found.lead.kind != "extra_tokens"
 

@@ -31,6 +31,8 @@ BYTES_PER_TOKEN = 4
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Observed:
+    """One scored trial, with the patterns that it shows and where its tokens went."""
+
     trial: Trial
     score: float
     marks: Mapping[Pattern, Mark]
@@ -60,12 +62,15 @@ class Observations:
         return [each for attempts in self.by_arm[arm].values() for each in attempts]
 
     def references(self, arm: str) -> list[str]:
-        """The arms that it is compared with, as in the verdicts."""
+        """The arms that this arm is compared with: the control, or for the control all others."""
         control = self.record.run.arms[0]
         return [other for other in self.by_arm if (other == control) != (arm == control)]
 
     def has_verdict(self, *arms: str) -> bool:
-        """An invalid comparison, as after a server leaked the answers, has no gain to explain."""
+        """Whether none of these arms has an invalid comparison with the control.
+
+        An invalid one, as after a server leaked the answers, has no gain to explain.
+        """
         return not any(
             each.verdict == "invalid" and each.arm in arms for each in self.record.comparisons
         )
@@ -74,13 +79,16 @@ class Observations:
         return ((self.by_arm[arm][task], self.by_arm[other][task]) for task in tasks)
 
     def group_of(self, task: str) -> str:
-        """Copies of a task, and related tasks, are one piece of evidence."""
+        """The id that a task shares with its copies and related tasks, which count only once."""
         facts = self.record.run.metadata
         task = (facts.get(COPIES) or {}).get(task, task)
         return str((facts.get(RELATED_TASKS) or {}).get(task, task))
 
     def with_rounds(self, test: Test, pairs: Iterable[AttemptPair], measure: Measure) -> Test:
-        """A test that one arm has more of the measure, made no surer than imported rounds allow."""
+        """The test with its p raised, if need be, for the variation between imported rounds.
+
+        The test is of whether the first side of each pair has more of the measure.
+        """
         if test.p == 1 or not has_rounds_apart(self.record.run):
             return test
         pairs = list(pairs)
@@ -109,7 +117,10 @@ class Observations:
 
 
 def observe(record: RunRecord, *, whole: bool) -> Observations:
-    """Unless `whole` is set, a large run is read only in part, so that its report stays quick."""
+    """Reads the run's scored trials, and finds the patterns in each.
+
+    Unless `whole` is set, a large run is read only in part, so that its report stays quick.
+    """
     tasks = {trial.task for trial in record.run.trials if trial.status != "error"}
     chosen = tasks if whole else _sample(record, tasks)
     schemas = _Schemas(record)
@@ -123,7 +134,10 @@ def observe(record: RunRecord, *, whole: bool) -> Observations:
 
 
 def _sample(record: RunRecord, tasks: set[str]) -> set[str]:
-    """Whole tasks, in an order that has nothing to do with their names or outcomes."""
+    """Chooses as many whole tasks as a report has room for, by a hash of their ids.
+
+    The choice thus has nothing to do with their outcomes or their alphabetical order.
+    """
     trials = record.run.trials
     most = max(_FEWEST_TASKS, MOST_TRIALS_IN_A_REPORT * len(tasks) // max(1, len(trials)))
     order = nsmallest(most, tasks, key=lambda task: (crc32(task.encode(errors="replace")), task))
@@ -169,6 +183,8 @@ def definition_tokens(server: Mapping[str, Any]) -> dict[str, int]:
 
 
 class _Schemas:
+    """Checks the arguments of a run's calls against the tool schemas that the run stored."""
+
     def __init__(self, record: RunRecord) -> None:
         self._schemas = {
             (arm, server["name"], tool["name"]): tool["inputSchema"]

@@ -46,12 +46,16 @@ _POSITION = re.compile(
 
 
 class Pattern(NamedTuple):
+    """A behaviour that a trial can show, such as repeated calls to one tool."""
+
     kind: str
     subject: str
     """A tool's name. For a limit it is the limit's, and for the shell it may be empty."""
 
 
 class Mark(NamedTuple):
+    """Where and how one trial shows a pattern."""
+
     step: int | None = None
     """Where the trial first shows the pattern."""
     detail: str = ""
@@ -88,17 +92,23 @@ def is_shell(step: Step) -> bool:
 
 
 def _script_of(step: Step) -> str:
-    """Codex calls every tool from a script, which it gives to its tool `exec`."""
+    """The script of a call to Codex's `exec`, from which Codex calls every tool, or else ""."""
     return str(step.arguments) if step.tool == "exec" and not step.server else ""
 
 
 def _only_passes_on(step: Step) -> bool:
-    """The server's call is a step of its own, so what the script shows would be counted twice."""
+    """Whether the step is a Codex script that calls an MCP tool and runs no shell command.
+
+    The server's call is a step of its own, so what the script shows would be counted twice.
+    """
     return "tools.mcp__" in _script_of(step) and not is_shell(step)
 
 
 def reads_as_error(text: str) -> bool:
-    """Many servers return an error as an ordinary result, without setting `isError`."""
+    """Whether a tool's result looks like an error, as plain text or as JSON.
+
+    Many servers return an error as an ordinary result, without setting `isError`.
+    """
     if text.startswith("Traceback (most recent call last)"):
         return True
     if len(text) > _LONGEST_ERROR:
@@ -114,7 +124,7 @@ def reads_as_error(text: str) -> bool:
 
 
 def _fault_of(step: Step, fault_in: SchemaFault) -> tuple[str, str] | None:
-    """The kind of a call's fault and its words. A command that fails is ordinary work, and none."""
+    """The kind of a call's fault and its message, or None. A failed shell command is no fault."""
     if is_shell(step):
         return None
     text = step.result or ""
@@ -161,7 +171,7 @@ def _command_of(arguments: Any) -> str:
 
 
 def _repeats(steps: Sequence[Step]) -> Found:
-    """A call counts again if it follows itself or gets the same result, so that it taught nothing."""
+    """Finds calls that were repeated to no purpose: back to back, or with the same result."""
     times: Counter[tuple[str, str]] = Counter()
     latest: dict[tuple[str, str], int] = {}
     for index, step in enumerate(steps if len(steps) >= FEWEST_REPEATS else ()):
@@ -191,7 +201,11 @@ def _paging(steps: Sequence[Step]) -> Found:
 
 
 def _names_a_page(argument: str, value: Any) -> bool:
-    """The title or id of a wiki's page, or the date in `start`, asks for something else each time."""
+    """Whether an argument is a cursor or a numeric position, by which a result is paged.
+
+    The title or id of a wiki's page, or a date in `start`, is not: it asks for something else each
+    time.
+    """
     is_position = _POSITION.fullmatch(argument) and str(value).isdecimal()
     return bool(is_position or _CURSOR.search(argument))
 

@@ -69,12 +69,16 @@ Pair = tuple[Observed, Observed]
 
 @dataclass(frozen=True)
 class Citation:
+    """A pair of trials that the model put in a group, and the reason that it gave."""
+
     example: Example
     why: str
 
 
 @dataclass
 class Group:
+    """Failures to which the model gave one name, and its advice for them."""
+
     name: str
     advice: str
     pairs: list[Citation] = field(default_factory=list)
@@ -82,7 +86,10 @@ class Group:
 
 @dataclass
 class Reading:
-    """It is filled pair by pair, so that what was paid for is kept whatever ends the reading."""
+    """What a model found in pairs of a failed and a passed trial, and what that cost.
+
+    It is filled pair by pair, so that what was paid for is kept however the reading ends.
+    """
 
     model: str
     pairs_available: int
@@ -103,7 +110,11 @@ class _NoTasks(BenchmarkLoader):
 
 
 def settings_for(flags: Mapping[str, Any]) -> Experiment:
-    """Takes prices from the experiment's file here, and the endpoint too if its model is the same."""
+    """An experiment without tasks, which holds the settings of the model that reads the trials.
+
+    It takes prices from the experiment's file in the current folder, and the endpoint too if that
+    file has the same model.
+    """
     file = find_experiment(None)
     given = layers.read_with_parents(file) if file else {}
     of_its_model = ("provider", "base_url", "api_key_env") * (given.get("model") == flags["model"])
@@ -113,7 +124,10 @@ def settings_for(flags: Mapping[str, Any]) -> Experiment:
 
 
 def pairs_in(seen: Observations) -> list[Pair]:
-    """One for each task and failing arm. Pairs across arms come first, and the arms take turns."""
+    """Pairs of a failed and a passed trial of one task, at most one for each task and failing arm.
+
+    Pairs across arms come first, and the arms take turns.
+    """
     across: list[list[Pair]] = []
     within: list[list[Pair]] = []
     for arm, tasks in seen.by_arm.items():
@@ -187,7 +201,10 @@ async def _read(
 
 
 def _request(seen: Observations, pair: Pair, groups: Sequence[Group]) -> tuple[str, int]:
-    """Also gives the failed trial's number of steps. The model is not told which arm is which."""
+    """The prompt that has the model compare a pair, and the failed trial's number of steps.
+
+    The model is not told which arm is which.
+    """
     failed, passed = (course_of(seen.record, each.trial) for each in pair)
     request = _REQUEST.format(
         prompt=quoted(failed.prompt, _CHARACTERS_FOR_A_TEXT) or "(not recorded)",

@@ -16,7 +16,7 @@ def mean_of(trials: Sequence[Observed]) -> float:
 
 
 class Split(NamedTuple):
-    """One arm's attempts at one task."""
+    """One arm's attempts at one task, divided into those that show a pattern and the others."""
 
     showing: Sequence[Observed]
     others: Sequence[Observed]
@@ -27,6 +27,8 @@ class Split(NamedTuple):
 
 
 class Spread:
+    """How one pattern is distributed over a run's arms, tasks and outcomes."""
+
     def __init__(self, seen: Observations, pattern: Pattern) -> None:
         self.seen, self.pattern = seen, pattern
         self._splits: dict[str, dict[str, Split]] = {}
@@ -60,7 +62,10 @@ class Spread:
         return Tally(trials, len(showing), sum(each.has_failed for each in showing))
 
     def more_than_in(self, arm: str, other: str) -> Test | None:
-        """Whether the arm shows it more often. None if the lean is the other way, or there is none."""
+        """A test of whether `arm` shows the pattern more often than `other`.
+
+        None if it shows it less often. Of a tie, only one of the two arms gets the test.
+        """
         theirs = self.splits(other)
         excess = {t: s.share - theirs[t].share for t, s in self.splits(arm).items() if t in theirs}
         lean = sum(excess.values())
@@ -72,7 +77,7 @@ class Spread:
         return seen.with_rounds(test, pairs, lambda each: seen.shows(each, self.pattern))
 
     def gaps(self, arm: str, other: str) -> tuple[dict[str, float], dict[str, float]]:
-        """The arm's lead over the other by task: where it shows the pattern, and where it does not."""
+        """`arm`'s mean score minus `other`'s, by task: with the pattern, and without it."""
         theirs, where, elsewhere = self.seen.by_arm[other], {}, {}
         for task, split in self.splits(arm).items():
             if task in theirs and split.showing:
@@ -82,7 +87,10 @@ class Spread:
         return where, elsewhere
 
     def tests_of_failure(self) -> Iterator[Test]:
-        """Each compares trials of one task, so that hard tasks alone cannot make a pattern look bad."""
+        """Yields statistical tests of whether the pattern goes with failure.
+
+        Each compares trials of one task, so that hard tasks alone cannot make a pattern look bad.
+        """
         group_of = self.seen.group_of
         within: defaultdict[str, float] = defaultdict(float)
         for arm in self.arms:
@@ -118,7 +126,7 @@ class Spread:
         )
 
     def passes_lost(self, arm: str, other: str | None) -> float:
-        """How many more passes its trials would have if they went like the nearest ones without it."""
+        """Estimates the passes that the pattern cost the arm, from similar trials without it."""
         where, elsewhere = self.gaps(arm, other) if other else ({}, {})
         usual_lead = max(0.0, sum(elsewhere.values()) / len(elsewhere)) if elsewhere else 0.0
         lost = 0.0

@@ -12,6 +12,8 @@ from liftbench.reports.record import RunRecord, key_of
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """One tool call of a trial, with its result."""
+
     tool: str
     server: str | None
     error: bool
@@ -30,7 +32,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Course:
-    """What a trial did."""
+    """A trial's prompt and its tool calls, in order."""
 
     steps: Sequence[Step]
     prompt: str = ""
@@ -59,7 +61,7 @@ def course_of(record: RunRecord, trial: Trial) -> Course:
 
 
 def outline_of(trial: Trial) -> Course:
-    """What the trial's own record tells, which is all that a results file has."""
+    """A trial's calls without their arguments and results, which a results file does not have."""
     steps = [
         Step(call.tool, call.server, call.error, call.text_bytes, max(1, trial.turns - number))
         for number, call in enumerate(trial.calls, 1)
@@ -69,7 +71,10 @@ def outline_of(trial: Trial) -> Course:
 
 
 def parting_step(one: Sequence[Step], other: Sequence[Step]) -> int:
-    """Results often differ by a time or an id, so they decide only if all the calls are the same."""
+    """The number, from 1, of the first step at which two trials differ.
+
+    Results often differ by a time or an id, so they decide only if all the calls are the same.
+    """
     both = list(enumerate(zip(one, other, strict=False), 1))
     calls = next((n for n, (a, b) in both if (a.request, a.error) != (b.request, b.error)), None)
     results = next((n for n, (a, b) in both if (a.result, a.size) != (b.result, b.size)), None)

@@ -18,7 +18,10 @@ _OF_SOME_TOOLS, _OF_A_FAILURE = 0.005, 0.03
 
 
 def unused_tools(seen: Observations) -> Iterator[Candidate]:
-    """Arms that leave the same tools unused share one lead, as that is no difference between them."""
+    """Yields a lead for each server that has tools which an arm never called.
+
+    Arms that leave the same tools unused share one lead, as that is no difference between them.
+    """
     record = seen.record
     if "suite" in record.run.metadata:  # A suite runs no tool.
         return

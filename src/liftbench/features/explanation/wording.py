@@ -17,6 +17,8 @@ _LONGEST_QUOTE = 140
 
 
 class Kind(NamedTuple):
+    """How one kind of pattern is ranked and described, and the advice for it."""
+
     weight: float
     """Where several patterns share the same trials, the one nearest to a cause should come first."""
     happened: str

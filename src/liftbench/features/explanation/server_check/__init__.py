@@ -58,7 +58,10 @@ class ServerCheck:
 
 
 def check_servers(servers: Mapping[str, Sequence[Server]], last: Run | None) -> list[ServerCheck]:
-    """`servers` are each arm's, as a run stores them. One that arms share is checked once."""
+    """Checks each server's tool list and instructions, and what has changed since the run `last`.
+
+    `servers` are each arm's, as a run stores them. One that arms share is checked once.
+    """
     alike: dict[str, tuple[Server, Server | None, list[str]]] = {}
     for arm, own in servers.items():
         earlier = last.metadata.get("arms", {}).get(arm, {}).get("servers", ()) if last else ()

@@ -52,14 +52,20 @@ def alike_descriptions(tools: Sequence[Tool]) -> Iterator[Flaw]:
 
 
 def _are_alike(name: str, words: set[str], other_name: str, other_words: set[str]) -> bool:
-    """One word is enough to tell two tools apart if their names differ in it too."""
+    """Whether two tools' descriptions have so nearly the same words as to be confused.
+
+    One word is enough to tell them apart if their names differ in it too.
+    """
     if len(words & other_words) < _NEARLY_THE_SAME * len(words | other_words):
         return False
     return not (words ^ other_words) & (set(_words(name)) ^ set(_words(other_name)))
 
 
 def unmarked_writers(tools: Sequence[Tool]) -> Iterator[Flaw]:
-    """It goes by the first verb in the name, so `get_commit` reads and `git_commit` writes."""
+    """Finds tools whose names suggest that they write, and whose annotations do not say.
+
+    It goes by the first verb in the name, so `get_commit` reads and `git_commit` writes.
+    """
     for tool in tools:
         verb = next((word for word in _words(tool["name"]) if word in _WRITES | _READS), None)
         hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
