@@ -98,7 +98,10 @@ def generate_from_tables(target: Target, wanted: int) -> None:
 def write_tasks(
     target: Target, drafts: Sequence[Draft], author: str, remark: str, kind: str = "answer"
 ) -> str:
-    """`kind` is the evaluation type without state. Returns the text."""
+    """Writes the drafts to the target's output, and returns the text.
+
+    `kind` is the evaluation type to use if there is no state.
+    """
     text = target.text(drafts, author, remark, kind=kind)
     _write(target.output, text)
     return text
@@ -176,7 +179,10 @@ def draft_suite(
 
 
 def _flags_to_repeat(given: Mapping[str, Any]) -> list[str]:
-    """A suite's file names neither its server nor its model."""
+    """The flags for the server and the model, which a command that runs the suite must repeat.
+
+    A suite's file names neither.
+    """
     names = {"server": "--server", "url": "--url", "model": "-m", "base_url": "--base-url"}
     pairs = [(flag, given[key]) for key, flag in names.items() if given.get(key)]
     pairs += [("--header", each) for each in given.get("headers", ())]
@@ -196,7 +202,10 @@ def _write(output: Path, text: str) -> None:
 
 
 def _progress(experiment: Experiment, output: Path | None, *inputs: object) -> Progress:
-    """The model's endpoint and the servers' variables are left out, as ports and keys change."""
+    """The generation's progress, keyed by a digest of its model, its servers and `inputs`.
+
+    The model's endpoint and the servers' variables are left out, as ports and keys change.
+    """
     (arm,) = experiment.arms
     servers = [replace(each, env={}, headers={}) for each in arm.servers]
     key = digest([str(arm.model), servers, *inputs])

@@ -29,6 +29,8 @@ _LAST_CALL = "You can call no more tools. Give your final reply now."
 
 @dataclass(frozen=True)
 class Generator:
+    """The model that drafts and solves tasks, with the servers that it may use."""
+
     prepared: Prepared
     """Its experiment has one arm, with the generator's model and the servers of all real arms."""
 
@@ -89,7 +91,7 @@ async def open_generator(experiment: Experiment, progress: Progress) -> AsyncIte
 
 
 async def run_to_end(generator: Generator, work: Coroutine[Any, Any, None]) -> TrialError | None:
-    """Returns what stopped the work early: the budget, a provider that is down, or Ctrl-C."""
+    """Awaits the work. Returns None, or what stopped it: the budget, an outage or Ctrl-C."""
     services, running = generator.prepared.services, asyncio.ensure_future(work)
     fault = TrialError("interrupted", "interrupted")
 
@@ -116,7 +118,11 @@ def array_in(reply: str) -> list[Any]:
 
 
 def without_array(reply: str, of: str) -> str:
-    """Says what the model wrote instead, which is often the reason, such as that there is no data."""
+    """The error message for a reply that holds no JSON array.
+
+    It quotes what the model wrote instead, which is often the reason, such as that there is no
+    data.
+    """
     said = printable(quoted(without_thinking(reply), _MAX_QUOTED_CHARACTERS))
     return f"the model's reply held no JSON array of {of}. " + (
         f"It said: {said}" if said else "It was empty."

@@ -46,7 +46,10 @@ _MAX_TO_BLANK_EVERYWHERE = 1000
 
 
 def blanked(steps: Sequence[Step], known: Iterable[str]) -> list[Step]:
-    """A secret that is recognised in one place is also blanked wherever else it is repeated."""
+    """The steps with the `known` secrets, and whatever looks like a secret, blanked.
+
+    A secret that is recognised in one place is also blanked wherever else it is repeated.
+    """
     found = dict.fromkeys(each for step in steps for each in _in_value([step.text, step.arguments]))
     long = [each for each in found if len(each) >= _LEAST_TO_BLANK_EVERYWHERE and each != BLANK]
     repeated = sorted(long[:_MAX_TO_BLANK_EVERYWHERE], key=len, reverse=True)
@@ -95,5 +98,8 @@ def _by_name(value: Any) -> Any:
 
 
 def _name_of(key: str, arguments: Mapping[str, Any]) -> str:
-    """A tool that sets a variable or a header takes its name and its value as two arguments."""
+    """The name by which an argument is judged secret: its key, or for `value` the name beside it.
+
+    A tool that sets a variable or a header takes its name and its value as two arguments.
+    """
     return str(arguments.get("name") or arguments.get("key")) if key == "value" else key

@@ -68,7 +68,10 @@ class _ProposedCase(BaseModel):
 async def draft_cases(
     experiment: Experiment, per_tool: int, progress: Progress
 ) -> TrialError | None:
-    """Returns what stopped it early, if anything. A failed request loses only its own tool."""
+    """Has the model draft cases for each tool that has none yet, and keeps them in `progress`.
+
+    Returns what stopped it early, if anything. A failed request loses only its own tool.
+    """
     async with open_generator(experiment, progress) as generator:
         tools = await listed_tools(generator.prepared, generator.ready, experiment.tasks[0])
         queue = iter([tool for tool in tools if tool.name not in progress.saved.tools_done])
@@ -121,7 +124,7 @@ def _tool_of(case: Draft) -> str:
 
 
 def _case(tool: Tool, item: object, model: str) -> Draft:
-    """Raises UnfitDraftError unless a run would accept it."""
+    """Turns a proposed case into a draft. Raises UnfitDraftError if a run would refuse it."""
     try:
         proposal = _ProposedCase.model_validate(item)
         case = {
@@ -152,7 +155,10 @@ def _prompt(tool: Tool, tools: list[Tool], number: int) -> str:
 
 
 def drafting_experiment(server: Mapping[str, Any], overrides: Mapping[str, Any]) -> Experiment:
-    """Preflight checks its server and model. It has a task only because preflight needs one."""
+    """The one-arm experiment by which preflight checks the server and model of `suite draft`.
+
+    It has a task only because preflight needs one.
+    """
     warnings: list[str] = []
     environ = layers.read_environment(Path.cwd(), warnings)
     overrides = {"model": PROFILES[DEFAULT_PROFILE]["model"], **overrides}

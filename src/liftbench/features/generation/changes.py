@@ -29,12 +29,17 @@ way in which the data is written.
 
 @dataclass(frozen=True)
 class ChangeCheck:
+    """Checks a drafted task that changes state, by solving it in several ways and comparing.
+
+    Each `by_` method works on a fresh copy of the state, and returns the evidence of what it left.
+    """
+
     generator: Generator
     task: Task
     """The draft as a run will read it, so that the comparisons here are those of the run."""
 
     async def by_sql(self, statements: list[str], database: str | None) -> bytes:
-        """Each `by_` method works on a fresh copy, and returns the evidence of what it left."""
+        """Runs the statements on a fresh copy, and returns the evidence of what they left."""
         return await self._directly(lambda data: data.execute(statements, database))
 
     async def by_edits(self) -> bytes:
@@ -53,7 +58,7 @@ class ChangeCheck:
         return await self._left_by(act)
 
     async def by_calls(self) -> bytes:
-        """Only a recorded session has calls for its reference."""
+        """Makes the task's reference calls on a fresh copy. Only recorded sessions have them."""
         world = self.task.world
         assert isinstance(world, State)
 
@@ -65,7 +70,7 @@ class ChangeCheck:
         return await self._left_by(call, with_servers=True)
 
     async def by_second_solution(self, about: str) -> bytes:
-        """The solver is shown only the task and the data."""
+        """Has the model solve the task on a fresh copy. It is shown only the task and the data."""
 
         async def solve(copy: Copy) -> None:
             assert copy.data
@@ -85,7 +90,7 @@ class ChangeCheck:
             return evidence
 
     async def digest_of_changes(self, evidence: bytes) -> str | None:
-        """None if nothing was changed."""
+        """A digest of the changes that the evidence shows, or None if nothing was changed."""
         async with self._grader.opened(evidence, self.generator.prepared.services.host) as state:
             changes = await in_thread(lambda: sorted(map(ascii, self._grader.changes(state))))
         return sha256("".join(changes).encode()).hexdigest() if changes else None

@@ -32,6 +32,8 @@ class ServerTool:
 
 @dataclass(frozen=True)
 class Copy:
+    """An open copy of the state, with its data and the servers' tools that work on it."""
+
     data: Data | None
     """None if the data cannot be read directly."""
     is_throwaway: bool
@@ -43,7 +45,10 @@ class Copy:
     """Stops the servers and closes the data, so that all their writes are in the files."""
 
     def safe_tools(self, *, may_write: bool) -> list[Tool]:
-        """Of tools with one name, the first arm's. No other tool of a server is ever called."""
+        """The tools that only read and, with `may_write`, those that work on this copy alone.
+
+        Of tools with one name, it takes the first arm's. No other tool of a server is ever called.
+        """
         safe: dict[str, Tool] = {}
         for each in self.tools:
             if each.only_reads or (may_write and each.is_on_a_copy):
@@ -55,7 +60,10 @@ class Copy:
 async def open_copy(
     generator: Generator, *, with_servers: bool, read_only: Collection[str] = ()
 ) -> AsyncIterator[Copy]:
-    """`read_only` names the tools that the user vouches for."""
+    """Opens a copy of the state and, if asked, starts the servers on it.
+
+    `read_only` names the tools that the user says only read.
+    """
     services, ready = generator.prepared.services, generator.ready
     task, sources = generator.prepared.experiment.tasks[0], ready.servers if with_servers else ()
     sandboxed = any(source.launch.sandboxed for source, _ in sources)
@@ -90,14 +98,20 @@ async def open_copy(
 
 
 def _is_throwaway(world: World, values: Mapping[str, str]) -> bool:
-    """`one_at_a_time: false` may mean only that the user's own tasks never write."""
+    """Whether all of the state, with any PostgreSQL database, was made for this copy alone.
+
+    `one_at_a_time: false` may mean only that the user's own tasks never write.
+    """
     if not isinstance(world, State) or world.is_exclusive:
         return False
     return not world.start.postgres or values["trial"] in fill(world.start.postgres, values)
 
 
 def _is_on_a_copy(server: Server, area: WorkArea, world: OpenWorld) -> bool:
-    """The trial's name is in the path of its folder, and in whatever `setup` makes for it alone."""
+    """Whether the server is this copy's own, and its settings hold the trial's name.
+
+    The trial's name is in the path of its folder, and in whatever `setup` makes for it alone.
+    """
     name = world.placeholders.get("trial")
     words = (fill(word, area.placeholders) for word in server.templates)
     return bool(name and not server.shared and any(name in word for word in words))
@@ -111,7 +125,10 @@ def _data(world: State, values: Mapping[str, str], context: TrialContext) -> Dat
 
 
 def _portable(tool: Tool, values: Mapping[str, str]) -> Tool:
-    """The model reads and writes `{state}` in place of this copy's path, as a task has to."""
+    """The tool with `{state}` standing for this copy's path in its arguments, results and text.
+
+    A task has to name the path in that way too.
+    """
     if not (state := values.get("state")):
         return tool
 

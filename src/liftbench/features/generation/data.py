@@ -46,6 +46,8 @@ class DataError(Exception):
 
 
 class Data:
+    """A copy of the state's files and databases, to query with SQL and to edit."""
+
     def __init__(self, folder: Path, postgres: Postgres | None = None) -> None:
         self.folder, self._postgres = folder, postgres
         files = dict(sorted(walk(folder)))
@@ -58,7 +60,7 @@ class Data:
 
     @property
     def databases(self) -> list[str]:
-        """Those that SQL can change, by the names that a row's `database` takes."""
+        """The databases that SQL can change, by the names that a row's `database` takes."""
         if self._postgres:
             return [POSTGRES]
         return self._sqlite or (self._others if all(map(is_csv, self._others)) else [])
@@ -89,7 +91,10 @@ class Data:
         return shorten("\n".join(lines), _MAX_DESCRIPTION_CHARACTERS)
 
     def query(self, sql: str, *, backwards: bool = False) -> list[list[Any]]:
-        """`backwards` has SQLite scan in the other order, where the query asks for none."""
+        """Runs one SELECT, and returns at most MAX_ROWS + 1 rows.
+
+        `backwards` has SQLite scan in reverse where the query asks for no order.
+        """
         _require_one(sql, ("select", "with"))
         if self._postgres:
             with _as_data_error():
@@ -100,7 +105,7 @@ class Data:
                 return list(map(list, connection.execute(sql).fetchmany(MAX_ROWS + 1)))
 
     def values_around(self, text: str) -> list[str]:
-        """The other values that hold the text, from the columns and JSON fields that have it."""
+        """Other values that contain `text`, from the columns and JSON fields that have it."""
         wanted, fields = text.casefold(), defaultdict(set)
         # JSON may escape any other character, and SQLite knows the letter case of no others.
         plain_part = max(re.findall("[a-z0-9 ]+", text.lower()), key=len, default="")
@@ -113,7 +118,10 @@ class Data:
         )
 
     def _cells_with(self, part: str) -> Iterator[tuple[str, str]]:
-        """Each after its place. Of PostgreSQL they are whole rows, as JSON."""
+        """Yields the place and text of each cell that contains `part`, which is in lower case.
+
+        For PostgreSQL it yields whole rows, as JSON.
+        """
         if self._postgres:
             yield from (each for each in self._postgres.rows() if part in each[1].lower())
             return
@@ -124,7 +132,10 @@ class Data:
                     yield f"{table}.{column}", str(value)
 
     def execute(self, statements: Sequence[str], database: str | None) -> None:
-        """Only rows can be changed, so no statement reaches another database or file."""
+        """Runs statements that insert, update or delete rows in one of the databases.
+
+        Only rows can be changed, so no statement reaches another database or file.
+        """
         if (database := database or self.databases[0]) not in self.databases:
             raise DataError(f"the database must be one of {', '.join(self.databases)}")
         for sql in statements:
@@ -161,7 +172,10 @@ class Data:
             yield self._connection
 
     def _connect(self) -> sqlite3.Connection:
-        """An empty name gives a temporary database, which spills to disk as it grows."""
+        """Opens a database that attaches the SQLite files read-only, and has the others as tables.
+
+        Its empty name makes it a temporary database, which spills to disk as it grows.
+        """
         connection = sqlite3.connect("", uri=True, check_same_thread=False)
         connection.text_factory = lambda text: text.decode(errors="backslashreplace")
         if len(self._sqlite) > (most := connection.getlimit(sqlite3.SQLITE_LIMIT_ATTACHED)):
@@ -194,7 +208,7 @@ class Data:
 
 
 def _columns(connection: sqlite3.Connection) -> Iterator[tuple[str, str]]:
-    """Each with its table, as SQL. Virtual tables, which have no root page, are left out."""
+    """Yields each table and column, quoted for SQL. It skips virtual tables (no root page)."""
     for _, schema, _ in connection.execute("PRAGMA database_list").fetchall():
         listing = (
             f"SELECT t.name, c.name FROM {quoted(schema)}.sqlite_master t, "
@@ -205,7 +219,10 @@ def _columns(connection: sqlite3.Connection) -> Iterator[tuple[str, str]]:
 
 
 def _texts_in(value: Any, field: str) -> Iterator[tuple[str, str]]:
-    """Each after the nearest key, since the keys above that are often the records' ids."""
+    """Yields the nearest key and the text of each string in a JSON value, and each key too.
+
+    The keys above the nearest are left out, since they are often the records' ids.
+    """
     if isinstance(value, dict):
         for key, item in value.items():
             yield f"keys of {field}", key
@@ -218,7 +235,10 @@ def _texts_in(value: Any, field: str) -> Iterator[tuple[str, str]]:
 
 
 def _require_one(sql: str, verbs: tuple[str, ...]) -> None:
-    """Where quoting differs between databases, it errs on the side of seeing a second statement."""
+    """Raises DataError unless `sql` is one statement that begins with one of `verbs`.
+
+    Where quoting differs between databases, it errs on the side of seeing a second statement.
+    """
     is_plain = not re.search(r"[\\$`\[]|/\*", sql)
     code = (_TEXT_OR_COMMENT.sub(" ", sql) if is_plain else sql).strip().rstrip(";")
     if ";" in code or not code.lower().startswith(verbs):

@@ -36,6 +36,8 @@ class Draft:
 
 @dataclass(frozen=True)
 class Dropped:
+    """The question of a draft that was rejected, and why."""
+
     question: str
     reason: Reason
     detail: str

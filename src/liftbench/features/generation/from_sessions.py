@@ -64,7 +64,10 @@ def _user_steps(name: str, steps: Sequence[Step]) -> list[int]:
 async def task_drafts(
     sessions: Mapping[str, Sequence[Step]], target: Target, progress: Progress
 ) -> list[Draft]:
-    """With state, the calls are made again on a copy, to learn whether they change it."""
+    """Drafts a task from each recorded session.
+
+    With state, the calls are made again on a copy, to learn whether they change it.
+    """
     if not target.has_state:
         return [_question(name, steps) for name, steps in sessions.items()]
     drafts = []

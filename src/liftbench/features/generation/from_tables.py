@@ -33,7 +33,7 @@ _MAX_COLUMNS_INSERTED = 8
 
 @dataclass(frozen=True)
 class Rows:
-    """Some rows of a table."""
+    """A condition that selects rows of a table, in words and in SQL."""
 
     words: str
     """They follow "whose" in a sentence."""
@@ -60,7 +60,10 @@ def _one_row(table: Table, chance: Random) -> Rows:
 
 
 def _some_rows(table: Table, chance: Random, *, besides: str = "") -> Rows:
-    """By one or two conditions, which may lead through another table. None is on `besides`."""
+    """Draws one or two conditions that select rows, on any column but `besides`.
+
+    A condition may lead through another table.
+    """
     conditions: list[Rows] = []
     for column in (each for each in table.categories if each != besides):
         with suppress(NoFitError):
@@ -225,7 +228,10 @@ def _delete(table: Table, chance: Random) -> Draft:
 
 
 def _insert(table: Table, chance: Random) -> Draft:
-    """Every value is given, so that no default and no new id can differ between two right routes."""
+    """Drafts a task that adds one row to the table.
+
+    Every value is given, so that no default and no new id can differ between two right routes.
+    """
     if len(table.columns) > _MAX_COLUMNS_INSERTED or not table.label:
         raise NoFitError
     values = {column: table.fresh(chance, column) for column in table.columns}
@@ -243,7 +249,10 @@ _KINDS: tuple[Kind, ...] = (
 
 
 def drafts_from(state: Path, wanted: int) -> tuple[list[Draft], list[Dropped]]:
-    """The kinds take turns, and the same data always gives the same tasks."""
+    """Drafts up to `wanted` tasks from the state's tables. Also returns those that were dropped.
+
+    The kinds of task take turns, and the same data always gives the same tasks.
+    """
     fixture, chance = Fixture(state), Random(0)
     kept: list[Draft] = []
     dropped: dict[str, Dropped] = {}

@@ -21,6 +21,8 @@ _MAX_BYTES = 256 * 2**20
 
 @dataclass
 class Saved:
+    """The drafts and the spend of a generation so far, as they are saved for `--resume`."""
+
     inputs: str
     """A digest of the model, the servers and the data. Drafts for others would not be true."""
     kept: list[Draft] = field(default_factory=list)
@@ -38,16 +40,21 @@ _SAVED = TypeAdapter(Saved)
 
 
 class Progress:
+    """Keeps a generation's drafts and spend, and saves them at every step."""
+
     def __init__(
         self, home: Path, output: Path | None, inputs: str, say: Callable[[str], None]
     ) -> None:
-        """It is kept in liftbench's home, since it holds answers and no server can read there."""
+        """The file is in liftbench's home, where no server can read the answers in it."""
         name = sha256(bytes((output or Path()).resolve())).hexdigest()[:20]
         self._path, self._output, self.say = home / "generation" / f"{name}.json", output, say
         self.saved = Saved(inputs)
 
     def begin(self, *, resume: bool, may_replace: bool) -> None:
-        """`may_replace` says that the output holds nothing to lose."""
+        """Loads the saved progress: for `--resume`, or if its drafts never reached the output.
+
+        `may_replace` says that the output holds nothing to lose.
+        """
         if not resume:
             self._take_up_unwritten()
             return
@@ -67,7 +74,7 @@ class Progress:
         self.saved = earlier
 
     def _take_up_unwritten(self) -> None:
-        """Drafts that were paid for and never reached the output are not lost to a new start."""
+        """Continues from saved drafts that were paid for and never reached the output, if any."""
         with suppress(UsageError, ValidationError):
             earlier = _SAVED.validate_json(read_bytes(self._path, _MAX_BYTES))
             has_drafts = earlier.kept or earlier.unchecked

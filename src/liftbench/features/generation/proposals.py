@@ -82,7 +82,10 @@ class Proposal(BaseModel):
 def request(
     kind: Kind, number: int, data: str | None, tools: Sequence[Tool], earlier: Sequence[str]
 ) -> str:
-    """`tools` are those of all arms, so that no arm's own decide what is asked."""
+    """The prompt that asks the model for `number` tasks of one kind.
+
+    `tools` are those of all arms, so that no arm's own decide what is asked.
+    """
     described = "\n".join(dict.fromkeys(f"{t.name}: {t.description[:200]}" for t in tools))
     material = {
         "data": data,

@@ -26,7 +26,10 @@ _SOLVE = f"Answer this question from the data, using your tools.\n\n{{}}\n\n{{}}
 
 
 async def answer_by_sql(proposal: Proposal, data: Data, other_copy: Data) -> str:
-    """The answer as the data gives it. The proposed one only shows what its author meant."""
+    """Runs the proposal's query, and returns its answer if that is stable and unambiguous.
+
+    It must agree with the proposed answer, which only shows what its author meant.
+    """
     if len(proposal.sql) > 1:
         raise UnfitDraftError("malformed", "it has more than one query")
     try:
@@ -51,7 +54,10 @@ async def answer_by_sql(proposal: Proposal, data: Data, other_copy: Data) -> str
 
 
 async def _refuse_part_of_another(answer: str, data: Data) -> None:
-    """A reply passes if it holds the answer, so "Heavy Metal" would pass for "Metal"."""
+    """Refuses an answer that is part of another value in the same column or field.
+
+    A reply passes if it holds the answer, so "Heavy Metal" would pass for "Metal".
+    """
     with suppress(DataError):
         for other in await in_thread(data.values_around, answer):
             if other.strip().casefold() != answer.casefold() and mentions(other, answer):
@@ -59,7 +65,10 @@ async def _refuse_part_of_another(answer: str, data: Data) -> None:
 
 
 def _with_ties_broken(sql: str) -> Iterator[str]:
-    """The query with one more term to order by before a LIMIT. Only a tie lets that matter."""
+    """Yields variants of the query with one more term to order by before a LIMIT.
+
+    A variant gives another result only if there is a tie.
+    """
     is_ordered = [False]  # It has an item for each pair of parentheses that is open.
     for token in _TOKEN.finditer(sql):
         match token[0].lower():
@@ -90,12 +99,15 @@ def _is_same(proposed: str, computed: str) -> bool:
 
 
 def _as_number(answer: str) -> Fraction | None:
-    """Only a plain number is one, as in a run's grading. 007 is a code."""
+    """The answer as a number, or None unless it is a plain one, as in grading. 007 is a code."""
     return Fraction(answer) if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", answer) else None
 
 
 async def check_calls(proposal: Proposal, tools: Sequence[Tool], others: Sequence[Tool]) -> None:
-    """Makes the calls twice. `others` are the same tools, on other connections."""
+    """Refuses a proposal whose calls fail, or are unstable when they are made a second time.
+
+    `others` are the same tools, on other connections.
+    """
     calls = [ReferenceCall(each.tool, each.arguments) for each in proposal.calls]
     results = []
     for each in (tools, others):
@@ -115,7 +127,10 @@ async def refuse_guess(generator: Generator, question: str, answer: str) -> None
 async def require_second_solution(
     generator: Generator, question: str, answer: str, about: str, tools: Sequence[Tool]
 ) -> None:
-    """The solver is shown neither the first solution nor its answer."""
+    """Has the model answer the question anew, and refuses the draft if the answers differ.
+
+    The solver is shown neither the first solution nor its answer.
+    """
     reply = await generator.ask(_SOLVE.format(question, about), tools)
     if not _passes(reply, answer):
         raise UnfitDraftError("second solution disagrees", f"not {answer}, but {reply[-150:]!r}")

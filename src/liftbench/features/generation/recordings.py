@@ -43,10 +43,11 @@ class Step:
 
 
 def read_session(source: str, state: Path | None = None) -> list[Step]:
-    """`source` is a file, or a trial's key as `report trial` takes it. It begins with the user.
+    """Reads a recorded session's steps, from the user's first message on.
 
-    Where it names the fixture `state` or a trial's copy, the steps have `{state}`. Otherwise its
-    calls would go to the real data when they are made again.
+    `source` is a file, or a trial's key as `report trial` takes it. Where the session names the
+    fixture `state` or a trial's copy, the steps have `{state}`. Otherwise its calls would go to the
+    real data when they are made again.
     """
     is_file = Path(source).exists() or Path(source).suffix.lower() in (".json", ".jsonl")
     steps = list(_in_file(Path(source)) if is_file else _of_trial(source))
@@ -135,7 +136,10 @@ def _mcp_tool(name: object) -> str | None:
 
 
 def _of_codex(entries: Sequence[Json]) -> list[Step]:
-    """Its events have the calls even in code mode. Newer versions wrap them as `item_completed`."""
+    """The steps of a Codex session, read from its events.
+
+    Its events have the calls even in code mode. Newer versions wrap them as `item_completed`.
+    """
     steps: list[Step] = []
     for entry in (each for each in entries if each.get("type") == "event_msg"):
         event = record(entry.get("payload"))
@@ -161,7 +165,10 @@ def _of_codex(entries: Sequence[Json]) -> list[Step]:
 
 
 def _of_atif(trajectory: Json) -> Iterator[Step]:
-    """ATIF does not say which tools are MCP's. Where names do not tell either, all of them count."""
+    """The steps of an ATIF trajectory.
+
+    ATIF does not say which tools are MCP's. Where names do not tell either, all of them count.
+    """
     names_tell = record(trajectory.get("agent")).get("name") in _NAME_THEIR_MCP_TOOLS
     for step in records(trajectory.get("steps")):
         if step.get("source") in ("user", "agent") and not record(step.get("extra")).get(
@@ -211,7 +218,11 @@ def _of_trial(key: str) -> list[Step]:
 
 
 def _with_own_words(steps: list[Step], trial: Trial) -> list[Step]:
-    """A conversation has the first message without the arm's prompt, and an agent may log no reply."""
+    """The steps with the user's own first message, and with the trial's reply if they have none.
+
+    The trial's conversation has that message without the arm's prompt, and an agent may log no
+    reply.
+    """
     if trial.conversation and steps:
         steps[0] = Step("user", trial.conversation[0].text)
     has_reply = any(each.kind == "agent" for each in steps)

@@ -46,13 +46,19 @@ def refuse_duplicate(draft: Draft, earlier: Iterable[Draft]) -> None:
 
 
 def _are_told_apart(draft: Draft, other: Draft) -> bool:
-    """One word, as in "the most" and "the least", can make another question with another answer."""
+    """Whether two drafts differ both in their words and in their answers.
+
+    One word, as in "the most" and "the least", can make another question with another answer.
+    """
     is_reworded = _content(draft.question) != _content(other.question)
     return is_reworded and draft.row.get("answer") != other.row.get("answer")
 
 
 def refuse_echo(question: str, tools: Sequence[Tool]) -> None:
-    """A task in a tool's own words would flatter that tool's name and description."""
+    """Refuses a question that names a tool, or quotes from a tool's description.
+
+    A task in a tool's own words would flatter that tool's name and description.
+    """
     spaced = f" {' '.join(_words(question))} "
     for tool in tools:
         if _names(question, spaced, tool.name):
@@ -62,7 +68,11 @@ def refuse_echo(question: str, tools: Sequence[Tool]) -> None:
 
 
 def _names(question: str, spaced: str, tool: str) -> bool:
-    """A name of one word, such as `refund`, is also what anybody would call the thing."""
+    """Whether the question names the tool. `spaced` is the question's words between spaces.
+
+    A name of one word, such as `refund`, counts only where it is used as a tool's, since it is also
+    what anybody would call the thing.
+    """
     if len(parts := _words(tool)) > 1:
         return f" {' '.join(parts)} " in spaced
     name = re.escape(tool)
@@ -73,7 +83,7 @@ def _names(question: str, spaced: str, tool: str) -> bool:
 
 
 def _phrases(text: str) -> list[str]:
-    """Its runs of a few words, or all of a text that is shorter, unless they say next to nothing."""
+    """Each run of a few words in the text, or all of a shorter text, unless mostly filler."""
     words = _words(text)
     starts = range(max(1, len(words) - _ECHOED_WORDS + 1))
     runs = (words[start : start + _ECHOED_WORDS] for start in starts)
@@ -113,7 +123,7 @@ def refuse_one_step(question: str, steps: Sequence[str] | Sequence[Mapping[str, 
 
 
 def _words(text: str) -> list[str]:
-    """Names such as readQuery and read_query give the same words."""
+    """The text's words in lower case. readQuery and read_query give the same words."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
 
 

@@ -83,7 +83,10 @@ class Table:
 
     @cached_property
     def _distinct(self) -> dict[str, int]:
-        """How many values each usable column has, where letter case and spaces make no other."""
+        """How many different values each usable column has.
+
+        A column is left out if two of its values differ only in letter case or surrounding spaces.
+        """
         counts: dict[str, int] = {}
         for column in (each for each in self.columns if each.strip() and not is_secret_name(each)):
             values = f"SELECT DISTINCT {quoted(column)} COLLATE BINARY AS v FROM {self.sql}"
@@ -123,7 +126,10 @@ class Table:
         return min(fitting, key=lambda each: not _NAME_LIKE.search(each), default=None)
 
     def require_distinct(self, label: object) -> None:
-        """An answer of "Lamp" could not be told from the wrong one, "Lamp XL"."""
+        """Raises NoFitError if another row's label contains this one.
+
+        An answer of "Lamp" could not be told from the wrong one, "Lamp XL".
+        """
         column = quoted(self.label or "")
         longer = f"instr(lower({column}), lower(?1)) AND {column} != ?1"
         found = self.connection.execute(f"SELECT {column} FROM {self.sql} WHERE {longer}", [label])
@@ -151,7 +157,7 @@ class Table:
 
 
 def _as_read(value: bytes) -> str:
-    """The same for values that a person would take for one."""
+    """The value normalised, in lower case and stripped, so that look-alike values are equal."""
     return unicodedata.normalize("NFKC", value.decode(errors="backslashreplace")).casefold().strip()
 
 
@@ -170,7 +176,7 @@ def require_quotable(value: Any) -> Any:
 
 
 def open_tables(fixture: Fixture, copy: Path, stack: ExitStack) -> list[Table]:
-    """`copy` is a folder with a throwaway copy of the fixture."""
+    """Opens the fixture's SQLite and CSV tables that have rows, in its throwaway copy `copy`."""
     tables: list[Table] = []
     files = sorted(name for name, entry in fixture.entries.items() if entry.kind == "file")
     for file in (name for name in files if name in fixture.databases or sqlite.is_csv(name)):
@@ -212,7 +218,10 @@ def _tables_in(
 
 
 def _links(table: Table, tables: dict[str, Table]) -> Iterator[Link]:
-    """Many databases declare no foreign keys, so a name such as `customer_id` counts as one too."""
+    """Yields the table's foreign keys of one column.
+
+    Many databases declare no foreign keys, so a name such as `customer_id` counts as one too.
+    """
     declared = table.ask(
         'SELECT "from", lower("table"), "to" FROM pragma_foreign_key_list(?) '
         "GROUP BY id HAVING count(*) = 1",

@@ -42,6 +42,8 @@ _STAND_IN = Draft({"question": "What is it?", "answer": "something", "no_change"
 
 @dataclass(frozen=True)
 class Target:
+    """What tasks are generated for: an experiment's settings, and the benchmark file to write."""
+
     file: Path | None
     """The experiment's file, if there is one."""
     settings: Mapping[str, Any]
@@ -75,7 +77,7 @@ class Target:
                 )
 
     def text(self, drafts: Sequence[Draft], generated_by: str, *remarks: str, kind: str) -> str:
-        """`kind` is the evaluation type to use if there is no state."""
+        """The drafts as a benchmark file. `kind` is the evaluation type if there is no state."""
         keys = {"name": slug(self.output.stem), **self.keys, "generated_by": generated_by}
         keys["evaluation_type"] = "state" if self.has_state else kind
         # A question names its rounding, so the usual tolerance of 0.1% would pass wrong sums.
@@ -119,6 +121,8 @@ class Target:
 
 @dataclass(frozen=True)
 class _AllServers(BenchmarkLoader):
+    """Loads a stand-in task, and merges the servers of all arms into one arm for the generator."""
+
     target: Target
 
     def load(
@@ -145,7 +149,10 @@ class _AllServers(BenchmarkLoader):
 def find_target(
     file: Path | None, server: Mapping[str, Any], state: Path | None, output: Path | None
 ) -> Target:
-    """The state is `state`, or else that of the output, or of the experiment's benchmark file."""
+    """Works out the experiment, the output file and the state that tasks are generated for.
+
+    The state is `state`, or else that of the output, or of the experiment's benchmark file.
+    """
     if file and server:
         raise UsageError("name either an experiment's file or one server, not both")
     if not (file or server) and Path("liftbench.yaml").is_file():
@@ -172,7 +179,10 @@ def find_target(
 
 
 def _is_blank(path: Path) -> bool:
-    """`init` leaves a benchmark file that says where the state is, and has no rows yet."""
+    """Whether the file is absent, empty, or a benchmark without rows or a dataset.
+
+    `init` leaves a benchmark file that says where the state is, and has no rows yet.
+    """
     if not path.exists():
         return True
     try:

@@ -44,6 +44,8 @@ _MAX_BARREN_REQUESTS = 3
 
 @dataclass(frozen=True)
 class Order:
+    """What to generate: for which target, how many tasks, and from which data."""
+
     target: Target
     count: int
     data: Fixture | None = None
@@ -54,6 +56,8 @@ class Order:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a generation with a model ended."""
+
     is_from_servers: bool
     """Whether the answers had to come through the servers."""
     stopped: TrialError | None
@@ -112,6 +116,8 @@ async def _prepare(
 
 @dataclass
 class Generation:
+    """Asks the model for drafts and checks them, until enough are kept."""
+
     _generator: Generator
     _order: Order
     _progress: Progress
@@ -164,7 +170,10 @@ class Generation:
         self._progress.save()
 
     async def _check_unchecked(self) -> None:
-        """No more drafts are paid for at once than are still wanted. The rest wait for --resume."""
+        """Checks the waiting proposals in batches, until enough drafts are kept.
+
+        No more are paid for at once than are still wanted. The rest wait for --resume.
+        """
         saved = self._progress.saved
         at_once = self._generator.prepared.experiment.execution.max_concurrent
         while saved.unchecked and (wanted := self._order.count - len(saved.kept)) > 0:
@@ -199,7 +208,7 @@ class Generation:
             screening.refuse_easy_answer(draft, self._progress.saved.kept)
 
     async def _checked(self, kind: str, item: object) -> Draft:
-        """The filters that cost nothing come first."""
+        """Turns a proposal into a draft, or raises UnfitDraftError. The free checks come first."""
         proposal = read_proposal(kind, item)
         screening.refuse_echo(proposal.question, self._all_tools)
         screening.refuse_unstable(proposal.question, proposal.sql)
@@ -261,7 +270,7 @@ class Generation:
 
     @property
     def _names_database(self) -> bool:
-        """A row needs no `database` if the fixture's only SQLite file is all that there is."""
+        """Whether a row must name its `database`: not if the state is just one SQLite file."""
         assert self.data
         first, *others = self.data.databases
         return bool(

@@ -15,7 +15,10 @@ _ON_ONE_LINE = ("arguments", "parameters")
 
 
 def benchmark_text(keys: Mapping[str, Any], drafts: Sequence[Draft], *remarks: str) -> str:
-    """`keys` are all of the file's but `rows`. Each row gets its number as its id."""
+    """The YAML of a benchmark file, with the remarks as comments at its top.
+
+    `keys` are all of the file's but `rows`. Each row gets its number as its id.
+    """
     rows = (_item({"id": n, **draft.row}, draft.note) for n, draft in enumerate(drafts, 1))
     return "".join([*map(_comment, remarks), document.to_yaml(_styled(keys)), "rows:\n", *rows])
 
@@ -30,7 +33,7 @@ def _item(keys: Mapping[str, Any], note: str) -> str:
 
 
 def _comment(text: str, indent: str = "") -> str:
-    """No character is left that could end the comment and begin a key."""
+    """The text as YAML comment lines, without any character that could end one and begin a key."""
     plain = "".join(each if each.isprintable() else " " for each in encodable(text))
     return "".join(f"{indent}# {line}\n" for line in textwrap.wrap(plain, 116))
 
