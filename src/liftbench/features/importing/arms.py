@@ -27,7 +27,10 @@ class Arm:
 
 
 def form_arms(sources: Sequence[Source]) -> list[Arm]:
-    """Batches of one setup form one arm, unless they are rivals on the same tasks."""
+    """Groups the sources' batches into arms, each with a name of its own.
+
+    Batches of one setup form one arm, unless they are separate systems that ran the same tasks.
+    """
     origin = {batch: number for number, source in enumerate(sources) for batch in source.batches}
     systems = _grouped(origin, lambda batch: (batch.tool, batch.setup))
     groups = [group for batches in systems for group in _split(batches, origin.__getitem__)]
@@ -42,7 +45,7 @@ def form_arms(sources: Sequence[Source]) -> list[Arm]:
         taken.add(arm.name)
 
     def position(arm: Arm) -> tuple[int, bool]:
-        """A folder has no order of its own, so a name such as `baseline` goes first."""
+        """Sorts by source. A folder has no order, so there a name like `baseline` goes first."""
         number = origin[arm.batches[0]]
         return number, sources[number].path.is_dir() and not _CONTROL.search(arm.name)
 
@@ -68,7 +71,10 @@ def _labels(batch: Batch) -> list[str]:
 
 
 def _split(batches: list[Batch], source_of: Callable[[Batch], int]) -> list[list[Batch]]:
-    """Takes the first division in which every part has tasks in common with the first part."""
+    """Divides the batches of one setup into arms, by their sources or else by their labels.
+
+    It takes the first division in which every part has tasks in common with the first part.
+    """
     if len(batches) == 1:
         return [batches]
     alike = _grouped(batches, lambda batch: (batch.path, batch.variants))
@@ -122,7 +128,7 @@ def find_arm(name: str, arms: Sequence[Arm]) -> Arm | None:
 
 
 def choose_arms(arms: list[Arm], sources: Sequence[Source], names: Sequence[str]) -> list[Arm]:
-    """`names` chooses among the arms if each is one's name. Otherwise it names them in order."""
+    """Applies --arms: selects the arms if each name is one's own, or else renames them in order."""
     found = [find_arm(name, arms) for name in names]
     if all(found) and len(set(map(id, found))) == len(found):
         return [arm for arm in found if arm] or arms

@@ -163,7 +163,10 @@ def _ask_for_score(sources: Mapping[Batch, Source], batch: Batch, names: Sequenc
 
 
 def _without_superseded(batches: Sequence[Batch]) -> list[Batch]:
-    """A retry's log holds the samples of the log before it, which must not count twice."""
+    """Keeps only the latest batch of each execution.
+
+    A retry's log holds the samples of the log before it, which must not count twice.
+    """
     latest: dict[object, Batch] = {}
     for batch in sorted(batches, key=lambda batch: batch.started or 0.0):
         latest[batch.execution or batch] = batch
@@ -187,7 +190,7 @@ def _numbered(arm: Arm, options: Options) -> Iterator[Outcome]:
 
 
 def _with_gaps_flagged(outcomes: list[Outcome]) -> list[Outcome]:
-    """Where only some trials have token counts, the report says which arms lack some."""
+    """Flags the trials that lack token counts if others have them, for the report to mention."""
     if any(outcome.trial.tokens.total for outcome in outcomes):
         for outcome in outcomes:
             trial = outcome.trial
@@ -205,7 +208,7 @@ def _scope(trials: Sequence[Trial]) -> str:
 
 
 def _description(arms: Sequence[Arm], started: float) -> dict[str, Any]:
-    """The keys of liftbench's own runs. What the files do not tell is None."""
+    """The run's metadata, with the keys of liftbench's own runs. What no file tells is None."""
     batches = [batch for arm in arms for batch in arm.batches]
     benchmarks = list(dict.fromkeys(batch.benchmark for batch in batches if batch.benchmark))
     return {
@@ -255,12 +258,15 @@ def _warnings(sources: Sequence[Source], arms: Sequence[Arm], reused: Sequence[s
 
 
 def _related(batches: Sequence[Batch]) -> dict[str, str]:
-    """Runs with different samples may know a group by different first tasks, so those are joined."""
+    """Merges the batches' groups of related tasks into one map from task to group.
+
+    Runs with different samples may know a group by different first tasks, so those are joined.
+    """
     return join_groups(pair for batch in batches for pair in batch.related.items())
 
 
 def _short_name(source: Source) -> str:
-    """Leaves out the folders, which say who ran it and where."""
+    """The source's name without its folders, which say who ran it and where."""
     return source.path.resolve().name
 
 

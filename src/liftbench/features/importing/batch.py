@@ -25,7 +25,7 @@ Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT)]
 
 
 def _plausible(moment: datetime) -> datetime:
-    """Dates near the ends of the calendar cannot be converted between time zones."""
+    """Refuses a date before 1970 or after 2999, since extreme ones break time-zone conversion."""
     if not 1970 <= moment.year < 3000:
         raise ValueError("the date is out of range")
     return moment
@@ -40,6 +40,8 @@ class UnscoredError(UsageError):
 
 @dataclass(slots=True)
 class Outcome:
+    """One imported trial, with its events and the scores that its file offers."""
+
     trial: Trial
     scores: Mapping[str, Any] | None = None
     """The values to choose the score from. None if the trial's status is already final."""
@@ -116,7 +118,10 @@ def total_cost(costs: Iterable[float | None]) -> float | None:
 
 
 def price_unanswered_errors(outcomes: Sequence[Outcome]) -> None:
-    """A trial that failed before any model replied cost nothing, where costs are recorded at all."""
+    """Sets the cost to 0 for errors that used no tokens, if any of these trials has a cost.
+
+    A trial that failed before any model replied cost nothing.
+    """
     if any(outcome.trial.cost_usd for outcome in outcomes):
         for outcome in outcomes:
             trial = outcome.trial

@@ -14,7 +14,10 @@ _MAX_GROUPS_NAMED = 5
 
 
 def unify_ids(batches: Sequence[Batch]) -> tuple[dict[str, str], list[str]]:
-    """Returns each id's question, and the ids that stood for more than one question."""
+    """Renames tasks in place, so that a question has the same id in all batches.
+
+    Returns each id's question, and the ids that stood for more than one question.
+    """
     questions: dict[str, str] = {}
     ids: dict[str, list[str]] = defaultdict(list)
     reused: dict[str, None] = {}

@@ -33,13 +33,19 @@ def scores_of(batch: Batch) -> list[str]:
 
 
 def find_score(wanted: str, names: Sequence[str]) -> str | None:
-    """A part of a name is enough if only one has it, as `strict-match` is of lm-eval's names."""
+    """The score's name that `wanted` means, or None.
+
+    A part of a name is enough if only one has it, such as `strict-match` among lm-eval's names.
+    """
     fitting = [n for n in names if wanted.lower() in (n.lower(), *re.split("[,.]", n.lower()))]
     return wanted if wanted in names else fitting[0] if len(fitting) == 1 else None
 
 
 def apply_scores(wishes: Sequence[tuple[Batch, Sequence[str]]], ask: Ask) -> list[str]:
-    """Each batch comes with the names that the user gave for it. Returns the scores used."""
+    """Chooses one score for each batch, sets its trials' statuses, and returns the scores used.
+
+    `wishes` pairs each batch with the names that the user gave for it.
+    """
     offered = [name for batch, _ in wishes for name in scores_of(batch)]
     offered = list(dict.fromkeys(offered))
     for wanted in dict.fromkeys(name for _, names in wishes for name in names):
@@ -71,7 +77,10 @@ def apply_scores(wishes: Sequence[tuple[Batch, Sequence[str]]], ask: Ask) -> lis
 
 
 def _keep_tasks_with(batch: Batch, name: str) -> None:
-    """A score other than the main one, such as a named metric, may belong to only some tasks."""
+    """Drops the batch's tasks that lack this score, with a warning.
+
+    A score other than the main one, such as a named metric, may belong to only some tasks.
+    """
     having = {o.trial.task for o in batch.outcomes if o.scores and name in o.scores}
     others = sorted({o.trial.task for o in batch.outcomes if o.scores} - having)
     if others:

@@ -46,11 +46,13 @@ _JSON_READERS: tuple[tuple[Callable[[Any], bool], Callable[[Any, Path], list[Bat
 
 
 class _UnknownFileError(UsageError):
-    """In a folder, such a file is passed over."""
+    """The file is in no known format. In a folder, it is passed over."""
 
 
 @dataclass
 class Source:
+    """A file or folder that the user asked to import, and what was read from it."""
+
     given: str
     path: Path
     choices: list[str]
@@ -85,11 +87,16 @@ def read_source(given: str, scores: Sequence[str] = ()) -> Source:
 
 @dataclass
 class _Reader:
+    """Reads a source's files into batches, each with the reader for its format."""
+
     source: Source
     scores: Sequence[str]
 
     def file(self, path: Path, *, is_found: bool = False) -> list[Batch]:
-        """`is_found` says that the user named the file's folder, whose other files are read too."""
+        """Reads one results file into batches.
+
+        `is_found` says that the user named the file's folder, whose other files are read too.
+        """
         suffix = _suffix(path)
         if suffix == ".eval":
             with open_archive(path) as archive:
@@ -203,7 +210,10 @@ def _read_json(path: Path) -> Any:
 
 
 def _check_size(file: gzip.GzipFile) -> bytes:
-    """Rows are read one by one, so without this a small file could keep the reader busy for hours."""
+    """Refuses a gzip file that unpacks to more than MAX_BYTES.
+
+    Rows are read one by one, so a small file could otherwise keep the reader busy for hours.
+    """
     if file.seek(MAX_BYTES + 1) > MAX_BYTES:
         raise too_large(f"{file.name}, unpacked", MAX_BYTES)
     return b""

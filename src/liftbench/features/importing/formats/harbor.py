@@ -87,7 +87,7 @@ class _Exception(BaseModel):
 
     @property
     def spoils_reward(self) -> bool:
-        """Newer files say so themselves."""
+        """Whether the exception makes the trial's reward invalid. Newer files say so themselves."""
         return not self.policy.has_valid_reward if self.policy else bool(self.error)
 
 
@@ -258,7 +258,7 @@ def _trial(result: _Result) -> Trial:
 
 
 def _tokens(prompt: int | None, cached: int | None, output: int | None) -> Tokens:
-    """Harbor's count of input tokens includes the cached ones."""
+    """Harbor's counts as `Tokens`. Its count of input tokens includes the cached ones."""
     return Tokens(max((prompt or 0) - (cached or 0), 0), output or 0, cached or 0)
 
 

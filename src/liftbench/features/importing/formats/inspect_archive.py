@@ -56,7 +56,10 @@ class Archive:
             return parse_json(read_stream(file, place, MAX_MEMBER_BYTES), place)
 
     def _unpack_zstandard(self, member: ZipInfo) -> bytes:
-        """`zipfile` reads Zstandard only from Python 3.14, and then only a member's first frame."""
+        """Decompresses one Zstandard member of the archive, and checks its size and checksum.
+
+        `zipfile` reads Zstandard only from Python 3.14, and then only a member's first frame.
+        """
         packed = copy.copy(member)
         packed.compress_type, packed.file_size = ZIP_STORED, member.compress_size
         del packed.CRC  # It is the checksum of the unpacked bytes, and is checked below.

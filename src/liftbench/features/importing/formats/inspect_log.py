@@ -54,7 +54,10 @@ class _Usage(BaseModel):
 
     @property
     def tokens(self) -> Tokens:
-        """The total shows whether the cache is inside the input, as it is in some older logs."""
+        """The usage as `Tokens`, with cached tokens apart from the input.
+
+        The total shows whether they are inside the input, as they are in some older logs.
+        """
         read, written = self.input_tokens_cache_read or 0, self.input_tokens_cache_write or 0
         tokens = Tokens(self.input_tokens, self.output_tokens, read, written)
         unexplained = self.total_tokens - tokens.total
@@ -142,7 +145,10 @@ class _Sample(BaseModel):
     limit: _Limit | None = None
 
     def text_of(self, message: _Message) -> str:
-        """Inspect moves a long text to the attachments, and leaves a reference in its place."""
+        """The message's text, with each reference to an attachment replaced by its content.
+
+        Inspect moves a long text to the attachments, and leaves a reference in its place.
+        """
         texts = (part.text for part in message.parts if part.text)
         return "\n".join(self.attachments.get(t.removeprefix("attachment://"), t) for t in texts)
 
@@ -218,7 +224,10 @@ def read(header: Any, samples: Iterable[tuple[str, Any]], path: Path) -> list[Ba
 
 
 def _variants(log: _Header) -> tuple[str, ...]:
-    """These differ between the tasks of one system too, so they are no part of its setup."""
+    """Labels that may tell logs of one setup apart: the solver, the task and their settings.
+
+    These differ between the tasks of one system too, so they are no part of its setup.
+    """
     spec = log.eval
     config = spec.model_generate_config | log.plan.config
     return (
@@ -301,7 +310,10 @@ def _scores(sample: _Sample) -> Iterator[tuple[str, Any]]:
 
 
 def _question(sample: _Sample) -> str:
-    """Leaves out a system prompt and the order of the choices, which may differ between arms."""
+    """A digest of the sample's last user message, and of its choices or else its target.
+
+    It leaves out a system prompt and the order of the choices, which may differ between arms.
+    """
     given = sample.input
     messages = [_Message(role="user", content=given)] if isinstance(given, str) else given
     asked = [sample.text_of(message).split() for message in messages if message.role == "user"]

@@ -39,7 +39,7 @@ class _Sample(BaseModel, extra="allow"):
 
     @property
     def scores(self) -> dict[str, Any]:
-        """Named as in the harness's own results. Older files do not list their metrics."""
+        """Each metric's value, named as in the harness's results. Older files list no metrics."""
         values = self.model_extra or {}
         names = self.metrics or [k for k in values if k != "target" and not k.endswith("_hash")]
         suffix = "" if self.filter == "none" else f",{self.filter}"
@@ -143,7 +143,7 @@ def _outcome(sample: _Sample, task: str, summary: _Summary, path: Path) -> Outco
 
 
 def _first(value: Any) -> Any:
-    """The prompt is the first argument of the first request, in lists or in objects."""
+    """The first leaf of nested lists and objects. In a sample's `arguments`, that is the prompt."""
     while isinstance(value, list | dict):
         value = next(iter(value.values() if isinstance(value, dict) else value), None)
     return value

@@ -92,14 +92,17 @@ class _Result(_Shape):
 
     @property
     def is_error(self) -> bool:
-        """A failed assertion fills `error` too. Older files have no `failureReason`."""
+        """Whether the test ended in an error, as opposed to a pass or a failed assertion.
+
+        A failed assertion fills `error` too. Older files have no `failureReason`.
+        """
         if self.success or self.failure_reason:
             return self.failure_reason == _ERROR and not self.success
         return bool(self.error) and not self.grading_result
 
     @property
     def variables(self) -> dict[str, Any]:
-        """Leaves out those that promptfoo adds while it runs."""
+        """The test's variables, without those that promptfoo adds while it runs."""
         given = self.test_case.vars or self.vars or {}
         return {k: v for k, v in given.items() if not k.startswith("_") and k != "sessionId"}
 
@@ -176,7 +179,10 @@ def _has_assertions(result: _Result) -> bool:
 
 
 class _TaskNames:
-    """`--repeat` gives each repeat a `testIdx` of its own, so a test is known by its content."""
+    """Gives each different test a task name of its own.
+
+    `--repeat` gives each repeat a `testIdx` of its own, so a test is known by its content.
+    """
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
@@ -223,7 +229,10 @@ def _outcome(result: _Result, task: str, at: float) -> Outcome:
 
 
 def _tokens(usage: _Usage) -> Tokens:
-    """`prompt` includes the provider's cache. A reply from promptfoo's cache has only a total."""
+    """promptfoo's usage as `Tokens`.
+
+    `prompt` includes the provider's cache. A reply from promptfoo's cache has only a total.
+    """
     details = usage.completion_details or _Details()
     read, written = details.cache_read_input_tokens or 0, details.cache_creation_input_tokens or 0
     output = usage.completion or 0

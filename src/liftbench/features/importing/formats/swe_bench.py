@@ -71,7 +71,10 @@ def _are_ids(value: Any) -> bool:
 
 
 def read_run_report(data: Any, path: Path) -> list[Batch]:
-    """An instance that was not submitted is no trial, though `total_instances` counts it."""
+    """Reads SWE-bench's report of a run into one batch.
+
+    An instance that was not submitted is no trial, though `total_instances` counts it.
+    """
     with checking(path, "SWE-bench report"):
         report = _RunReport.model_validate(data)
     groups: list[tuple[list[str], Status, str | None]] = [
@@ -104,7 +107,7 @@ def read_instance_report(data: Any, path: Path) -> list[Batch]:
 
 
 def read_instance_log(path: Path) -> list[Batch]:
-    """For an instance without a report, the log shows whether its patch was at fault."""
+    """Reads the log of an instance that has no report, which shows if its patch was at fault."""
     log, task = read_bytes(path, MAX_BYTES), path.absolute().parent.name
     trial = _trial(task, "error", TOOL_ERROR, "The harness wrote no report.")
     if b">>>>> Patch Apply Failed" in log:
@@ -136,7 +139,7 @@ def instances_in(dataset: Path) -> list[str]:
 
 
 def _in_folder(path: Path, trials: list[Trial]) -> list[Batch]:
-    """The harness keeps an instance's files in RUN/MODEL/INSTANCE."""
+    """One batch of the trials, named after MODEL in the harness's folders RUN/MODEL/INSTANCE."""
     model = path.absolute().parent.parent
     batch = _batch(model, model.name, trials)
     batch.warnings.append(_EMPTY_PATCHES)

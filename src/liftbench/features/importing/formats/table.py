@@ -44,7 +44,10 @@ def is_row(record: Any) -> bool:
 
 
 def read(records: Iterable[Record], path: Path, scores: Sequence[str]) -> list[Batch]:
-    """A column that `scores` names takes the place of `passed` and `score`."""
+    """Reads the rows into one batch for each system.
+
+    A column that `scores` names takes the place of `passed` and `score`.
+    """
     systems: dict[str, list[Outcome]] = {}
     places: dict[tuple[str, str, int], str] = {}
     names: tuple[str, ...] = ()
@@ -84,6 +87,8 @@ def _find_columns(row: Row, chosen: str | None) -> dict[str, str]:
 
 
 class _Cells:
+    """Reads one row's cells as text or numbers, by the standard names of their columns."""
+
     def __init__(self, row: Row, columns: Mapping[str, str]) -> None:
         self.row, self.columns = row, columns
 
