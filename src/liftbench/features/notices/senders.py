@@ -42,7 +42,7 @@ class Notice:
     is_good: bool
 
     def body(self, limit: int, escape: Callable[[str], str]) -> str:
-        """Keeps as many whole lines as fit."""
+        """The notice's lines, escaped: as many whole ones as fit in `limit`."""
         kept: list[str] = []
         room = limit - len("\n…")
         for line in self.lines:
@@ -54,7 +54,10 @@ class Notice:
 
 
 def fit(text: str, limit: int, escape: Callable[[str], str]) -> str:
-    """Cuts the text before escaping it, so that no escape sequence is cut in half."""
+    """The text on one line, escaped and cut to `limit`.
+
+    It is cut before it is escaped, so that no escape sequence is cut in half.
+    """
     line = " ".join(printable(text).split())
     if _size(escape(line)) <= limit:
         return escape(line)
@@ -65,7 +68,7 @@ def fit(text: str, limit: int, escape: Callable[[str], str]) -> str:
 
 
 def _size(text: str) -> int:
-    """Some services count an emoji as two."""
+    """The length in UTF-16 code units, since some services count an emoji as two."""
     return len(text.encode("utf-16-le")) // 2
 
 
@@ -201,7 +204,7 @@ def send_discord(url: str, notice: Notice) -> None:
 
 
 def _post(url: str, payload: dict[str, Any]) -> None:
-    """The address is the secret, so no message repeats it."""
+    """Posts JSON to a webhook, with one retry after a 429. No error repeats the URL, a secret."""
     try:
         response = httpx2.post(url, json=payload, timeout=WEBHOOK_SECONDS)
         if response.status_code == 429:
@@ -217,7 +220,7 @@ def _post(url: str, payload: dict[str, Any]) -> None:
 
 
 def apprise_service(url: str) -> Any:
-    """None if Apprise knows no such address."""
+    """Apprise's notifier for the URL, or None if it knows no such address."""
     import apprise
 
     return apprise.Apprise.instantiate(url)
@@ -227,7 +230,7 @@ def send_apprise(url: str, notice: Notice) -> None:
     import apprise
 
     def inert(text: str) -> str:
-        """Swaps the brackets that every service's markup needs for a link or a tag."""
+        """Disarms mentions, and swaps the brackets that markup needs for a link or a tag."""
         return without_mentions(text).translate(str.maketrans("<>[]", "\u2039\u203a()"))
 
     if (service := apprise_service(url)) is None:
