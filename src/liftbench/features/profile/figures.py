@@ -41,7 +41,10 @@ class ResourceUse:
 
 @dataclass(frozen=True)
 class ArmProfile:
-    """Times are medians over the trials, so that one which built an image does not skew them."""
+    """One arm's figures for time, memory and tokens.
+
+    Times are medians over the trials, so that one which built an image does not skew them.
+    """
 
     trials: int
     profiled_trials: int
@@ -100,7 +103,7 @@ def _arm(report: Report, arm: str, trials: Sequence[Trial]) -> ArmProfile:
 
 
 def _tools(trials: Sequence[Trial]) -> list[ToolFigures]:
-    """Every trial records its calls, profiled or not."""
+    """Each tool's latency and errors, from all trials: they record their calls, profiled or not."""
     by_tool: dict[tuple[str | None, str], list[ToolCall]] = defaultdict(list)
     for call in (call for trial in trials for call in trial.calls):
         by_tool[call.server, call.tool].append(call)

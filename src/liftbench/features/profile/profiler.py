@@ -129,7 +129,7 @@ def _seconds(since: float) -> float:
 
 
 def _memory(samples: Sequence[MemorySample]) -> Memory | None:
-    """None if no process was ever caught running."""
+    """The peak and mean memory of the samples, or None if no process was ever caught running."""
     rss, vms = [each.rss / _MB for each in samples], [each.vms / _MB for each in samples]
     if not any(rss):
         return None

@@ -148,7 +148,10 @@ def profile_section(report: Report) -> dict[str, Any]:
 
 
 def mcpbr_profiling(trial: Trial) -> dict[str, Any]:
-    """As in mcpbr, memory and start-up times that were not measured are left out."""
+    """A trial's profile under mcpbr's keys, or {} if it has none.
+
+    As in mcpbr, memory and start-up times that were not measured are left out.
+    """
     if (profile := trial.profile) is None:
         return {}
     by_tool: dict[str, list[ToolCall]] = defaultdict(list)
