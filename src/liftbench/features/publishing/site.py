@@ -56,9 +56,10 @@ class PublishedSite:
                 )
 
     def add(self, record: RunRecord, notes: str | None, *, trajectories: bool = False) -> list[str]:
-        """Returns the runs that it replaces: itself, or those that it continues.
+        """Adds a run, and returns the ids of the entries that it replaces.
 
-        It keeps their notes unless others are given.
+        Those are its own earlier entry, and the runs that it continues. Their notes are kept unless
+        others are given.
         """
         run, continues = _without_paths(record.run), _continued_by(record)
         self._refuse_unfit(record)
@@ -129,7 +130,10 @@ def _entry_file(run_id: str) -> str:
 
 
 def _continued_by(record: RunRecord) -> list[str]:
-    """A results file names the run before it, and its trials name the runs that paid for them."""
+    """The ids of the earlier runs that this run continues.
+
+    A results file names the run before it, and its trials name the runs that paid for them.
+    """
     run, facts = record.run, record.run.metadata
     if record.store and (lineage := lineage_of(run.id, lineages(record.store))):
         return list(lineage.ids[: lineage.ids.index(run.id)])
@@ -141,7 +145,10 @@ def _continued_by(record: RunRecord) -> list[str]:
 
 
 def _without_paths(run: Run) -> Run:
-    """A dataset's folder says who ran it and where, and would split a trend by machine."""
+    """The run with an absolute path to its dataset cut down to the last name.
+
+    A dataset's folder says who ran it and where, and would split a trend by machine.
+    """
     dataset = run.metadata.get("dataset")
     if isinstance(dataset, str) and PurePath(dataset).is_absolute():
         return replace(run, metadata={**run.metadata, "dataset": PurePath(dataset).name})
@@ -164,7 +171,10 @@ def _without_content(run: Run) -> Run:
 
 
 def _without_texts(arm: dict[str, Any]) -> dict[str, Any]:
-    """Keeps what differs from the control, but not how: that quotes prompts and servers' commands."""
+    """The arm's metadata with the values of its differences from the control blanked.
+
+    They quote prompts and servers' commands. The names stay, as do the values of public settings.
+    """
     stored, blank = arm.get("differences"), {"before": None, "after": None, "diff": ""}
     found = [each for each in stored if isinstance(each, dict)] if isinstance(stored, list) else []
     kept = [
@@ -177,7 +187,10 @@ def _without_texts(arm: dict[str, Any]) -> dict[str, Any]:
 
 
 def _outcome_of(trial: Trial, is_suite: bool) -> Trial:
-    """A suite keeps `extracted`, which is a tool's name that the table of confusions needs."""
+    """The trial without its reply, its detail, its extracted answer and its tests' results by name.
+
+    A suite keeps `extracted`, which is a tool's name that the table of confusions needs.
+    """
     tests = trial.tests and Tests(applied=trial.tests.applied, official=trial.tests.official)
     extracted = trial.extracted if is_suite else None
     return replace(trial, reply="", detail=None, extracted=extracted, tests=tests)
@@ -190,7 +203,10 @@ def badge(entry: RunEntry) -> bytes:
 
 
 def _message(entry: RunEntry) -> tuple[str, str]:
-    """A badge has no room for an interval, so it shows a lift only with a clear verdict."""
+    """The badge's text, and the verdict that chooses its colour.
+
+    A badge has no room for an interval, so it shows a lift only with a clear verdict.
+    """
     if not entry.is_complete:
         return "incomplete", "invalid"
     if entry.verdict == "invalid" or all(score is None for score in entry.scores.values()):
