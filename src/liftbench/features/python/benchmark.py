@@ -42,6 +42,8 @@ class _Check:
 
 @dataclass(frozen=True)
 class PythonFunction(Grader):
+    """Grades a reply with the user's function, which returns True, False or a score from 0 to 1."""
+
     check_reply: _Check
 
     async def grade(self, work: Work, grading: Grading) -> Grade:
@@ -98,7 +100,7 @@ class InlineLoader(BenchmarkLoader):
 
 
 def _rows(given: Any) -> dict[str, Mapping[str, Any]]:
-    """The rows, by their places."""
+    """Checks the benchmark's `rows`, and keys each by a label for errors, such as `rows[0]`."""
     if callable(given):
         _check_function("rows", given, "without arguments")
     rows = given() if callable(given) else given
@@ -113,7 +115,7 @@ def _rows(given: Any) -> dict[str, Mapping[str, Any]]:
 
 
 def _copied(rows: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
-    """The rows as they are now. What several of them share is copied once."""
+    """Deep copies of the rows. What several of them share is copied once."""
     copies: dict[str, Mapping[str, Any]] = {}
     memo: dict[int, Any] = {}
     for place, row in rows.items():
@@ -149,7 +151,7 @@ def _check_function(key: str, function: Any, takes: str, *arguments: object) -> 
 
 
 def _files_with_answers(*functions: Any) -> list[Path]:
-    """Servers must not read the programs or notebooks that the rows may be written in."""
+    """The user's programs and notebooks that the rows may be written in, to hide from servers."""
     codes = [each.frame.f_code for each in inspect.stack(0)]
     codes += [each.__code__ for each in functions if hasattr(each, "__code__")]
     paths = {Path(code.co_filename) for code in codes if is_users_file(code.co_filename)}

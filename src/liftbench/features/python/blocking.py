@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:
-    """Ctrl-C, or a notebook's stop button, cancels the work and waits until it has cleaned up."""
+    """Runs the coroutine to its end, even if this thread already has a running event loop.
+
+    Ctrl-C, or a notebook's stop button, cancels the work and waits until it has cleaned up.
+    """
     try:
         asyncio.get_running_loop()
     except RuntimeError:

@@ -89,7 +89,10 @@ def progress_for(is_wanted: bool | None) -> Progress:
 
 
 def log_warnings(report: Report) -> None:
-    """A program would not hear of a task that was set aside. A notebook shows the whole report."""
+    """Logs the report's warnings, except in a notebook, which shows the whole report.
+
+    A program would otherwise not hear of a task that was set aside.
+    """
     for line in () if _is_notebook() else warnings_of(report):
         logging.getLogger("liftbench").warning("%s", printable(line))
 
