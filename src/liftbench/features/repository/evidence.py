@@ -29,7 +29,10 @@ _DETAIL_LINES, _DETAIL_WIDTH = 8, 300
 
 
 def invalid(proof: Proof, diagnosis: str, detail: str) -> Proof:
-    """Keeps the last lines of the detail, and cuts none of them inside a word."""
+    """The proof, marked invalid with this diagnosis and the last lines of the detail.
+
+    No line is cut inside a word.
+    """
     lines = [line for line in detail.splitlines() if line.strip()][-_DETAIL_LINES:]
     kept = "\n".join(shorten(line, _DETAIL_WIDTH, break_on_hyphens=False) for line in lines)
     return replace(proof, diagnosis=diagnosis, detail=kept or None)
@@ -57,7 +60,10 @@ def judge_runs(
     tests_patch: str = "",
     untouched: TestRun | None = None,
 ) -> Proof:
-    """`fixed` and `unfixed` are not empty. `untouched` has neither the fix nor its tests."""
+    """Fills in the proof from test runs with the fix (`fixed`) and without it (`unfixed`).
+
+    Neither may be empty. `untouched` is a run that has neither the fix nor its tests.
+    """
     if fault := next(filter(None, map(fault_of, fixed)), None):
         return invalid(proof, *(fault if fault_of(fixed[0]) else ("flaky", fault[1])))
     if not fixed[0].structured:
@@ -110,7 +116,10 @@ def named_in(patch: str, tests: Iterable[str]) -> frozenset[str]:
 def _fault_in_changed_tests(
     run: TestRun, failing: frozenset[str], tests_patch: str, untouched: TestRun | None
 ) -> tuple[str, str] | None:
-    """Tests that failed before the change, and that it does not touch, say nothing about it."""
+    """A diagnosis and detail if tests that bear on the change fail, or do not load, with the fix.
+
+    Tests that failed before the change, and that it does not touch, say nothing about it.
+    """
     failed_before = failing & untouched.having("failed") if untouched else frozenset()
     edited = named_in(tests_patch, failed_before)
     relevant = (failing - failed_before) | edited

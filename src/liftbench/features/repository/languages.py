@@ -117,7 +117,10 @@ NODE = LanguageSetup(
 
 
 def _keeping_downloads(program: str, variable: str, usual_folder: str) -> SetupStep:
-    """Wraps the program, because trials keep $PREFIX but none of a step's variables."""
+    """A step that wraps the program in a script, so that it keeps its downloads in $PREFIX.
+
+    It takes a wrapper because trials keep $PREFIX but none of a step's variables.
+    """
     script = rf"""real=$(PATH="$PATH:{usual_folder}"; command -v {program}) ||
   {{ echo "the local sandbox needs {program} installed under /usr" >&2; exit 1; }};
 printf '#!/bin/sh\n{variable}="$PREFIX/{program}" exec %s "$@"\n' "$real" >"$PREFIX/bin/{program}";
@@ -161,6 +164,9 @@ RUST = LanguageSetup(
 
 
 def preset(name: str, runner: str | None) -> LanguageSetup:
-    """Python's also installs pytest where that is the runner, as many projects do not list it."""
+    """The set-up for a language.
+
+    Python's also installs pytest where that is the runner, as many projects do not list it.
+    """
     others = {"node": NODE, "go": GO, "rust": RUST}
     return others.get(name) or python(*["pytest"] * (runner == "pytest"))

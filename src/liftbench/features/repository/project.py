@@ -97,7 +97,10 @@ def find_project(start: Path | None = None) -> Project | None:
 
 
 def load_project(start: Path | None = None, *, or_defaults: bool = False) -> Project:
-    """With `or_defaults`, a git repository without a config.yaml counts as having an empty one."""
+    """The nearest project at or above `start`. Raises UsageError if there is none.
+
+    With `or_defaults`, a git repository without a config.yaml counts as having an empty one.
+    """
     if project := find_project(start):
         return project
     *_, top = _up_to_the_repository(start)
@@ -170,7 +173,7 @@ def _environment(file: ProjectFile) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def _settings(path: Path) -> dict[str, Any]:
-    """No key is required, so a file of comments alone is as good as none."""
+    """A config file's keys, or {} if it is absent or has only comments, as no key is required."""
     return document.read_file(path, may_be_empty=True) if path.is_file() else {}
 
 

@@ -18,7 +18,10 @@ _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmgt]?)i?b?", re.IGNORECASE)
 
 
 def _megabytes(value: Any) -> int:
-    """As in Docker, 4g, 4GB and 4GiB are the same, and a bare number is bytes."""
+    """Parses a memory size into MiB.
+
+    As in Docker, 4g, 4GB and 4GiB are the same, and a bare number is bytes.
+    """
     found = _SIZE.fullmatch(str(value).strip())
     size = float(found[1]) * 1024 ** " kmgt".index(found[2].lower() or " ") if found else 0
     if not 2**26 <= size < 2**60:
@@ -66,7 +69,7 @@ class Keys(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_means_unset(cls, data: Any) -> Any:
-        """Go programs write "" for what is not set."""
+        """Drops known keys that are null or "", which Go programs write for what is not set."""
         if isinstance(data, dict):
             known = cls.model_fields
             return {k: v for k, v in data.items() if v not in (None, "") or k not in known}

@@ -24,6 +24,8 @@ _FINGERPRINT_PREFIX = "liftbench:"
 
 @dataclass(frozen=True, kw_only=True)
 class Proof:
+    """The result of validating a task: how its tests did without and with the fix."""
+
     format: int = FORMAT
     at: str = ""
     inputs: str
@@ -143,7 +145,10 @@ def _read(task: RepositoryTask) -> Proof | None:
 
 
 def write_proof(project: Project, task: RepositoryTask, proof: Proof) -> None:
-    """The test lists get their own file, since BERBench refuses keys that it does not know."""
+    """Writes the whole proof to a file of its own, and a summary to the task's file.
+
+    The test lists are kept apart, since BERBench refuses keys that it does not know.
+    """
     replace_file(task.folder / _FILE, _PROOF.dump_json(proof, indent=1) + b"\n")
     is_valid = proof.diagnosis is None
     summary = {

@@ -43,6 +43,8 @@ _OTHER_FORGES = re.compile(r"bitbucket|codeberg|gitea|forgejo|sr\.ht$|azure\.com
 
 @dataclass(frozen=True)
 class TestSetup:
+    """The language and test runner that were detected in a repository."""
+
     language: LanguageSetup
     runner: str | None
     command: str | None = None
@@ -71,7 +73,7 @@ class Remote:
 
 
 def start(folder: Path, remote_name: str | None, image: str | None) -> list[str]:
-    """Write the files that are missing. Returns the lines to tell the user."""
+    """Writes the project's config.yaml and Dockerfile if missing. Returns what to tell the user."""
     if image is not None and not re.fullmatch(r"\w[\w./:@-]*", image):
         raise UsageError(f"--image: {image!r} is not the name of an image")
     root = Path(git(folder, "rev-parse", "--show-toplevel"))

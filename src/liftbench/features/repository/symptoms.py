@@ -21,6 +21,8 @@ _GO_LINE = re.compile(r"^\s*\w+_test\.go:\d+: ?", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Symptom:
+    """A failing test and its message."""
+
     test: str
     message: str
 
@@ -31,7 +33,7 @@ def symptoms_of(run: TestRun, tests: Iterable[str]) -> list[Symptom]:
 
 
 def described(symptoms: Sequence[Symptom]) -> str:
-    """A few that differ from each other, as Markdown. Those with a message come first."""
+    """A few symptoms that differ from each other, as Markdown. Those with a message come first."""
     by_message: dict[str, Symptom] = {}
     for each in sorted(symptoms, key=lambda each: not each.message):
         by_message.setdefault(each.message or each.test, each)

@@ -83,7 +83,10 @@ class RepositoryTask:
 
     @property
     def prompt_describes_fix(self) -> bool:
-        """Such a prompt makes the task easier than the real issue was."""
+        """Whether the prompt is a pull request's or a commit's own text.
+
+        Such a prompt makes the task easier than the real issue was.
+        """
         return self.prompt_source in ("pull_request", "commit_message")
 
     @property

@@ -26,13 +26,15 @@ class InvalidTaskError(Exception):
 
 
 class TaskRuns:
+    """Runs one task's tests, with or without its fix, to validate it."""
+
     def __init__(self, task: Task, grading: Grading, seconds: float) -> None:
         assert isinstance(task.grader, HiddenTests)
         self._id, self._grader, self._grading = task.id, task.grader, grading
         self._seconds = seconds
 
     async def own_tests(self, *, fixed: bool, seconds: float) -> tuple[TestRun, float]:
-        """Also returns how long they took."""
+        """Runs the task's hidden tests, with or without the fix. Also returns their seconds."""
         side = "with" if fixed else "without"
         try:
             async with (
@@ -59,7 +61,7 @@ class TaskRuns:
     async def untouched_tests(
         self, command: str, seconds: float, *, fixed: bool = False
     ) -> TestRun | None:
-        """The tests as they were before the change. None if they cannot be set up."""
+        """Runs the tests as they were before the change. None if they cannot be set up."""
         try:
             async with (
                 self._progress("the tests from before the change", seconds),

@@ -65,7 +65,10 @@ def prove_all(
     reuse: bool,
     err: bool,
 ) -> dict[str, Proof]:
-    """Prints each verdict, to standard error if `err`. `reuse` keeps proofs that are current."""
+    """Validates the tasks, and returns each one's proof by its id.
+
+    Prints each verdict, to standard error if `err`. `reuse` keeps proofs that are current.
+    """
     proofs: dict[str, Proof] = {}
     first_with_fault: dict[str | None, str] = {}
 
@@ -95,7 +98,9 @@ def prove_all(
     return {task.id: proofs[task.id] for task in tasks}
 
 
-class OpenSandboxes(NamedTuple):
+class SandboxChoice(NamedTuple):
+    """The services that open sandboxes, where those are built, and how many to use at once."""
+
     services: Services
     place: BuildPlace
     at_once: int
@@ -104,14 +109,14 @@ class OpenSandboxes(NamedTuple):
 @asynccontextmanager
 async def open_sandboxes(
     repo: LocalClone, sample: RepositoryTask, how: ValidationFlags, tasks: int
-) -> AsyncIterator[OpenSandboxes]:
+) -> AsyncIterator[SandboxChoice]:
     """Chooses the kind of sandbox, and how many of them to use at once for so many tasks."""
     first = to_task(repo.project, sample, empty_proof(repo, sample, "local", how))
     experiment = _experiment(repo, first, how)
     async with open_services(experiment, say) as opened:
         services, place = await _choose_place(repo, opened, how)
         at_once = await sandboxes_that_fit(experiment, services, min(how.at_once, tasks))
-        yield OpenSandboxes(services, place, at_once)
+        yield SandboxChoice(services, place, at_once)
 
 
 def _asks_more(how: ValidationFlags, proof: Proof) -> bool:
@@ -308,7 +313,10 @@ class _Validator:
     async def _compare_sides(
         self, task: Task, proof: Proof, layout: _TaskLayout, runs: TaskRuns
     ) -> tuple[Proof, TestRun, TestRun]:
-        """Also returns the first run with the fix, and the first without it."""
+        """Runs the hidden tests with and without the fix, and fills in the proof from the results.
+
+        Also returns the first run with the fix, and the first without it.
+        """
         assert isinstance(task.grader, HiddenTests)
         tests_patch, limit = task.grader.test_patch, self._how.timeout_seconds
         fixed: list[TestRun] = []
@@ -337,7 +345,7 @@ class _Validator:
         return judged, fixed[0], unfixed[0]
 
     async def _build(self, task: Task) -> None:
-        """A build that fails is not tried again for each task that shares it."""
+        """Builds the task's environment. A failed build is not retried for other tasks."""
         assert task.workspace
         key = task.workspace.environment
         async with self._build_locks[key]:

@@ -74,7 +74,7 @@ class HostedRepository:
 
     @property
     def remote(self) -> str:
-        """Rebuilt from its parts, because the real remote may hold a token."""
+        """The URL to clone from. It is rebuilt from parts, as the real remote may hold a token."""
         return f"{self.url}/{self.path}.git"
 
     def pull_url(self, number: int) -> str:

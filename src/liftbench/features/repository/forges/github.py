@@ -100,7 +100,10 @@ class GitHub:
         return found.plain() if found and found.pull_request is None else None
 
     def linked_issues(self, number: int) -> list[Issue]:
-        """Links made in the sidebar are known only to GraphQL, which needs a token."""
+        """The issues that a pull request closes, or none without a token.
+
+        Links made in the sidebar are known only to GraphQL, which needs a token.
+        """
         if not self._web.has_token:
             return []
         owner, _, name = self._site.path.partition("/")

@@ -54,7 +54,10 @@ _LOSSES = {**DIAGNOSES, "not_created": "no task could be made; see above"}
 def create(
     repo: LocalClone, change: Change, writer: "PromptWriter | None" = None
 ) -> tuple[RepositoryTask, list[str]]:
-    """Also returns warnings. `writer` is used only if there is no issue. This is thread-safe."""
+    """Writes the task folder for one change, and returns the task and any warnings.
+
+    `writer` is used only if there is no issue. This is thread-safe.
+    """
     folder = repo.project.tasks_folder / change.id
     if folder.exists():
         raise UsageError(f"{folder} exists already; remove it to create the task again")
@@ -144,7 +147,10 @@ class SplitPatch:
 
 
 def split(patch: bytes, files: Sequence[ChangedFile], roles: Roles) -> SplitPatch:
-    """`files` are those of `patch`, in its order. Submodules and noise go into neither part."""
+    """Splits a change's patch into its tests and its fix, and lists the test paths to protect.
+
+    `files` are those of `patch`, in its order. Submodules and noise go into neither part.
+    """
     sections = iter(_FILE_START.split(patch)[1:])
     # A file that becomes a link is written as a removal and an addition.
     whole = {

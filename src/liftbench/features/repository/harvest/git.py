@@ -104,7 +104,7 @@ class Git:
         return self.on_objects(*_DIFF, "--patch", "--binary", *span)
 
     def _diff_each(self, spans: Sequence[Span], style: str) -> Iterator[str]:
-        """Yields a field with each span's hash, followed by that span's own fields."""
+        """Diffs the spans, and yields git's fields: each span's hash, then those of its diff."""
 
         def diff(start: int) -> bytes:
             batch = spans[start : start + _SPANS_PER_PROCESS]
@@ -135,5 +135,5 @@ def _run(
 
 
 def usual_remote(names: Sequence[str]) -> str | None:
-    """Prefers upstream, because that is where a fork's pull requests are."""
+    """The remote to use: upstream, which has a fork's pull requests, or origin, or the first."""
     return next((each for each in ("upstream", "origin", *names) if each in names), None)

@@ -47,6 +47,8 @@ class Commit(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """A pull request or a single commit, as it landed in the history."""
+
     commits: tuple[Commit, ...]
     """Oldest first. The last is the one that landed."""
     base_commit: str | None
@@ -94,7 +96,10 @@ class History:
         self._is_gitlab = is_gitlab
 
     def changes(self, numbers: Mapping[str, int] | None = None) -> list[Change]:
-        """Newest first. `numbers` gives the pull requests of commits, where a forge has said."""
+        """The history's changes, newest first.
+
+        `numbers` gives the pull requests of commits, where a forge has said.
+        """
         found: list[Change] = []
         for change in self._landings(numbers or {}):
             if found and _continues(found[-1], change):

@@ -39,6 +39,8 @@ _MAX_SHOWN = 8
 
 @dataclass(frozen=True)
 class Leak:
+    """A span of a prompt that gives the fix away."""
+
     start: int
     end: int
     line: int

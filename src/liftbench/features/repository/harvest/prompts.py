@@ -135,7 +135,7 @@ def without_comments(text: str) -> str:
 
 
 def closed_issues(text: str, site: HostedRepository | None) -> list[tuple[str, int]]:
-    """Returns each issue's repository and number. A mere mention does not count."""
+    """The repository and number of each issue that the text says it closes, not just mentions."""
     found = (
         (each["long"] or each["short"] or (site.path if site else ""), int(each["number"]))
         for listed in _CLOSING.findall(text)

@@ -25,7 +25,10 @@ _SHORTEST_HASH = 7
 
 
 class LocalClone(ExitStack):
-    """Without `api`, nothing leaves the machine. `tell` is told of waits for a rate limit."""
+    """A project's repository, with its git history and clients for its forge and issue tracker.
+
+    Without `api`, nothing leaves the machine. `tell` is told of waits for a rate limit.
+    """
 
     def __init__(
         self, project: Project, *, api: bool = True, tell: Callable[[str], None] = lambda _: None

@@ -43,6 +43,8 @@ _TITLE_WIDTH = 72
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
+    """A change that could become a task, with the score that ranks it."""
+
     change: Change
     score: int
     """From 0 to 100: small changes that resolve an issue come first."""
@@ -62,6 +64,8 @@ class Rejected:
 
 @dataclass(frozen=True)
 class Scan:
+    """A history's changes, sorted into candidates for tasks and rejected ones."""
+
     candidates: list[Candidate]
     """Best first."""
     rejected: list[Rejected]
@@ -102,7 +106,10 @@ def scan(repo: LocalClone, *, limit: int | None = None, since: float | None = No
 
 
 def rejection(repo: LocalClone, change: Change, files: Sequence[ChangedFile]) -> str | None:
-    """Only what cannot be a task is rejected. Validation judges the rest."""
+    """The key in REASONS for why the change cannot be a task, or None.
+
+    Only what can never be a task is rejected. Validation judges the rest.
+    """
     if change.base_commit is None:
         return "shallow" if repo.git.is_shallow else "first_commit"
     source = [file for file in files if repo.roles[file.path] == "source"]
@@ -127,7 +134,11 @@ def _ask_forge(
     numbers: dict[str, int],
     pulls: dict[int, PullRequest],
 ) -> None:
-    """Fills `numbers` and `pulls` as it goes, so that a rate limit loses nothing."""
+    """Asks the forge which pull request each commit belongs to.
+
+    It fills `numbers`, by commit, and `pulls`, by number, as it goes, so that a rate limit loses
+    nothing.
+    """
     for pull in forge.pulls_since(changes[-1].time - _SLACK_SECONDS):
         if pull.landed_as and pull.landed_as in history.commits:
             numbers[pull.landed_as], pulls[pull.number] = pull.number, pull

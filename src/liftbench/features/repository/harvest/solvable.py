@@ -50,12 +50,15 @@ _SHORTEST_MESSAGE = 12
 
 
 def is_harvested(task: RepositoryTask) -> bool:
-    """A prompt of unknown source may be the user's own writing, which is left as it is."""
+    """Whether the task is recorded as made from the history, and has no injected fault.
+
+    A prompt of unknown source may be the user's own writing, which is left as it is.
+    """
     return task.prompt_source is not None and not task.mutated
 
 
 def says_too_little(prompt: str) -> bool:
-    """Whether the prompt needs a symptom, and has none."""
+    """Whether the prompt has too few telling words, and no section on the tests' failures."""
     return _weight(prompt) < _FEWEST_WORDS and _HEADINGS["symptom"] not in prompt
 
 
@@ -66,7 +69,11 @@ def additions_in(prompt: str) -> tuple[str, ...]:
 def completed(
     repo: LocalClone, task: RepositoryTask, symptoms: Sequence[Symptom], outdated: Sequence[str]
 ) -> str:
-    """`outdated` are the visible tests that the fix breaks. A section that is there is kept."""
+    """The prompt with sections added for the symptoms, outdated tests and names that tests need.
+
+    Raises InvalidTaskError if it cannot be made to say enough. `outdated` are the visible tests
+    that the fix breaks. A section that the prompt already has is kept.
+    """
     weight, present = _weight(task.prompt), additions_in(task.prompt)
     telling = list(filter(_shows_behaviour, symptoms))
     if not (telling or "symptom" in present):
@@ -94,7 +101,7 @@ def completed(
 
 
 def _weight(prompt: str) -> int:
-    """The number of different telling words in the author's own text. An example is enough."""
+    """How much the author's text says: its different telling words, plus more for an example."""
     own = re.split("|".join(_HEADINGS.values()), prompt)[0]
     return len(_telling_words(own)) + _ENOUGH_WORDS * bool(_EXAMPLE.search(own))
 
@@ -107,7 +114,10 @@ def _telling_words(text: str) -> set[str]:
 
 
 def _shows_behaviour(symptom: Symptom) -> bool:
-    """That a new function is missing, or that 1 is not 2, says nothing of what the code should do."""
+    """Whether a test's failure says something about what the code should do.
+
+    That a new function is missing, or that 1 is not 2, does not.
+    """
     said = re.sub(r"^[\w.]*(?:Error|Exception)\b:?", "", symptom.message).strip()
     if not said or _LACKS_A_NAME.search(said):
         return False

@@ -49,7 +49,10 @@ class PromptWriter:
     """Adds up the cost of all the prompts."""
 
     def write(self, task: RepositoryTask, names: Sequence[str]) -> str:
-        """`task.prompt` is the author's description. Call it outside any event loop."""
+        """Has the model write an issue for the task's change, and tells it to mention `names`.
+
+        `task.prompt` is the author's description. Call it outside any event loop.
+        """
         material = {
             "description": shorten(task.prompt, _MAX_DESCRIPTION_CHARACTERS),
             "fix": _shown(task.reference_patch),

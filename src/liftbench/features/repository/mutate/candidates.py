@@ -24,11 +24,13 @@ _TRIED_ALONE = 2
 
 
 class LostError(Exception):
-    """A candidate makes no task. The argument is a key of `LOSSES`."""
+    """A candidate fault cannot become a task. The argument is the reason, a key of `LOSSES`."""
 
 
 @dataclass(frozen=True)
 class Noticed:
+    """An injected fault, and a test file that fails because of it."""
+
     fault: Fault
     file: TestFile
     runs: Sequence[TestRun]
@@ -36,6 +38,8 @@ class Noticed:
 
 
 class Prover:
+    """Runs the tests against injected faults, and builds the proof of a task from the results."""
+
     def __init__(self, suite: Suite, empty_proof: Proof) -> None:
         self._suite, self._empty_proof = suite, empty_proof
         self._without_faults: dict[str, list[TestRun]] = {}
@@ -48,7 +52,10 @@ class Prover:
         changed: Mapping[str, bytes],
         covering: Sequence[TestFile],
     ) -> Noticed:
-        """Stops at the first file that fails, so it costs at most one run of the covering tests."""
+        """Finds a test file that fails with the fault, or raises LostError.
+
+        It stops at the first, so it costs at most one run of the covering tests.
+        """
         for batch in _batches(covering):
             run = await self._run(copy, changed, batch)
             failed = run.having("failed")
@@ -60,7 +67,10 @@ class Prover:
     async def prove(
         self, copy: ScratchCopy, parts: Sequence[Noticed], changed: Mapping[str, bytes]
     ) -> tuple[Proof, TestRun]:
-        """Also returns a run with the faults. Runs without any are shared between tasks."""
+        """Proves that the tests fail with the faults and pass without, or raises LostError.
+
+        Also returns a run with the faults. Runs without any are shared between tasks.
+        """
         files = list(dict.fromkeys(part.file for part in parts))
         command, repeats = self._command(files), self._empty_proof.repeats
         faulty = list(parts[0].runs if len(parts) == 1 else ())
@@ -97,7 +107,10 @@ class Prover:
 
 
 def _batches(covering: Sequence[TestFile]) -> Iterator[list[TestFile]]:
-    """The likeliest files go alone, and the rest together, which saves starting the runner."""
+    """Groups the test files into runs: the first few alone, as they are the likeliest to fail.
+
+    The rest go together, which saves starting the runner.
+    """
     yield from ([file] for file in covering[:_TRIED_ALONE])
     groups = defaultdict(list)
     for file in covering[_TRIED_ALONE:]:

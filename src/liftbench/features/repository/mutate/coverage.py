@@ -22,7 +22,7 @@ _PROGRESS_SECONDS = 30
 
 @dataclass(frozen=True, eq=False)
 class TestFile:
-    """A file of tests, or for Go a package, as it does without any fault."""
+    """A file of tests, or for Go a package, with its passes and its time on the unchanged code."""
 
     target: Target
     passed: frozenset[str]
@@ -72,7 +72,10 @@ async def measure(
 
 
 def _likeliest_first(found: Coverage) -> Coverage:
-    """A test file that runs more of a function is more likely to be about it."""
+    """Sorts each fault's test files by how much of its function they run, and then by speed.
+
+    A test file that runs more of a function is more likely to be about it.
+    """
     reach = Counter((fault.function, file) for fault, files in found.items() for file in files)
     return {
         fault: sorted(files, key=lambda file: (-reach[fault.function, file], file.seconds))

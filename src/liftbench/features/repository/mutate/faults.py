@@ -49,6 +49,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Fault:
+    """A small edit that puts a bug into one function."""
+
     path: str
     name: str
     """The name of its function, after that of the function's class."""
@@ -64,7 +66,10 @@ class Fault:
 
 
 def edited(content: bytes, edits: Iterable[Edit]) -> bytes:
-    """The edits do not overlap. Those that start at one place keep their order."""
+    """The content with the edits applied.
+
+    They must not overlap. Those that start at one place keep their order.
+    """
     parts, done = [], 0
     for edit in sorted(edits, key=lambda each: each.start):
         parts += [content[done : edit.start], edit.text]
@@ -73,7 +78,10 @@ def edited(content: bytes, edits: Iterable[Edit]) -> bytes:
 
 
 def find_faults(path: str, content: bytes, root: "Node", grammar: Grammar) -> list[Fault]:
-    """A function that is nested in a named one counts as a part of it."""
+    """Lists every fault that could be put into the file's functions.
+
+    A function that is nested in a named one counts as a part of it.
+    """
     faults = []
     waiting: list[tuple[Node, str, Node | None, Place | None]] = [(root, "", None, None)]
     while waiting:  # Long chains of operators are too deep for recursion.
@@ -106,7 +114,10 @@ def _is_expression_body(node: "Node") -> bool:
 
 
 def _name_of(function: "Node") -> str:
-    """A function without a name of its own goes by the variable or key that holds it."""
+    """The function's name, after that of its class or receiver, or "" if it has none.
+
+    A function without a name of its own goes by the variable or key that holds it.
+    """
     assert function.parent
     holder = function.parent
     fields = [(function, "name"), (holder, "name"), (holder, "key"), (holder, "left")]
@@ -183,7 +194,10 @@ def _negated(node: "Node", grammar: Grammar) -> Edit | None:
 
 
 def _removed(node: "Node", content: bytes, grammar: Grammar) -> Edit | None:
-    """Whole lines go, and never a block's only statement, since a gap would show the place."""
+    """The edit that removes this statement, or None if it should stay.
+
+    Only whole lines go, and never a block's only statement, since a gap would show the place.
+    """
     if not (node.type in grammar.removable and node.parent and _is_statement(node, grammar)):
         return None
     is_alone = sum(each.type != "comment" for each in node.parent.named_children) < 2

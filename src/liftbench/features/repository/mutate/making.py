@@ -40,6 +40,8 @@ from liftbench.runner.grading import grading_for
 
 @dataclass
 class Tally:
+    """The counts and the tasks of one `task mutate`, for its summary."""
+
     covered_functions: int = 0
     candidates: int = 0
     losses: Counter[str] = field(default_factory=Counter)
@@ -100,7 +102,7 @@ async def make_tasks(
             guards, left_out = await runs.other_tests(suite, seconds, how.repeats)
             proof = replace(proof, suite=tuple(guards), suite_seconds=seconds)
             prover = Prover(suite, replace(proof, suite_left_out=left_out))
-            maker = _Maker(repo, blank, sources, coverage, prover, wanted)
+            maker = _FaultTaskMaker(repo, blank, sources, coverage, prover, wanted)
             await asyncio.gather(*map(maker.work, copies))
         except TrialError as error:
             raise PreflightError(str(error)) from None
@@ -125,7 +127,9 @@ def _suite(runner: str | None, template: str | None, sources: Sources) -> Suite:
     return suite
 
 
-class _Maker:
+class _FaultTaskMaker:
+    """Tries faults, and writes a task for each proven one or pair, until there are enough."""
+
     def __init__(
         self,
         repo: LocalClone,
@@ -176,7 +180,7 @@ class _Maker:
         return is_new
 
     def _partners(self, noticed: Noticed) -> list[Noticed]:
-        """The faults of the next task. There are none while this one waits for a second.
+        """The next task's faults: `noticed` alone, a pair, or none while it awaits a second.
 
         Only functions without a task are combined, or chains of them would all become related.
         """

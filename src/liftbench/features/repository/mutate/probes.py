@@ -40,12 +40,15 @@ _GO_IMPORTS = b'; import liftbenchos "os"; import liftbenchsync "sync"'
 
 
 def probe_of(fault: Fault, number: int) -> str:
-    """The name of the file that shows that the fault's place was run. `number` is its file's."""
+    """The name of the file that a probe writes when the fault's statement is run.
+
+    `number` is the index of the fault's source file.
+    """
     return f"{number}-{fault.place.start}"
 
 
 def with_probes(file: SourceFile, number: int, folder: str) -> bytes:
-    """The probes write into `folder`."""
+    """The file's content with a probe at each fault's statement. The probes write into `folder`."""
     values = {
         "number": str(number),
         "prefix": json.dumps(f"{folder}/{number}-", ensure_ascii=False),
@@ -71,7 +74,7 @@ def with_probes(file: SourceFile, number: int, folder: str) -> bytes:
 
 
 def _after_python_header(file: SourceFile) -> int:
-    """A module's docstring and its imports from `__future__` must stay first."""
+    """The offset after a module's docstring and `__future__` imports, which must stay first."""
     return next(
         node.start_byte
         for node in file.root.named_children

@@ -24,7 +24,10 @@ _CONSTRUCTORS = ("__init__", "__new__", "constructor")
 
 
 def prompt_for(faults: Sequence[Fault], proof: Proof, run: TestRun) -> str:
-    """It reads the same for one fault as for two."""
+    """The prompt for injected faults: the test command and what fails, without naming the place.
+
+    It reads the same for one fault as for two.
+    """
     names = [name for fault in faults for name in _names_of(fault)]
     place = re.compile("|".join(names), re.IGNORECASE)
     symptoms = [

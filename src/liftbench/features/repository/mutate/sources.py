@@ -41,6 +41,8 @@ class SourceFile:
 
 
 class Sources:
+    """A commit's source files that faults can be put into."""
+
     def __init__(self, repo: LocalClone, commit: str, wanted: Sequence[str]) -> None:
         """`wanted` are globs for the files to use. Without any, all source files are used."""
         listing = os.fsdecode(repo.git.on_objects("ls-tree", "-rzl", commit)).split("\0")[:-1]
@@ -67,12 +69,12 @@ class Sources:
                     self.files[path] = found
 
     def has_copy(self, fault: Fault) -> bool:
-        """Whether the repository has its function a second time, which would show the original."""
+        """Whether the fault's function has a duplicate in the repository, showing the original."""
         body = _without_spaces(self.files[fault.path].content[slice(*fault.body)])
         return len(body) >= _SHORTEST_COPY and self._squeezed.count(body) > 1
 
     def with_faults(self, faults: Iterable[Fault]) -> dict[str, bytes]:
-        """The files that the faults change."""
+        """The new content of each file that the faults change, by path."""
         edits = defaultdict(list)
         for fault in faults:
             edits[fault.path].append(fault.edit)

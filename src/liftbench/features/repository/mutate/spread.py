@@ -9,9 +9,11 @@ from liftbench.features.repository.mutate.faults import Fault
 
 
 def spread_out(faults: Iterable[Fault], used: Counter[str], seed: int) -> Iterator[Fault]:
-    """Every function gets a turn before any gets another, and each file its share of every stretch.
+    """Orders the faults so that tasks are spread evenly over functions and files.
 
-    `used` counts the tasks that each function has already, and those count as turns.
+    Every function gets a turn before any gets another, and each file's functions are spaced evenly
+    through a round. `used` counts the tasks that each function has already, and those count as
+    turns.
     """
     chance = random.Random(seed)
     by_function: defaultdict[str, list[Fault]] = defaultdict(list)
