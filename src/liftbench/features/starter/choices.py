@@ -59,6 +59,8 @@ _TABLE_SUFFIXES = (".db", ".sqlite", ".sqlite3", ".csv", ".tsv")
 
 @dataclass(frozen=True)
 class KnownServer:
+    """A server that was found in an MCP client's config file."""
+
     name: str
     keys: dict[str, Any]
     file: Path
@@ -67,7 +69,7 @@ class KnownServer:
 
 
 def known_servers() -> list[KnownServer]:
-    """Those in the usual clients' files. A file that cannot be read offers none."""
+    """The servers in the usual MCP clients' config files. A file that cannot be read has none."""
     files = {Path(name).absolute(): project_folder(Path(name)) for name in _IN_A_PROJECT}
     for name in _IN_THE_HOME:  # A client starts these in whichever project is open.
         files.setdefault(Path.home() / name, Path.cwd())
@@ -83,7 +85,7 @@ def known_servers() -> list[KnownServer]:
 
 
 def models_with_a_key(environ: Mapping[str, str]) -> dict[ModelChoice, str]:
-    """Each with the variable that holds its key."""
+    """A model for each provider whose key is set, with the variable that holds that key."""
     variables = {name: PROVIDERS[each].key_variable for each, name in _MODEL_OF_PROVIDER.items()}
     return {ModelChoice(n): variable for n, variable in variables.items() if environ.get(variable)}
 
@@ -94,7 +96,10 @@ def local_models() -> list[ModelChoice]:
 
 
 def _models_at(port: int) -> list[ModelChoice]:
-    """Anything may listen on such a port, so it is sent no key, and any other answer means none."""
+    """The first few models that an OpenAI-compatible server on this loopback port lists.
+
+    Anything may listen on such a port, so it is sent no key, and any other answer means none.
+    """
     import httpx2
 
     url = f"http://127.0.0.1:{port}/v1"
@@ -121,7 +126,10 @@ def has_tables(path: Path) -> bool:
 
 
 def is_data_file(path: Path) -> bool:
-    """Other files and folders may be a server's settings or code, or all of the user's home."""
+    """Whether the path is a file whose suffix marks it as a table, a database or JSON Lines.
+
+    Other files and folders may be a server's settings or code, or all of the user's home.
+    """
     return path.is_file() and path.suffix.lower() in (*_TABLE_SUFFIXES, ".jsonl")
 
 

@@ -61,7 +61,10 @@ class EnvFile:
         return re.sub(edge + re.escape(secret) + end, lambda _: self._put(secret, [name]), text)
 
     def _moved(self, value: str, names: list[str]) -> str:
-        """Variables that the value names already stay as they are."""
+        """Moves the value's literal text into `.env`, and returns it with a ${VARIABLE} there.
+
+        Variables that the value names already stay as they are.
+        """
         if value.startswith("{state}"):  # It is a path inside the trial's own copy.
             return value
         parts = _VARIABLE.split(value)
@@ -82,7 +85,7 @@ class EnvFile:
         return f"${{{name}}}"
 
     def save(self) -> list[str]:
-        """Returns what to tell the user."""
+        """Adds the new variables to `.env`, unless git tracks it. Returns what to tell the user."""
         if not self.added:
             return []
         names = ", ".join(self.added)
@@ -100,7 +103,7 @@ class EnvFile:
         return notes
 
     def _git_says(self, *question: str) -> int | None:
-        """Returns git's exit code, which is 128 outside a repository."""
+        """Runs git on the file, and returns its exit code, which is 128 outside a repository."""
         if not shutil.which("git"):
             return None
         argv = ["git", "-C", str(self.path.parent), *question, self.path.name]

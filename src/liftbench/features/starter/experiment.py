@@ -30,6 +30,8 @@ class ModelChoice:
 
 @dataclass(frozen=True)
 class Starter:
+    """All the choices from which `init` writes a first experiment."""
+
     servers: dict[str, dict[str, Any]]
     """The keys of each, by name. Each becomes an arm."""
     project: Path
@@ -154,10 +156,10 @@ def _finds(lift: float | None, where: str = "") -> str:
 
 
 def _not_home(relative: str) -> str:
-    """A name that starts with ~ must not be read as a home folder."""
+    """Puts ./ before a path that starts with ~, so that it is not read as a home folder."""
     return f"./{relative}" if relative.startswith("~") else relative
 
 
 def _path(path: str | Path, folder: Path) -> str:
-    """For an experiment's file, in which ${NAME} would be read as a variable."""
+    """The path relative to `folder`, with ${NAME} escaped for an experiment's file."""
     return _not_home(os.path.relpath(path, folder)).replace("${", "$${")

@@ -17,7 +17,7 @@ from liftbench.models.names import split_name
 
 
 def _pick(question: str, options: Sequence[str]) -> int:
-    """The chosen option's index. The first is the default."""
+    """Asks the user to choose an option, by default the first, and returns its index."""
     click.echo(question)
     for number, option in enumerate(options, 1):
         click.echo(f"  {number}. {' '.join(printable(option).split())}")
@@ -33,7 +33,7 @@ def _short(path: Path) -> str:
 
 
 def server(notes: list[str]) -> tuple[dict[str, dict[str, Any]], Path]:
-    """Returns its keys by its name, and the folder that it starts in."""
+    """Asks which server to test. Returns its keys by its name, and the folder it starts in."""
     # Their arguments may hold secrets, so only their names are shown.
     if known := choices.known_servers():
         options = [f"{each.name}, from {_short(each.file)}" for each in known]

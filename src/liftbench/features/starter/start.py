@@ -35,7 +35,7 @@ _YAML = (".yaml", ".yml")
 
 @dataclass(frozen=True)
 class Request:
-    """What the flags say."""
+    """The flags that were given to `init`."""
 
     output: Path = DEFAULT_FILE
     server: Mapping[str, Any] = field(default_factory=dict)
@@ -59,7 +59,10 @@ class Request:
 
     @property
     def leaves_questions(self) -> bool:
-        """With a server and its tasks given, a script that runs in a terminal is never held up."""
+        """Whether `init` may ask questions: only in a terminal, and if the flags leave some open.
+
+        With a server and its tasks given, a script that runs in a terminal is never held up.
+        """
         is_complete = (self.names_a_server or self.guidance) and (self.benchmark or self.state)
         return sys.stdin.isatty() and sys.stdout.isatty() and not is_complete
 
@@ -187,7 +190,10 @@ def _state_of(benchmark: Path) -> Path | None:
 
 
 def _data_of(starter: Starter, folder: Path) -> list[Path]:
-    """What could be the state. A folder that holds the experiment would give the answers away."""
+    """The servers' files and folders that could be the state, data files first.
+
+    A folder that holds the experiment is left out, as it would give the answers away.
+    """
     servers = starter.servers.values()
     named = (each.path for keys in servers for each in choices.named_data(keys, starter.project))
     found = [
@@ -219,7 +225,10 @@ def _has_tasks(path: Path) -> bool:
 
 
 def _place_for_tasks(folder: Path) -> Path:
-    """Only a file that an earlier `init` left as it was is written over."""
+    """The first free path among tasks.yaml, tasks-2.yaml and so on.
+
+    Only a file that an earlier `init` left as it was is written over.
+    """
     for number in range(1, 100):
         path = folder / f"tasks{f'-{number}' * (number > 1)}.yaml"
         keys = _benchmark_keys(path)
