@@ -108,7 +108,10 @@ def place_of(data: Any, otherwise: str) -> str:
 def read_section(
     schema: type[Keys], data: Any, what: str, near: str, unknown: dict[str, str]
 ) -> Keys:
-    """As in mcp-eval, an unknown key is dropped. `unknown` gets one warning for each name."""
+    """Validates one mapping of a suite's file against `schema`.
+
+    As in mcp-eval, an unknown key is dropped. `unknown` gets one warning for each name.
+    """
     place, known = place_of(data, near), schema.model_fields
     if not isinstance(data, dict):
         raise UsageError(f"{place}: {what} must hold lines of `key: value`")
@@ -119,7 +122,10 @@ def read_section(
 
 
 def as_json(value: Any) -> Any:
-    """Follows YAML 1.2's core schema exactly, since a verdict depends on each value's type."""
+    """Converts parsed YAML to JSON values, exactly by YAML 1.2's core schema.
+
+    A verdict depends on each value's type.
+    """
     if isinstance(value, dict):
         return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -180,7 +186,10 @@ def _call_record(call: ExpectedCall) -> dict[str, Any]:
 
 
 def by_id(cases: Sequence[Case]) -> dict[str, Case]:
-    """A repeated name gets a suffix, and never one that makes it another case's name."""
+    """Maps a unique task id to each case: its name, where possible.
+
+    A repeated name gets a suffix, and never one that makes it another case's name.
+    """
     names = [case.name.strip() or "case" for case in cases]
     taken, seen, found = set(names), Counter[str](), {}
     for name, case in zip(names, cases, strict=True):
@@ -280,7 +289,10 @@ def _matcher(argument: str, kind: YamlScalar, written: Any) -> Matcher:
 
 
 def _check_spelling(written: Any) -> None:
-    """Numbers are searched for as JSON spells them, so 007 would match any 7."""
+    """Refuses an unquoted number that is not written in its standard form.
+
+    Numbers are searched for as JSON spells them, so 007 would match any 7.
+    """
     for part in written if isinstance(written, list) else [written]:
         if type(number := as_json(part)) in (int, float) and str(number) != part:
             raise part.error(f"{part} is the number {number}; write that, or put quotes around it")

@@ -19,7 +19,7 @@ class SuiteFlags(Flags):
     strict: bool | None = switch("--no-strict", False, "Also run cases that do not fit the server.")
 
     def overrides(self) -> dict[str, Any]:
-        """--assistant and --date set options of the built-in agent."""
+        """The experiment's keys that these flags set. --assistant and --date go under `options`."""
         keys = self.connection.given() | self.given(without=("assistant", "date"))
         options = self.given(without=["strict", "skills"])
         return {**keys, "options": options} if options else keys

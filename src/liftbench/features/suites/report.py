@@ -22,6 +22,8 @@ _MAX_LINES_A_CASE = 6
 
 @dataclass(frozen=True)
 class Confusion:
+    """How many failed trials expected one tool and called another. Either may be None."""
+
     expected: str | None
     """None where the case expects no tool in particular."""
     called: str | None
@@ -39,7 +41,7 @@ class SuiteSummary:
 
 
 def cases_of(run: Run) -> Mapping[str, Mapping[str, Any]]:
-    """Empty unless the run was of a suite."""
+    """The suite's cases as the run stored them, by task. Empty unless the run was of a suite."""
     if "suite" not in run.metadata:
         return {}
     cases = dict(run.metadata["suite"]["cases"])
@@ -80,7 +82,10 @@ def _summary(run: Run, arm: str) -> SuiteSummary:
 
 
 def failure_type(trial: Trial) -> str:
-    """A trial that hit a limit has that limit as its reason, and counts as making no call."""
+    """The kind of a failed trial's tool-call failure, or "message" if it made no call.
+
+    A trial that hit a limit has that limit as its reason, and counts as making no call.
+    """
     return trial.reason if trial.reason and trial.reason in TOOL_CALL_FAILURES else "message"
 
 

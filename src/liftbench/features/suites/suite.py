@@ -124,7 +124,7 @@ class ToolCallSuite(BenchmarkLoader):
         return self._with_profile(section, builder)
 
     def _with_profile(self, section: ArmSection, builder: ArmBuilder) -> ArmSection:
-        """The profile fills in only what the experiment leaves out."""
+        """The arm with the assistant profile's settings wherever the experiment leaves one out."""
         file = builder.file
         written = layers.merge(file.options, section.options)
         name = self._assistant(written)
