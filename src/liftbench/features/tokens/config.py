@@ -83,7 +83,10 @@ def load_study(
     replays: bool,
     server_flags: Mapping[str, Any] | None = None,
 ) -> Study:
-    """`pinned` and `swept` are the command line's variables."""
+    """Reads the file and flags of `liftbench tokens` into a Study.
+
+    `pinned` and `swept` are the command line's variables.
+    """
     warnings: list[str] = []
     folder = path.absolute().parent if path else Path.cwd()
     environ = layers.read_environment(folder, warnings)

@@ -40,6 +40,8 @@ class Size:
 
 @dataclass(frozen=True)
 class Sizes:
+    """The sizes of one result, as sent or in one rendering: the whole response, and its text."""
+
     response: Size
     text: Size
     converted: bool = False
@@ -141,6 +143,8 @@ def _break_even(text: str, rendering: Rendering, tokenizer: Tokenizer) -> int | 
 
 @dataclass(frozen=True)
 class _Measured:
+    """One captured result, with its sizes as sent and in each rendering."""
+
     capture: Capture
     sent: Sizes
     rendered: dict[str, Sizes]

@@ -18,6 +18,8 @@ MAX_BYTES = 512 * 2**20
 
 @dataclass(frozen=True)
 class Scenario:
+    """One tool call whose result is to be measured."""
+
     name: str
     tool: str
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -28,6 +30,8 @@ class Scenario:
 
 @dataclass(frozen=True)
 class Study:
+    """All that `liftbench tokens` is asked to measure: the server, scenarios and renderings."""
+
     server: Server | None
     workdir: Path
     scenarios: tuple[Scenario, ...]
@@ -47,7 +51,10 @@ class Study:
 
 @dataclass(frozen=True)
 class Capture:
-    """Saved as JSON, like `Captures`: add fields only with a default."""
+    """The result or the error of one scenario's tool call.
+
+    It is saved as JSON, so add fields only with a default.
+    """
 
     scenario: str
     tool: str
@@ -58,6 +65,11 @@ class Capture:
 
 @dataclass(frozen=True)
 class Captures:
+    """What --save writes and --replay reads: each scenario's result, and the server's tools.
+
+    It is saved as JSON, so add fields only with a default.
+    """
+
     captured_at: str
     variables: dict[str, Any]
     scenarios: tuple[Capture, ...]
