@@ -127,7 +127,10 @@ def _load(file: Path | None, overrides: dict[str, Any]) -> "Experiment":
 
 
 def _with_rewriter(experiment: "Experiment", flags: TuningFlags) -> tuple["Model", "Experiment"]:
-    """The rewriter has the arm's endpoint and key unless its provider or endpoint is another."""
+    """The model that rewrites the texts, and the experiment with that model's key as a secret.
+
+    The rewriter has the arm's endpoint and key unless its provider or endpoint is another.
+    """
     from liftbench.config.document import YamlScalar
     from liftbench.config.secrets import find_secrets
     from liftbench.config.servers import checked_url, flag_origin

@@ -52,12 +52,19 @@ class _OwnWords:
     names: frozenset[str]
 
     def are_in(self, words: Words) -> bool:
-        """Among a few questions, many an ordinary word is in only one."""
+        """Whether `words` has one of this question's names, or at least two of its own words.
+
+        One is not enough: among a few questions, many an ordinary word is in only one.
+        """
         return not self.names.isdisjoint(words) or len(self.every.intersection(words)) > 1
 
 
 class CopyCheck:
-    """It reads all three parts' tasks, as a tool's result in training can hold any task's answer."""
+    """Finds words that a rewritten text has copied from a task's question or answer.
+
+    It reads the training, validation and sealed tasks, as a tool's result in training can hold any
+    task's answer.
+    """
 
     def __init__(self, tasks: Sequence[Task], known_texts: Iterable[str]) -> None:
         """What `known_texts` already say, such as a tool's name, may be said again."""

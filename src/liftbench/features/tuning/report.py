@@ -55,7 +55,10 @@ def plan(
 
 
 def caution(split: Split, scope: Scope) -> Iterator[Text]:
-    """Comes before the spend, since the sealed tasks cannot be used a second time."""
+    """Warns if the sealed tasks are too few to find most gains.
+
+    It is shown before any spend, since the sealed tasks cannot be used a second time.
+    """
     if scope == "similar_tasks" and len(split.sealed) < _FEW_SEALED_TASKS:
         yield warning(
             f"With {len(split.sealed):,} sealed tasks, the test will miss most gains on tasks like "
@@ -78,7 +81,10 @@ def result(
     file: Path,
     spent_usd: float | None,
 ) -> Iterator[Text]:
-    """`changed` has each rewritten text's name, its old wording and its new one."""
+    """The lines that report a finished tuning: the new texts, the decision and the next step.
+
+    `changed` has each rewritten text's name, its old wording and its new one.
+    """
     path = shlex.quote(os.path.relpath(file))
     is_perfect = all(trial.status != "failed" for trial in record.run.trials)
     if not (decision := decision_line(record)) and is_perfect and goal == "passes":

@@ -59,7 +59,7 @@ def _steps(events: Sequence[Event], room: int) -> Iterator[str]:
 def suggestion(
     texts: Texts, candidate: Candidate, trials: Sequence[Trial], goal: Goal, tried: Counter[str]
 ) -> str:
-    """The text to look at first. Those that earlier rounds have rewritten wait their turn."""
+    """The name of the text to suggest for rewriting. Those rewritten least often come first."""
     failed = Counter(call.tool for t in trials if t.status == "failed" for call in t.calls)
 
     def urgency(text: Text) -> tuple[int, ...]:
@@ -80,7 +80,7 @@ def request(
     suggested: str,
     refusal: str | None,
 ) -> str:
-    """`refusal` says why the last reply was not taken."""
+    """The prompt that asks for new texts. `refusal` says why the last reply was not taken."""
     shown = []
     for name, text in texts.by_name.items():
         shown.append(f'<text name="{name}">\n{candidate[name]}\n</text>')
@@ -95,7 +95,10 @@ def request(
 
 
 def new_texts(reply: str, candidate: Candidate, suggested: str) -> Candidate:
-    """Small models ignore the form, so a reply without tags is taken as the suggested text."""
+    """The texts that the rewriter's reply changes, by name.
+
+    Small models ignore the form, so a reply without tags is taken as the suggested text.
+    """
     found = {name.strip(): text for name, text in _NAMED.findall(reply)}
     if not found and "<text" not in reply:
         found = {suggested: fenced[1] if (fenced := _FENCED.search(reply)) else reply}

@@ -1,4 +1,4 @@
-"""What the store keeps of tunings: each one's progress, and the tasks that are spent."""
+"""What is kept of tunings: each one's progress, and the sealed tasks that have been used."""
 
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -17,7 +17,10 @@ _MAX_BYTES = 256 * 2**20
 
 @dataclass
 class Saved:
-    """The search is deterministic, so `--resume` repeats it with the results that are kept here."""
+    """One tuning's progress, as it is saved for `--resume`.
+
+    The search is deterministic, so `--resume` repeats it with the results that are kept here.
+    """
 
     id: str
     inputs: str
@@ -37,7 +40,9 @@ class Saved:
 _SAVED = TypeAdapter(Saved)
 
 
-class Tunings:
+class TuningFiles:
+    """Reads and writes an experiment's last tuning, and the record of all used sealed tasks."""
+
     def __init__(self, home: Path, experiment: Path) -> None:
         self.name = f"tuning-{sha256(bytes(experiment)).hexdigest()[:20]}"
         self.folder = home / "tuning"

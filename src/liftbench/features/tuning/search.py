@@ -36,7 +36,7 @@ class OutOfBudget(Stop):
 
 
 class _Failed(Stop):
-    """Carries its cause out of GEPA."""
+    """Carries an exception out of GEPA's loop, as its `__cause__`."""
 
 
 class Steps(Protocol):
@@ -45,7 +45,7 @@ class Steps(Protocol):
     def run(
         self, label: str, candidate: Candidate, tasks: Sequence[str], attempts: int
     ) -> Sequence[Trial] | None:
-        """None if the agent or its provider refuses these texts."""
+        """Runs the tasks with the candidate's texts. None if agent or provider refuses them."""
 
     def describe(self, trial: Trial) -> str:
         """One of the last run's trials, as the rewriter reads it."""
@@ -53,11 +53,13 @@ class Steps(Protocol):
     def ask(self, request: str) -> str: ...
 
     def can_afford(self, trials: int) -> bool:
-        """Whether the budget has room for these and for the last test."""
+        """Whether the budget has room for this many trials, and for the sealed test."""
 
 
 @dataclass(frozen=True)
 class Size:
+    """A search's tasks and rounds, and the numbers of trials that follow from them."""
+
     training: Sequence[str]
     validation: Sequence[str]
     rounds: int
@@ -85,7 +87,10 @@ class Size:
 
 @dataclass(frozen=True)
 class _Batches:
-    """GEPA's own sampler fills up the last batch of a small training set with repeats."""
+    """Draws each round's training tasks for GEPA, without repeats.
+
+    GEPA's own sampler fills up the last batch of a small training set with repeats.
+    """
 
     size: int
     random: Random
@@ -96,6 +101,8 @@ class _Batches:
 
 @dataclass(frozen=True)
 class Validated:
+    """A candidate, with its mean results on the validation tasks."""
+
     candidate: Candidate
     score: float
     passes: float
@@ -104,7 +111,7 @@ class Validated:
 
 @dataclass
 class Search:
-    """It is also GEPA's adapter and its logger."""
+    """Runs GEPA's search for better texts. It is also GEPA's adapter and its logger."""
 
     texts: Texts
     size: Size
@@ -128,7 +135,10 @@ class Search:
         """Those of the texts that the agent has not been seen to keep from its model."""
 
     def find_winner(self, seed: int) -> Candidate:
-        """The original wins unless a rewrite did better on the validation tasks."""
+        """Runs the search, and returns the best rewrite if it beat the original in validation.
+
+        Otherwise it returns the original.
+        """
         try:
             optimize(
                 self.texts.original,
@@ -164,7 +174,7 @@ class Search:
         return False
 
     def log(self, message: str) -> None:
-        """GEPA's own lines would show scores that were chosen by, and so mislead."""
+        """Discards GEPA's log, whose scores mislead, since the candidates were chosen by them."""
 
     def evaluate(
         self, batch: list[str], candidate: Candidate, capture_traces: bool = False
@@ -227,7 +237,10 @@ class Search:
     def make_reflective_dataset(
         self, candidate: Candidate, batch: EvaluationBatch[str, str], components: list[str]
     ) -> Mapping[str, Sequence[Mapping[str, Any]]]:
-        """All texts share the trials, so that one request can change several that belong together."""
+        """Gives GEPA the batch's trials as one set, for the rewriter to read.
+
+        All texts share the trials, so that one request can change several that belong together.
+        """
         return {"all": [{"trial": each} for each in batch.trajectories or ()]}
 
     def propose_new_texts(
@@ -272,7 +285,10 @@ class Search:
 def _against(
     reference: Scores, own: Scores, tasks: Sequence[str], *, is_refused: bool
 ) -> list[float]:
-    """GEPA needs a number for every task. An error on either side gives both the same one."""
+    """A candidate's score for each task, with its gaps filled so that it compares with `reference`.
+
+    GEPA needs a number for every task. An error on either side gives both the same one.
+    """
     if is_refused:
         return [_REFUSED] * len(tasks)
     return [own.get(task, reference[task]) if task in reference else 0.0 for task in tasks]

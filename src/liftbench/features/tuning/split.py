@@ -43,13 +43,16 @@ def said_by_user(task: Task) -> list[str]:
 
 
 def mark_of(task: Task) -> str:
-    """Knows a task again after it was renamed, moved or given another grader."""
+    """A digest that identifies a task even after it is renamed, moved or given another grader."""
     asked = [task.prompt, said_by_user(task), task.conversation, task.images]
     return digest([asked, task.workspace and task.workspace.files, task.reference])
 
 
 def marks_to_spend(task: Task) -> set[str]:
-    """Its row's digest also knows it after a change to the prompt's template."""
+    """The digests that record a task as used in a sealed test: its content's and its row's.
+
+    The row's digest stays the same after a change to the prompt's template.
+    """
     return {mark_of(task), *filter(None, [(task.row_digest or "").removeprefix(BY_ROW_NUMBER)])}
 
 
@@ -65,7 +68,11 @@ def related_groups(tasks: Sequence[Task]) -> list[list[Task]]:
 
 
 def split_tasks(tasks: Sequence[Task], seed: int, spent: Collection[str]) -> Split:
-    """Half are sealed. `spent` holds the marks of tasks that may be used for anything but that."""
+    """Splits the tasks into training, validation and sealed ones. Up to half are sealed.
+
+    Related tasks stay together. `spent` holds the digests of tasks that an earlier sealed test
+    used, which may not be sealed again.
+    """
     groups = sorted(related_groups(tasks), key=lambda group: random_key(seed, "tune", group[0].id))
     if len(groups) < (fewest := FEWEST_SEALED + FEWEST_OPEN):
         related = f", in {count(len(groups), 'related group')}" * (len(groups) < len(tasks))
@@ -78,7 +85,7 @@ def split_tasks(tasks: Sequence[Task], seed: int, spent: Collection[str]) -> Spl
         group for group in groups if all(marks_to_spend(task).isdisjoint(spent) for task in group)
     ]
     if len(fresh) < FEWEST_SEALED:
-        raise SpentSplitError(FEWEST_SEALED - len(fresh))
+        raise SealedTasksUsedError(FEWEST_SEALED - len(fresh))
     sealed = fresh[: len(groups) // 2]
     firsts = {group[0].id for group in sealed}
     rest = [group for group in groups if group[0].id not in firsts]
@@ -87,7 +94,9 @@ def split_tasks(tasks: Sequence[Task], seed: int, spent: Collection[str]) -> Spl
     return Split(*(tuple(task.id for group in part for task in group) for part in parts))
 
 
-class SpentSplitError(UsageError):
+class SealedTasksUsedError(UsageError):
+    """Earlier tunings were tested on these tasks, so too few unused ones are left to seal."""
+
     def __init__(self, missing: int) -> None:
         super().__init__(
             "these tasks' sealed split is spent: an earlier tuning has been tested on it, and trying "
@@ -115,7 +124,7 @@ def sealed_attempts(goal: Goal, groups: int, given: int, scope: Scope, margin: f
 
 
 def _could_adopt(goal: Goal, groups: int, attempts: int, scope: Scope, margin: float) -> bool:
-    """Decides on the best trials that could come: all won, or all tied at half the tokens."""
+    """Whether the best possible result would be adopted: all won, or tied at half the tokens."""
 
     def best_case(task: int, attempt: int, arm: str) -> Trial:
         passed = goal == "tokens" or arm == "new"

@@ -18,7 +18,7 @@ from liftbench.core.task import Task
 from liftbench.core.trial import Run, Trial
 from liftbench.features.generation.asking import Generator, run_to_end
 from liftbench.features.tuning.rewriter import describe_trial
-from liftbench.features.tuning.saved import Saved, Tunings
+from liftbench.features.tuning.saved import Saved, TuningFiles
 from liftbench.features.tuning.search import OutOfBudget, Stop
 from liftbench.features.tuning.split import Goal
 from liftbench.features.tuning.texts import Candidate, Texts, with_options
@@ -44,10 +44,12 @@ class Unfinished(Stop):
 
 
 class _StepProgress(Progress):
+    """Shows one step's progress, and refuses a plan that would repeat trials of the sealed test."""
+
     def __init__(
         self, label: str, spent_before: float | None, verbose: int, tested: Run | None
     ) -> None:
-        """`tested` is what has been run of the last test. None of its results may be drawn again."""
+        """`tested` is the sealed test's run so far. None of its scored trials may be run again."""
         super().__init__(console(stderr=True), verbose)
         self._label, self._spent_before, self._tested = label, spent_before, tested
 
@@ -73,12 +75,17 @@ class _StepProgress(Progress):
 
 @dataclass(frozen=True)
 class Rewriter:
+    """The model that rewrites the texts, held as an experiment so that preflight can check it."""
+
     experiment: Experiment
     """It has one arm, which is only the rewriter's model."""
 
     @classmethod
     def of(cls, experiment: Experiment, model: Model, texts: Texts) -> "Rewriter":
-        """A self-hosted model has no limit of its own, and a small one may never stop writing."""
+        """Builds the rewriter, with a limit on its output if the model is self-hosted.
+
+        Such a model has no limit of its own, and a small one may never stop writing.
+        """
         needed = _TOKENS_TO_THINK + sum(text.longest for text in texts.by_name.values()) // 3
         limit = {"max_tokens": min(needed, _MOST_TOKENS)} if model.provider in SELF_HOSTED else {}
         arm = Arm("rewriter", "builtin", model=model, options=limit)
@@ -103,13 +110,15 @@ class Rewriter:
 
 @dataclass
 class PaidSteps:
+    """Runs a tuning's trials and its requests to the rewriter, under one budget."""
+
     experiment: Experiment
     texts: Texts
     goal: Goal
     rewriter: Rewriter
     trials_of_test: int
     saved: Saved
-    tunings: Tunings
+    tunings: TuningFiles
     store: Store
     verbose: int
     last_run: Run | None = None
@@ -149,7 +158,7 @@ class PaidSteps:
         return f"{self._steps_taken}-{digest(inputs)[:8]}"
 
     def _source(self, step: str) -> Path:
-        """`--resume` finds a run by its source, so each step has a source of its own."""
+        """A path to stand as the source of a step's run, by which `--resume` finds that run."""
         source = self.experiment.source
         return source.with_name(f"{source.name} (tuning {self.saved.id}, step {step})")
 

@@ -40,6 +40,8 @@ _DESCRIPTION = re.compile(r"""^["']?description["']?\s*:.*(?:\n[ \t].*|\n(?=\n))
 
 @dataclass(frozen=True)
 class Text:
+    """One text of an arm that can be rewritten, such as a tool's description."""
+
     kind: str
     owner: str
     """The tool, server, skill or file that it belongs to."""
@@ -61,7 +63,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Changes:
-    """What an arm needs so as to show a candidate."""
+    """The options and files that give an arm a candidate's texts."""
 
     options: dict[str, Any] = field(default_factory=dict)
     files: dict[Path, bytes] = field(default_factory=dict)
@@ -76,6 +78,8 @@ class Changes:
 
 @dataclass(frozen=True)
 class Texts:
+    """The texts of one arm that are being tuned."""
+
     arm: Arm
     guidance: Guidance
     by_name: Mapping[str, Text]
@@ -89,7 +93,10 @@ class Texts:
         return [(text, new) for text, new in pairs if new != text.original]
 
     def withheld_in(self, trials: Sequence[Trial]) -> list[str]:
-        """Some agents list skills by name alone, and some drop a server's instructions."""
+        """The names of the texts that the agent did not show its model in these trials.
+
+        Some agents list skills by name alone, and some drop a server's instructions.
+        """
         has_names_only = any("skill_names_only" in trial.flags for trial in trials)
         sent = [reached(trial, "wording") for trial in trials if trial.turns]
 
@@ -104,7 +111,10 @@ class Texts:
         return replace(self, by_name={n: t for n, t in self.by_name.items() if n not in names})
 
     def changes(self, candidate: Candidate, folder: Path) -> Changes:
-        """Skills and instruction files are copied into `folder`, so the user's own stay untouched."""
+        """The options and files that put the candidate's texts into the arm.
+
+        Skills and instruction files are copied into `folder`, so the user's own stay untouched.
+        """
         changes, changed = Changes(), self.changed(candidate)
         for text, new in changed:
             changes.options.update(merge(changes.options, _as_options(text, new)))
@@ -163,7 +173,10 @@ def _skill_folder(
 def find_texts(
     arm: Arm, servers: Sequence[ServerPlan], guidance: Guidance, patterns: Sequence[str]
 ) -> Texts:
-    """Without patterns, those of the servers, skills and files, or else the system prompt."""
+    """Finds the arm's texts to tune: those that match `patterns`, if there are any.
+
+    Otherwise they are those of the servers, skills and files, or else the system prompt.
+    """
     options = agent_of(arm).options
     known = [
         *_of_tools(arm, servers),
@@ -205,7 +218,10 @@ def _matching(texts: Sequence[Text], pattern: str) -> list[Text]:
 
 
 def _of_tools(arm: Arm, servers: Sequence[ServerPlan]) -> Iterator[Text]:
-    """A wording is given by tool name, so a name that two servers share is left alone."""
+    """Yields the description of each tool, and of each of its arguments.
+
+    A wording is given by tool name, so a name that two servers share is left alone.
+    """
     tools = [tool for server in servers for tool in server.definitions]
     owners = Counter(tool["name"] for tool in tools)
     for tool in (each for each in tools if owners[each["name"]] == 1):

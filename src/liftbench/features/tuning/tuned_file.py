@@ -45,7 +45,7 @@ def tuned_text(
     keys: Mapping[str, Any],
     decision: str,
 ) -> bytes:
-    """`keys` are more top-level keys of the experiment."""
+    """The content of tuned.yaml. `keys` are more top-level keys of the experiment."""
     own = dict(options)
     for key in own.keys() & {"skills", "instructions"}:
         own[key] = [os.path.relpath(each, path.parent) for each in own[key]]
@@ -55,7 +55,7 @@ def tuned_text(
 
 
 def _scalar(text: str) -> str:
-    """Lines stay lines, for a person to read, unless only escapes can keep the text as it is."""
+    """Styles a text for YAML: as a block of lines, unless only escapes can keep it as it is."""
     lines = text.split("\n")
     is_plain = all(line.isprintable() and line == line.rstrip() for line in lines)
     if len(lines) > 1 and is_plain:
@@ -66,7 +66,10 @@ def _scalar(text: str) -> str:
 def load_tuned(
     path: Path, data: dict[str, Any], overrides: Mapping[str, Any], build: Build
 ) -> Experiment:
-    """Variables are not expanded in the new texts, since a model wrote them."""
+    """Reads tuned.yaml into an experiment with the original arm, and that arm with the new texts.
+
+    Variables are not expanded in the new texts, since a model wrote them.
+    """
     place, written = key_of(data, KEY), data[KEY]
     tuned = validate(_Tuned, written, place.place)
     experiment = build({key: value for key, value in data.items() if key != KEY}, overrides, None)
@@ -84,7 +87,10 @@ def load_tuned(
 
 
 def _without_blanks(value: Any) -> Any:
-    """A description that is not given must not remove the one that the arm already has."""
+    """The value without its keys that are None, at any depth.
+
+    A description that is not given must not remove the one that the arm already has.
+    """
     if not isinstance(value, dict):
         return value
     return {key: _without_blanks(item) for key, item in value.items() if item is not None}

@@ -25,11 +25,11 @@ from liftbench.core.trial import Run
 from liftbench.core.writing import write_output
 from liftbench.features.tuning import report, tuned_file
 from liftbench.features.tuning.copying import CopyCheck
-from liftbench.features.tuning.saved import Saved, Tunings
+from liftbench.features.tuning.saved import Saved, TuningFiles
 from liftbench.features.tuning.search import Search, Size
 from liftbench.features.tuning.split import (
     Goal,
-    SpentSplitError,
+    SealedTasksUsedError,
     Split,
     marks_to_spend,
     related_groups,
@@ -49,6 +49,8 @@ from liftbench.store import Store
 
 @dataclass(frozen=True)
 class Request:
+    """What the flags of `liftbench tune` ask for."""
+
     goal: Goal
     rounds: int
     patterns: Sequence[str]
@@ -104,6 +106,8 @@ def _has_texts(arm: Arm) -> bool:
 
 
 class _PlanReader(Observer):
+    """Keeps a run's plan and declines it, so that preflight runs but no trial does."""
+
     plan: Plan
 
     def say(self, line: str) -> None:
@@ -115,12 +119,12 @@ class _PlanReader(Observer):
 
 
 class Tuning:
-    """Making one checks everything and spends nothing."""
+    """One run of `liftbench tune`. Constructing it checks everything and spends nothing."""
 
     def __init__(self, experiment: Experiment, request: Request, store: Store) -> None:
         self._experiment, self._request, self._store = experiment, request, store
         self._file = experiment.source.with_name(tuned_file.FILE)
-        self._tunings = Tunings(store.path.parent, experiment.source)
+        self._tunings = TuningFiles(store.path.parent, experiment.source)
         self._check_outputs()
         design, (arm,) = experiment.design, experiment.arms
         saved = self._tunings.last() if request.resume else None
@@ -205,7 +209,10 @@ class Tuning:
         return self._plan.spends or self._request.rewriter != self._texts.arm.model
 
     def finish(self) -> int:
-        """Returns the exit code. Raises `Unfinished`."""
+        """Searches, tests the winner on the sealed tasks, and reports. Returns the exit code.
+
+        Raises `Unfinished` if it cannot go on for now.
+        """
         self._store.enter_context(self._store.claim(self._tunings.name))
         if (winner := self._saved.winner) is None:
             winner = self._search()
@@ -251,7 +258,7 @@ class Tuning:
         marks = {task.id: marks_to_spend(task) for task in self._experiment.tasks}
         spent = self._tunings.spent_marks(besides=saved.id)
         if taken := [task for task in saved.split.sealed if marks[task] & spent]:
-            raise SpentSplitError(len(taken))  # Another tuning has got there first.
+            raise SealedTasksUsedError(len(taken))  # Another tuning has got there first.
         self._tunings.spend(saved.id, [mark for own in marks.values() for mark in own])
         saved.attempts = self._attempts
         facts = {
