@@ -71,7 +71,7 @@ class Viewer(ExitStack):
         return application
 
     def store(self) -> ReadOnlyStore | None:
-        """None until the first run has created the store."""
+        """The store, opened read-only, or None until the first run has created it."""
         if not self._reader and (self._home / "store.sqlite").exists():
             reader = self.enter_context(ReadOnlyStore(self._home))
             if not reader.is_made:
@@ -140,7 +140,10 @@ class Viewer(ExitStack):
         return self._lineages_among(store, len(store.run_ids())) if store else []
 
     def _find(self, request: web.Request) -> tuple[ReadOnlyStore, Lineage, str, _Stamp]:
-        """The address of a run that was continued leads to its newest part."""
+        """The store, lineage, id and stamp of the run that a request names. Raises a 404 if none.
+
+        The address of a run that was continued leads to its newest part.
+        """
         store, asked = self.store(), request.match_info["run"]
         if not (store and (lineage := lineage_of(asked, self._lineages()))):
             raise web.HTTPNotFound(text="There is no such run in this store.")
@@ -162,7 +165,7 @@ class Viewer(ExitStack):
     def _summarize(
         self, store: ReadOnlyStore, lineage: Lineage, stamp: _Stamp
     ) -> tuple[RunEntry, tuple[str, str] | None]:
-        """Also gives a label and a sentence to show in place of a result, if there is none."""
+        """A run's entry in the list, and a label and sentence to show if it has no result."""
         snapshot = self._take_snapshot(store, lineage.newest, stamp)
         entry = replace(entry_of(snapshot.record), continues=tuple(lineage.ids[:-1]))
         if entry.spent_usd is not None:
@@ -181,7 +184,10 @@ def _address_of_part(run_id: str) -> str:
 
 
 def _is_being_graded(trial: Trial) -> bool:
-    """A patch is stored as interrupted before its tests run, in case the run is killed."""
+    """Whether a trial of a live run is stored only provisionally, while it is graded.
+
+    A patch is stored as interrupted before its tests run, in case the run is killed.
+    """
     return trial.reason == "interrupted"
 
 
