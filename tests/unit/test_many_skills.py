@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 from liftbench.agents.guidance import catalogue
-from liftbench.core.guidance import Guidance, Skill
+from liftbench.core.guidance import Guidance, GuidanceReader, Skill
 from liftbench.core.journal import Journal
 from liftbench.core.text_search import TextSearch
 from liftbench.runner.guidance_proof import GuidanceProof
@@ -18,6 +18,16 @@ def test_the_search_finds_what_a_plain_one_does():
         wanted = {text[at : at + dice.randint(1, 30)] + dice.choice(["", "a"]) for at in starts}
         places = {(each, at) for each in wanted for at in range(80) if text.startswith(each, at)}
         assert set(TextSearch(wanted).places_in(text)) == places
+
+
+def test_all_arms_get_guidance_as_it_was_first_read(tmp_path):
+    files = [tmp_path / "SKILL.md", tmp_path / "AGENTS.md"]
+    options, reader = {"skills": files[:1], "instructions": files[1:]}, GuidanceReader()
+    for text in ("Before.", "After."):
+        for file in files:
+            file.write_text(text)
+        guidance = reader.read(options)
+        assert (guidance.skills[0].body.strip(), guidance.instructions_text) == ("Before.",) * 2
 
 
 def test_among_skills_that_are_nearly_alike_only_the_loaded_one_counts():

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -71,13 +71,14 @@ NO_GUIDANCE = Guidance()
 class GuidanceReader:
     """Reads the skills and instruction files that an arm's options name.
 
-    Each skill is read once, so that all arms have it as it was when the run began.
+    Each is read once, so that all arms have it as it was when the run began.
     """
 
     def __init__(self, hidden: Collection[Path] = ()) -> None:
         """`hidden` are paths to leave out of a skill, such as the experiment and its answers."""
         self._hidden = {path.resolve() for path in hidden}
         self._skills: dict[Path, Skill] = {}
+        self._read_text = cache(read_text)
 
     def read(self, options: Mapping[str, Any]) -> Guidance:
         skills = [self._skill(each) for each in skills_in(_paths(options, "skills"))]
@@ -88,12 +89,22 @@ class GuidanceReader:
             own = (self._skill(file.parent, plugin.name) for file in found)
             taken = {each.name for each in skills}
             skills += [skill for skill in own if skill.name not in taken]
-        return Guidance(tuple(skills), _instructions(_paths(options, "instructions")))
+        return Guidance(tuple(skills), self._instructions(_paths(options, "instructions")))
 
     def _skill(self, folder: Path, plugin: str | None = None) -> Skill:
         if folder not in self._skills:
             self._skills[folder] = read_skill(folder, self._hidden)
         return replace(self._skills[folder], plugin=plugin)
+
+    def _instructions(self, paths: Sequence[Path]) -> dict[str, str]:
+        texts = {}
+        for path in paths:
+            if path.name in texts:
+                raise UsageError(f"instructions: two files are named '{path.name}'")
+            texts[path.name] = self._read_text(path).strip()
+            if not texts[path.name]:
+                raise UsageError(f"instructions: {path} is empty")
+        return texts
 
 
 def _repeated(names: Iterable[str]) -> str | None:
@@ -102,17 +113,6 @@ def _repeated(names: Iterable[str]) -> str | None:
 
 def _paths(options: Mapping[str, Any], key: str) -> list[Path]:
     return [Path(each) for each in options.get(key, ())]
-
-
-def _instructions(paths: Sequence[Path]) -> dict[str, str]:
-    texts = {}
-    for path in paths:
-        if path.name in texts:
-            raise UsageError(f"instructions: two files are named '{path.name}'")
-        texts[path.name] = read_text(path).strip()
-        if not texts[path.name]:
-            raise UsageError(f"instructions: {path} is empty")
-    return texts
 
 
 def skills_in(paths: Sequence[Path]) -> list[Path]:
