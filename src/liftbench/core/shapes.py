@@ -36,7 +36,7 @@ def number(value: object) -> int:
 
 
 def text_of(content: object) -> str:
-    """Content is a string or a list of parts. A part without text is shown by its type."""
+    """The text of a message's content: a string or a list of parts. Other parts show their type."""
     if isinstance(content, list):
         return "\n".join(map(_part_text, records(content)))
     return string(content)

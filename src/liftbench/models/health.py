@@ -98,6 +98,8 @@ class Throttle:
 
 
 class ProviderHealth:
+    """Tracks one provider's failures, so that all calls back off together and notice an outage."""
+
     def __init__(self, name: str, url: str) -> None:
         self.name = name
         self._url = url

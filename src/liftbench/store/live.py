@@ -19,7 +19,7 @@ TrialKey = tuple[str, str, int]
 class LiveLog(ExitStack):
     """Appends a run's events to a JSON Lines file as they happen, for others to follow.
 
-    The file is removed when the run ends normally, as the store then holds every event.
+    The file is removed when the run ends, as the store then holds every event.
     """
 
     def __init__(self, home: Path, run_id: str) -> None:

@@ -1,4 +1,4 @@
-"""Leads from what the agents did: each pattern's tests, and the lead that they allow."""
+"""Tests each pattern in what the agents did, and makes a lead of those that the tests support."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Leads from one arm using more tokens than another, with where those went."""
+"""Reports as a lead that one arm uses more tokens than another, and what it uses them for."""
 
 import math
 from collections import defaultdict

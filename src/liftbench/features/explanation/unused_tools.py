@@ -1,4 +1,4 @@
-"""Leads from a server's tools that no trial called."""
+"""Finds a server's tools that no trial called, and reports them as leads."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -17,6 +17,8 @@ _RESTORE = f"git reset -q --hard; set -- -e __pycache__; {REMOVE_BUILD_OUTPUT}"
 
 
 class ScratchCopy:
+    """A copy of the repository in a sandbox, in which files are changed and tests are run."""
+
     def __init__(self, sandbox: Sandbox, sources: Sources, runner: str | None) -> None:
         self._sandbox, self._sources, self._runner = sandbox, sources, runner
         self._changed: Mapping[str, bytes] = {}
