@@ -134,7 +134,9 @@ class Chromium(Browser):
             case "Network.requestWillBeSent":
                 self.requests.append(message["params"]["request"]["url"])
             case "Runtime.exceptionThrown" | "Runtime.consoleAPICalled" | "Log.entryAdded":
-                self.complaints.append(message["params"])
+                # Chromium drops a request if the machine's network changes, which is no page's fault.
+                if "net::ERR_NETWORK_CHANGED" not in str(message["params"]):
+                    self.complaints.append(message["params"])
         return message
 
     def open(self, address, *, width=1280, height=800, scheme="light"):
