@@ -28,8 +28,6 @@ class Tokens:
         return self.input + self.output + self.cache_read + self.cache_write
 
     def __add__(self, other: "Tokens") -> "Tokens":
-        if self is NO_TOKENS:
-            return other
         return Tokens(
             self.input + other.input,
             self.output + other.output,

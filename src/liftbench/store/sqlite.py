@@ -3,9 +3,7 @@
 import json
 import os
 import sqlite3
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -20,6 +18,7 @@ from liftbench.core.errors import LiftbenchError, UsageError, suggest
 from liftbench.core.grading import Work
 from liftbench.core.journal import Event, add_costs
 from liftbench.core.trial import Run, Trial
+from liftbench.store.flusher import Flusher
 
 FORMAT = 1
 _SCHEMA = f"""
@@ -63,7 +62,6 @@ _FOLDERS = "CREATE TABLE IF NOT EXISTS folders (run TEXT PRIMARY KEY, folder BLO
 # Any commit survives a killed process. Surviving a power cut takes a disk flush, which would
 # cost more than a trial that took less than this.
 _WORTH_A_FLUSH_SECONDS = 0.25
-_SECONDS_BETWEEN_FLUSHES = 0.05  # A flush holds up the writes of other trials.
 _RESERVE_BYTES = 8 * 2**20
 
 _RUN = TypeAdapter(Run)
@@ -93,39 +91,6 @@ class Ungraded:
     work: Work
 
 
-class _Flusher(ExitStack):
-    """Flushes SQLite's write-ahead log in a thread, so that no trial waits for the disk.
-
-    This flush is all that `synchronous = FULL` would add to a commit.
-    """
-
-    def __init__(self, log: Path) -> None:
-        super().__init__()
-        self.fault: OSError | None = None
-        # Closing a file releases the process's locks on it, but SQLite holds none on this one.
-        self._log = self.enter_context(log.open("rb", buffering=0))
-        self._thread = self.enter_context(ThreadPoolExecutor(1))
-        self._last: Future[None] | None = None
-        self._is_ending = threading.Event()
-
-    def request(self) -> None:
-        """Schedule a flush, unless one is yet to begin, which will cover all commits so far."""
-        if not self._last or self._last.running() or self._last.done():
-            self._last = self._thread.submit(self._flush)
-
-    def wait(self) -> None:
-        self._is_ending.set()
-        if self._last:
-            self._last.result()
-
-    def _flush(self) -> None:
-        try:
-            os.fsync(self._log)
-        except OSError as error:
-            self.fault = error
-        self._is_ending.wait(_SECONDS_BETWEEN_FLUSHES)
-
-
 class Store(ExitStack):
     _commits_flush: bool | None = None
 
@@ -147,7 +112,7 @@ class Store(ExitStack):
             with FileLock(self._locks / "schema"):
                 self._prepare()
             log = Path(f"{self.path.resolve()}-wal")  # A store restored from a dump has none.
-            self._flusher = self.enter_context(_Flusher(log)) if log.exists() else None
+            self._flusher = self.enter_context(Flusher(log)) if log.exists() else None
 
     def _prepare(self) -> None:
         (found,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -251,7 +216,7 @@ class Store(ExitStack):
                 (run_id, fingerprint, trial.status, spent, record, events, ungraded),
             )
             if position is not None:
-                _count_at(db, run_id, position, row.lastrowid)
+                _set_result(db, run_id, position, row.lastrowid)
         if is_worth_a_flush and self._flusher:
             self._flusher.request()
 
@@ -306,7 +271,7 @@ class Store(ExitStack):
     def head(self, run_id: str) -> Run:
         """A run without its trials and spend."""
         query = "SELECT record FROM runs WHERE id = ?"
-        # For a run of many tasks, pydantic's own parser needs about twice the memory.
+        # For a run of many tasks, pydantic's own parser needs more memory.
         return _RUN.validate_python(json.loads(self._db.execute(query, (run_id,)).fetchone()[0]))
 
     def count_results(self, run_id: str) -> int:
@@ -467,7 +432,8 @@ class Store(ExitStack):
         return None, None
 
 
-def _count_at(db: sqlite3.Connection, run_id: str, position: int, trial_id: int | None) -> None:
+def _set_result(db: sqlite3.Connection, run_id: str, position: int, trial_id: int | None) -> None:
+    """Makes this trial the one that counts at a position in the run's plan."""
     result = (run_id, position, trial_id)
     if not db.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", result).rowcount:
         # An ungraded copy was stored before grading. This trial takes its place.

@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 from liftbench.core.journal import Event
 from liftbench.core.text import shorten
 from liftbench.core.tool import MAX_RESULT_CHARACTERS
-from liftbench.core.trial import Tokens, ToolCall, Trial
-
-_NO_TOKENS = Tokens()
+from liftbench.core.trial import NO_TOKENS, Tokens, ToolCall, Trial
 
 
 class Call(NamedTuple):
@@ -35,7 +33,7 @@ class Transcript:
     def reply(
         self,
         text: str,
-        tokens: Tokens = _NO_TOKENS,
+        tokens: Tokens = NO_TOKENS,
         cost_usd: float | None = None,
         thinking: str | None = None,
         calls: Sequence[Call] = (),

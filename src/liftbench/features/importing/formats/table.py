@@ -8,7 +8,7 @@ from typing import Any
 
 from liftbench.core.causes import CAUSES
 from liftbench.core.errors import UsageError, suggest
-from liftbench.core.trial import Status, Tokens, Trial
+from liftbench.core.trial import NO_TOKENS, Status, Tokens, Trial
 from liftbench.features.importing.batch import MAX_AMOUNT, TOOL_ERROR, Batch, Outcome
 from liftbench.features.importing.scores import number_of
 from liftbench.tasks.cells import Cell, RegionalCell
@@ -32,7 +32,6 @@ _COLUMNS = {
     "cache_write": ("cache_write_tokens",),
 }
 _TOKENS = ("input", "output", "cache_read", "cache_write")
-_NO_TOKENS = Tokens()
 # These are how pandas, R, SQL and spreadsheets write an empty cell.
 _NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"})
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.\s])\d{3}(\1\d{3})*")
@@ -145,7 +144,7 @@ def _trial(cells: _Cells) -> Trial:
         reply=cells.text("reply"),
         seconds=cells.amount("seconds") or 0.0,
         cost_usd=cells.amount("cost"),
-        tokens=Tokens(*map(cells.count, _TOKENS)) if has_tokens else _NO_TOKENS,
+        tokens=Tokens(*map(cells.count, _TOKENS)) if has_tokens else NO_TOKENS,
         turns=cells.count("turns"),
     )
 
